@@ -1,0 +1,1 @@
+"""Thin, domain-separated uses of `cryptography` and PyNaCl, and Shamir sharing. Not public."""

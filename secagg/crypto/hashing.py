@@ -1,0 +1,26 @@
+"""An unambiguous encoding of a purpose tag and its fields, and the hash over it."""
+
+import hashlib
+import struct
+
+DIGEST_BYTES = 32
+
+_DOMAIN = b"secagg/1/"
+_length = struct.Struct("<Q").pack
+_number = struct.Struct("<QQ").pack
+
+
+def tagged(purpose: str, *fields: bytes | int) -> bytes:
+    """Prefix each part with its length, so that different arguments never give the same bytes."""
+    tag = _DOMAIN + purpose.encode("ascii")
+    parts = [_length(len(tag)), tag]
+    for field in fields:
+        if isinstance(field, int):
+            parts.append(_number(8, field))
+        else:
+            parts += (_length(len(field)), field)
+    return b"".join(parts)
+
+
+def digest(purpose: str, *fields: bytes | int) -> bytes:
+    return hashlib.sha256(tagged(purpose, *fields)).digest()

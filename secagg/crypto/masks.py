@@ -1,0 +1,66 @@
+"""AES-256-CTR masks, added to a vector block by block.
+
+Block b of a mask is the keystream from counter b * 2^64, read as little-endian lanes.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+# The zeros, the keystream and the lanes being masked stay in one core's cache together.
+_CHUNK_BYTES = 128 * 1024
+_AES_BYTES = 16
+_ZEROS = memoryview(bytes(_CHUNK_BYTES))
+_FIRST_COUNTER = modes.CTR(bytes(_AES_BYTES))
+
+
+class Masks:
+    """The masks of some keys, each to be added or subtracted."""
+
+    def __init__(self, added: Sequence[bytes], subtracted: Sequence[bytes], threads: int) -> None:
+        self._workers = [_Worker(added, subtracted) for _ in range(threads)]
+
+    def apply(self, block: int, lanes: NDArray[Any]) -> None:
+        """Mask `lanes`, which are the whole of block number `block`, in place."""
+        chunks = -(-lanes.nbytes // _CHUNK_BYTES)
+        share = -(-chunks // len(self._workers)) * _CHUNK_BYTES // lanes.itemsize
+        if share >= len(lanes):
+            self._workers[0].apply(block, lanes, 0, len(lanes))
+            return
+        # The cipher and NumPy both release the GIL.
+        with ThreadPoolExecutor(len(self._workers)) as pool:
+            jobs = [
+                pool.submit(worker.apply, block, lanes, start, min(start + share, len(lanes)))
+                for worker, start in zip(self._workers, range(0, len(lanes), share), strict=False)
+            ]
+        for job in jobs:
+            job.result()
+
+
+class _Worker:
+    def __init__(self, added: Sequence[bytes], subtracted: Sequence[bytes]) -> None:
+        self._streams = [
+            (Cipher(algorithms.AES256(key), _FIRST_COUNTER).encryptor(), operation)
+            for keys, operation in ((added, np.add), (subtracted, np.subtract))
+            for key in keys
+        ]
+        # `update_into` may ask for one cipher block of slack.
+        self._buffer = np.empty(_CHUNK_BYTES + _AES_BYTES, np.uint8)
+
+    def apply(self, block: int, lanes: NDArray[Any], start: int, stop: int) -> None:
+        counter = (block << 64) + start * lanes.itemsize // _AES_BYTES
+        for stream, _ in self._streams:
+            stream.reset_nonce(counter.to_bytes(_AES_BYTES, "big"))
+        output = self._buffer.data
+        step = _CHUNK_BYTES // lanes.itemsize
+        for offset in range(start, stop, step):
+            chunk = lanes[offset : min(offset + step, stop)]
+            zeros = _ZEROS[: chunk.nbytes]
+            mask = self._buffer[: chunk.nbytes].view(lanes.dtype)
+            for stream, operation in self._streams:
+                stream.update_into(zeros, output)
+                operation(chunk, mask, chunk)
