@@ -1,0 +1,26 @@
+"""Codecs turn values into vectors that the protocol can add, and the sum into a result."""
+
+from secagg.codecs.base import Codec, Encoded, Encoding, Segment, Setting
+from secagg.codecs.bitmap import BitmapUnion
+from secagg.codecs.histogram import Histogram
+from secagg.codecs.noise import Gaussian, Noise, Skellam
+from secagg.codecs.sketch import SketchUnion
+from secagg.codecs.tensors import Mean, Sum, Weighted, WeightedMean
+
+__all__ = [
+    "BitmapUnion",
+    "Codec",
+    "Encoded",
+    "Encoding",
+    "Gaussian",
+    "Histogram",
+    "Mean",
+    "Noise",
+    "Segment",
+    "Setting",
+    "Skellam",
+    "SketchUnion",
+    "Sum",
+    "Weighted",
+    "WeightedMean",
+]

@@ -1,0 +1,133 @@
+"""What a codec is: a value becomes a vector of ring elements, and their sum becomes a result."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secagg.errors import UsageError
+
+Lanes = NDArray[Any]
+T_co = TypeVar("T_co", covariant=True)
+
+MAX_LANES = 2**34
+MAX_BITS = 64
+
+
+@dataclass(frozen=True)
+class Segment:
+    """`length` lanes that are added modulo 2^`bits`."""
+
+    length: int
+    bits: int
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.length <= MAX_LANES and 1 <= self.bits <= MAX_BITS):
+            raise UsageError(f"a segment has at most {MAX_LANES:,} lanes, of 1 to {MAX_BITS} bits")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<u4" if self.bits <= 32 else "<u8")
+
+    def zeros(self) -> Lanes:
+        return np.zeros(self.length, self.dtype)
+
+    def reduce(self, lanes: Lanes) -> None:
+        lanes &= 2**self.bits - 1
+
+
+class Setting(NamedTuple):
+    """What a codec may know of its round."""
+
+    clients: int
+    honest: int
+    """The fewest honest inputs in a sum, who must supply all of any noise."""
+    salt: bytes
+    """Public, and different in each round."""
+
+
+class Encoded(NamedTuple):
+    """An input that has been checked in full, and is turned into lanes as `pieces` is read."""
+
+    pieces: Iterator[Lanes]
+    """Flat integer arrays of any lengths that add up to the segments'. Negative values wrap."""
+    clipped: int = 0
+
+
+class Encoding(ABC, Generic[T_co]):
+    """A codec fitted to one round."""
+
+    segments: Sequence[Segment]
+
+    @abstractmethod
+    def encode(self, value: object) -> Encoded:
+        """Raise `InputError` at once if the value does not fit."""
+
+    @abstractmethod
+    def decode(self, sums: Sequence[Lanes], contributors: int) -> T_co:
+        """Turn the sum, one reduced array for each segment, into the result."""
+
+
+class Codec(ABC, Generic[T_co]):
+    """Subclass this and `Encoding` to aggregate a new kind of value."""
+
+    description: str
+    """Every setting that parties must agree on. A client refuses a round with another."""
+
+    @abstractmethod
+    def check(self, value: object) -> None:
+        """Raise `InputError` if the value does not fit."""
+
+    @abstractmethod
+    def encoding(self, setting: Setting) -> Encoding[T_co]:
+        """Choose the rings, or raise `UsageError` if a sum could wrap."""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.description}>"
+
+
+def describe(codec: str, **settings: object) -> str:
+    chosen = {name: value for name, value in settings.items() if value is not None}
+    return json.dumps({"codec": codec, **chosen}, sort_keys=True, separators=(",", ":"))
+
+
+def ring_bits(low: int, high: int, what: str, advice: str) -> int:
+    """Return the narrowest ring that tells apart all sums from `low` to `high`."""
+    bits = max(1, (high - low).bit_length())
+    if bits > MAX_BITS or high >= 2**63:
+        raise UsageError(
+            f"the sum of {what} could wrap: it spans {high - low + 1:,} steps, which takes "
+            f"{max(bits, high.bit_length() + 1)} bits of the {MAX_BITS} available; {advice}"
+        )
+    return bits
+
+
+def lift(lanes: Lanes, low: int, bits: int) -> NDArray[np.int64]:
+    """Map ring elements to the integers from `low` upwards."""
+    offsets = (lanes - lanes.dtype.type(low % 2**bits)) & (2**bits - 1)
+    lifted: NDArray[np.int64] = offsets.astype(np.int64)
+    lifted += low
+    return lifted
+
+
+def blockwise(pieces: Iterator[Lanes], blocks: Iterable[Segment]) -> Iterator[Lanes]:
+    """Copy a codec's pieces into one new array for each block."""
+    piece: Lanes = np.empty(0, np.uint32)
+    for block in blocks:
+        lanes, filled = np.empty(block.length, block.dtype), 0
+        while filled < block.length:
+            if not len(piece):
+                following = next(pieces, None)
+                if following is None:
+                    raise UsageError("the codec gave fewer lanes than its segments have")
+                piece = following
+            taken = min(len(piece), block.length - filled)
+            lanes[filled : filled + taken] = piece[:taken]
+            piece, filled = piece[taken:], filled + taken
+        yield lanes
+    if len(piece) or any(len(extra) for extra in pieces):
+        raise UsageError("the codec gave more lanes than its segments have")

@@ -1,0 +1,98 @@
+"""Noise that clients add before masking, so that no party ever holds the exact sum."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secagg._checks import positive_number
+from secagg.codecs.base import Setting
+from secagg.crypto import entropy
+from secagg.errors import MissingExtra, UsageError
+
+_HEADROOM_DEVIATIONS = 10
+# Skellam noise of small variance has heavier tails than its deviation suggests.
+_HEADROOM_STEPS = 32
+
+
+@dataclass(frozen=True)
+class Noise(ABC):
+    """Noise of deviation `std`, or more, on every value of the sum.
+
+    Each client adds variance std^2 / plan.honest, so the target holds with the worst dropout and
+    collusion that the threat allows. With fewer of those the sum is noisier.
+    """
+
+    std: float
+
+    _STEP_RANGE: ClassVar[tuple[float, float]]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "std", positive_number("the noise's std", self.std))
+
+    def client_deviation(self, step: float, setting: Setting) -> float:
+        """Return one client's deviation in steps, if the sampler is faithful there."""
+        deviation = self.std / step / math.sqrt(setting.honest)
+        low, high = self._STEP_RANGE
+        if not low <= deviation <= high:
+            raise UsageError(
+                f"each client's part of {self} is {deviation:.3g} steps of the encoding, and must "
+                f"be {low:g} to {high:g}; choose a {'finer' if deviation < low else 'coarser'} "
+                "precision"
+            )
+        return deviation
+
+    def headroom(self, step: float, setting: Setting) -> int:
+        """Return the steps to leave free at each end of the ring."""
+        total = self.client_deviation(step, setting) * math.sqrt(setting.clients)
+        return math.ceil(_HEADROOM_DEVIATIONS * total) + _HEADROOM_STEPS
+
+    @abstractmethod
+    def sample(self, source: np.random.Generator, deviation: float, size: int) -> NDArray[np.int64]:
+        """Draw one client's part, in steps."""
+
+
+@dataclass(frozen=True)
+class Gaussian(Noise):
+    """Rounded Gaussian noise. It is quick to draw, but the library claims no epsilon for it.
+
+    >>> Gaussian(0.5)
+    Gaussian(std=0.5)
+    """
+
+    # Below the range rounding would eat the noise; above it the low bits would not be random.
+    _STEP_RANGE = (2.0, 2.0**40)
+
+    def sample(self, source: np.random.Generator, deviation: float, size: int) -> NDArray[np.int64]:
+        draws = source.standard_normal(size)
+        draws *= deviation
+        return np.rint(draws, out=draws).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Skellam(Noise):
+    """Integer noise whose sum over clients is again Skellam, as differential privacy needs.
+
+    >>> Skellam(2.0)
+    Skellam(std=2.0)
+    """
+
+    # NumPy's Poisson sampler works in doubles, and loses accuracy at larger rates.
+    _STEP_RANGE = (0.0, 2.0**16)
+
+    def sample(self, source: np.random.Generator, deviation: float, size: int) -> NDArray[np.int64]:
+        rate = deviation**2 / 2
+        return source.poisson(rate, size) - source.poisson(rate, size)
+
+
+def secret_generator() -> np.random.Generator:
+    """Return a ChaCha20 generator under a new key from the operating system."""
+    try:
+        from randomgen import ChaCha
+    except ImportError:
+        raise MissingExtra("Noise", "noise") from None
+    key = int.from_bytes(entropy.random_bytes(32), "little")
+    return np.random.Generator(ChaCha(key=key, rounds=20))
