@@ -1,0 +1,151 @@
+"""The messages of a round, and the phase to which each belongs.
+
+Every field is an integer, a string or bytes. A list travels as a table of fixed-size rows, so no
+declared count can drive an allocation.
+"""
+
+import struct
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from secagg.crypto.agreement import KEY_BYTES
+from secagg.crypto.sealing import OVERHEAD_BYTES
+from secagg.crypto.shamir import ELEMENT_BYTES
+from secagg.errors import BadMessage
+
+MAX_CODEC_CHARS = 1024
+SEALED_BYTES = 2 * ELEMENT_BYTES + OVERHEAD_BYTES
+KEY_PAIR_BYTES = 2 * KEY_BYTES
+
+Bytes32 = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Count = Annotated[int, Meta(ge=0, lt=2**32)]
+
+_INDEX = struct.Struct("<I")
+
+
+class Phase(StrEnum):
+    """Where a round stands. Members compare equal to their lower-case names.
+
+    >>> Phase.INPUT == "input"
+    True
+    """
+
+    KEYS = "keys"
+    SHARES = "shares"
+    INPUT = "input"
+    CONFIRM = "confirm"
+    UNMASK = "unmask"
+    DONE = "done"
+    ABORTED = "aborted"
+
+
+class Message(Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Invite(Message, frozen=True):
+    """The round description, which every derivation and signature is bound to."""
+
+    round_id: Bytes32
+    clients: Count
+    roster: bytes
+    malicious: bool
+    degree: Count
+    threshold: Count
+    colluding: Count
+    dropouts: Count
+    min_contributors: Count
+    codec: Annotated[str, Meta(max_length=MAX_CODEC_CHARS)]
+    context: Bytes32
+
+
+class Keys(Message, frozen=True):
+    seal_key: Bytes32
+    mask_key: Bytes32
+    signature: bytes
+
+
+class KeyList(Message, frozen=True):
+    keys: bytes
+
+
+class Shares(Message, frozen=True):
+    seed_commitment: Bytes32
+    key_commitment: Bytes32
+    share_commitments: bytes
+    sealed: bytes
+
+
+class Delivery(Message, frozen=True):
+    sealed: bytes
+
+
+class InputBlock(Message, frozen=True):
+    number: Count
+    lanes: bytes
+
+
+class Survivors(Message, frozen=True):
+    survivors: bytes
+
+
+class Confirmation(Message, frozen=True):
+    signature: bytes
+
+
+class Unmask(Message, frozen=True):
+    """There is one list, so a request for both shares of a peer cannot be expressed."""
+
+    survivors: bytes
+    signatures: bytes
+
+
+class Reveal(Message, frozen=True):
+    shares: bytes
+
+
+EXCHANGES: dict[Phase, tuple[type[Message], type[Message]]] = {
+    Phase.KEYS: (Invite, Keys),
+    Phase.SHARES: (KeyList, Shares),
+    Phase.INPUT: (Delivery, InputBlock),
+    Phase.CONFIRM: (Survivors, Confirmation),
+    Phase.UNMASK: (Unmask, Reveal),
+}
+
+
+def phases(malicious: bool) -> list[Phase]:
+    return [phase for phase in EXCHANGES if malicious or phase is not Phase.CONFIRM]
+
+
+def next_phase(phase: Phase, malicious: bool) -> Phase:
+    order = [*phases(malicious), Phase.DONE]
+    return order[order.index(phase) + 1]
+
+
+def write_table(rows: Mapping[int, bytes]) -> bytes:
+    return b"".join([_INDEX.pack(index) + rows[index] for index in sorted(rows)])
+
+
+def read_table(table: bytes, width: int, clients: int) -> dict[int, bytes]:
+    """Read rows of a client index and `width` bytes, which must be in ascending order."""
+    if len(table) % (_INDEX.size + width):
+        raise BadMessage("a table does not hold whole rows")
+    rows: dict[int, bytes] = {}
+    previous = -1
+    for index, row in struct.iter_unpack(f"<I{width}s", table):
+        if not previous < index < clients:
+            raise BadMessage("a table repeats a client, is out of order or names a stranger")
+        rows[index] = row
+        previous = index
+    return rows
+
+
+def write_indices(indices: Iterable[int]) -> bytes:
+    return write_table(dict.fromkeys(indices, b""))
+
+
+def read_indices(table: bytes, clients: int) -> set[int]:
+    return set(read_table(table, 0, clients))

@@ -1,0 +1,58 @@
+"""Lanes on the wire, at exactly the ring's width.
+
+The lanes are cut into planes from the lowest bits up: at most one each of 64, 32, 16 and 8 bits,
+then single bits. NumPy writes each plane in one pass, which interleaved bits would not allow.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from secagg.codecs.base import Lanes, Segment
+
+
+def packed_size(block: Segment) -> int:
+    return sum(_plane_size(block.length, width) for _, width in _planes(block.bits))
+
+
+def pack(lanes: Lanes, bits: int) -> bytes:
+    planes = []
+    odd_bits = (lanes >> (bits - bits % 8)).astype(np.uint8) if bits % 8 else lanes
+    for shift, width in _planes(bits):
+        if width == 1:
+            planes.append(np.packbits(odd_bits & (1 << shift % 8), bitorder="little"))
+        else:
+            planes.append((lanes >> shift if shift else lanes).astype(f"<u{width // 8}"))
+    return b"".join(plane.data for plane in planes)
+
+
+def add_packed(total: Lanes, packed: bytes, bits: int) -> None:
+    """Add `packed`, which must have `packed_size`, to `total` in place."""
+    length, offset = len(total), 0
+    odd_bits = np.zeros(length, np.uint8)
+    for shift, width in _planes(bits):
+        size = _plane_size(length, width)
+        if width == 1:
+            plane = np.frombuffer(packed, np.uint8, size, offset)
+            odd_bits += np.unpackbits(plane, count=length, bitorder="little") * (1 << shift % 8)
+        else:
+            _add_shifted(total, np.frombuffer(packed, f"<u{width // 8}", length, offset), shift)
+        offset += size
+    if bits % 8:
+        _add_shifted(total, odd_bits, bits - bits % 8)
+
+
+def _add_shifted(total: Lanes, plane: Lanes, shift: int) -> None:
+    total += np.left_shift(plane, shift, dtype=total.dtype) if shift else plane
+
+
+def _planes(bits: int) -> Iterator[tuple[int, int]]:
+    shift = 0
+    while shift < bits:
+        width = next(w for w in (64, 32, 16, 8, 1) if w <= bits - shift)
+        yield shift, width
+        shift += width
+
+
+def _plane_size(length: int, width: int) -> int:
+    return -(-length * width // 8)

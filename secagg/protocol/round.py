@@ -1,0 +1,81 @@
+"""A round as its server describes it."""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from secagg._checks import whole_number
+from secagg.codecs.base import Codec
+from secagg.crypto import entropy
+from secagg.crypto.identity import PublicIdentity
+from secagg.errors import UsageError
+from secagg.protocol.messages import MAX_CODEC_CHARS, Invite
+from secagg.protocol.terms import Terms, context_digest
+from secagg.protocol.threat import MALICIOUS, MIN_CLIENTS, Threat, plan
+
+T = TypeVar("T")
+
+
+class Round(Generic[T]):
+    """Who takes part in one aggregation, on what, and against which threat.
+
+    `roster` lists the clients' public identities; a client's index is its place there. Under a
+    curious server a number of clients will do. `context` is whatever all clients must agree on,
+    such as a hash of the model that they trained from: each computes it for itself.
+
+    >>> import numpy as np, secagg
+    >>> roster = [secagg.Identity.generate().public for _ in range(10)]
+    >>> Round(roster, secagg.codecs.Sum(np.zeros(3), bound=8.0)).plan.threshold
+    7
+    """
+
+    def __init__(
+        self,
+        roster: Iterable[PublicIdentity] | int,
+        codec: Codec[T],
+        *,
+        threat: Threat = MALICIOUS,
+        context: bytes = b"",
+        min_contributors: int = MIN_CLIENTS,
+    ) -> None:
+        self.roster = checked_identities(roster) if isinstance(roster, Iterable) else ()
+        self.plan = plan(len(self.roster) if isinstance(roster, Iterable) else roster, threat)
+        self.codec = checked_codec(codec)
+        self.threat = threat
+        if self.plan.malicious and not self.roster:
+            raise UsageError("against a malicious server the roster must list public identities")
+        # On a sparse graph no client sees the whole list, so only the plan can promise a minimum.
+        most = self.plan.clients - (0 if self.plan.complete else self.plan.dropouts)
+        invite = Invite(
+            round_id=entropy.random_bytes(32),
+            clients=self.plan.clients,
+            roster=b"".join(member.key for member in self.roster if self.plan.malicious),
+            malicious=self.plan.malicious,
+            degree=self.plan.degree,
+            threshold=self.plan.threshold,
+            colluding=self.plan.colluding,
+            dropouts=self.plan.dropouts,
+            min_contributors=whole_number("min_contributors", min_contributors, 2, most),
+            codec=codec.description,
+            context=context_digest(context),
+        )
+        self.terms = Terms(invite, codec)
+
+
+def checked_identities(identities: Iterable[PublicIdentity]) -> tuple[PublicIdentity, ...]:
+    members = tuple(identities)
+    for member in members:
+        if not isinstance(member, PublicIdentity):
+            raise UsageError(
+                f"a roster holds public identities (identity.public), not {type(member).__name__}"
+            )
+    if len(set(members)) < len(members):
+        raise UsageError("the roster lists an identity twice")
+    return members
+
+
+def checked_codec(codec: Codec[T]) -> Codec[T]:
+    if not isinstance(codec, Codec):
+        raise UsageError(f"expected a codec from secagg.codecs, not {type(codec).__name__}")
+    if len(codec.description) > MAX_CODEC_CHARS:
+        raise UsageError(f"a codec's description may have at most {MAX_CODEC_CHARS} characters")
+    return codec
