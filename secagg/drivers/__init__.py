@@ -1,0 +1,1 @@
+"""Drivers move the protocol's bytes between a server and its clients."""

@@ -1,0 +1,59 @@
+"""The bytes and CPU time that a simulated round took."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Usage:
+    """Bytes sent and received, and seconds of CPU time on all threads."""
+
+    sent: int = 0
+    received: int = 0
+    cpu: float = 0.0
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        start = time.process_time()
+        try:
+            yield
+        finally:
+            self.cpu += time.process_time() - start
+
+
+class PartyCost(defaultdict[str, Usage]):
+    """One party's `Usage` by phase."""
+
+    def __init__(self, factory: type[Usage] = Usage) -> None:
+        super().__init__(factory)
+
+    @property
+    def total(self) -> Usage:
+        return _total(self.values())
+
+
+@dataclass(frozen=True, repr=False)
+class Cost:
+    """What each party spent: `cost.server["unmask"].cpu`, `cost.clients[0].total.sent`."""
+
+    server: PartyCost
+    clients: list[PartyCost]
+
+    @property
+    def total(self) -> Usage:
+        return _total(party.total for party in (self.server, *self.clients))
+
+    def __repr__(self) -> str:
+        return f"<Cost of {self.total.sent:,} bytes and {self.total.cpu:.3f} s of CPU>"
+
+
+def _total(usages: Iterable[Usage]) -> Usage:
+    total = Usage()
+    for usage in usages:
+        total.sent += usage.sent
+        total.received += usage.received
+        total.cpu += usage.cpu
+    return total

@@ -1,0 +1,157 @@
+"""The real protocol over real bytes, with every party in this process. It protects no one."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from secagg._checks import whole_number
+from secagg.codecs.base import Codec, blockwise
+from secagg.crypto.identity import Identity
+from secagg.drivers.cost import Cost, PartyCost
+from secagg.errors import InputError, Refusal, UsageError
+from secagg.protocol.client import Client
+from secagg.protocol.messages import Phase, phases
+from secagg.protocol.policy import Policy
+from secagg.protocol.round import Round
+from secagg.protocol.server import Result, Server
+from secagg.protocol.threat import MALICIOUS, MAX_CLIENTS, MIN_CLIENTS, Threat, plan
+
+T = TypeVar("T")
+
+_PHASES = phases(malicious=True)
+_END = object()
+
+
+@dataclass(frozen=True)
+class Simulation(Result[T], Generic[T]):
+    """A `Result`, with what only a simulation can know."""
+
+    cost: Cost
+    clipped: int
+    """Values that the included clients clipped, in all."""
+
+
+def simulate(
+    codec: Codec[T],
+    inputs: Iterable[object],
+    *,
+    threat: Threat = MALICIOUS,
+    drop: Mapping[int, str] | None = None,
+    clients: int | None = None,
+    threads: int | None = None,
+) -> Simulation[T]:
+    """Run one round of any codec in this process.
+
+    `drop={3: "input"}` silences client 3 from that phase on. Inputs are taken one at a time, so
+    with `clients` given a generator can supply more of them than memory holds.
+
+    >>> import secagg
+    >>> done = simulate(secagg.codecs.BitmapUnion(9), [{1}, {2}, {3}, {4}], drop={3: "input"})
+    >>> done.value, done.included
+    ({1, 2, 3}, [0, 1, 2])
+    """
+    values, count = counted(inputs, clients)
+    malicious = plan(count, threat).malicious
+    silent_from = _checked_drop(drop or {}, count)
+    identities = [Identity.generate() for _ in range(count if malicious else 0)]
+    roster = [identity.public for identity in identities]
+    cost = Cost(PartyCost(), [PartyCost() for _ in range(count)])
+    with cost.server[Phase.KEYS.value].timing():
+        server = Server(Round(roster or count, codec, threat=threat), threads=threads)
+    policy = Policy(roster, codec, threat=threat)
+    parties = [
+        Client(identities[i] if malicious else None, policy, threads=threads) for i in range(count)
+    ]
+
+    while not server.done:
+        phase, waiting = server.phase, server.waiting
+        for index, client in enumerate(parties):
+            value = _next_input(values, count) if phase is Phase.INPUT else None
+            if index in waiting and _PHASES.index(phase) < silent_from.get(index, len(_PHASES)):
+                _exchange(server, index, client, value, cost)
+            del value
+        if phase is Phase.INPUT and next(values, _END) is not _END:
+            raise UsageError(f"there are more inputs than the {count} clients stated")
+        with cost.server[phase.value].timing():
+            server.advance()
+    result = server.result
+    clipped = sum(parties[index].clipped for index in result.included)
+    return Simulation(result.value, result.included, cost, clipped)
+
+
+def ideal_sum(round: Round[T], inputs: Iterable[object]) -> T:
+    """Add the integers that the protocol would add, with no cryptography. For sweeps and tests.
+
+    >>> import secagg
+    >>> round = Round(3, secagg.codecs.BitmapUnion(9), threat=Threat.curious())
+    >>> ideal_sum(round, [{1}, {2}, {2}])
+    {1, 2}
+    """
+    encoding = round.terms.encoding
+    sums = [segment.zeros() for segment in encoding.segments]
+    contributors = 0
+    for value in inputs:
+        contributors += 1
+        encoded = blockwise(encoding.encode(value).pieces, encoding.segments)
+        for total, lanes in zip(sums, encoded, strict=True):
+            total += lanes
+    whole_number("the number of inputs", contributors, 1, round.plan.clients)
+    for total, segment in zip(sums, encoding.segments, strict=True):
+        segment.reduce(total)
+    result: T = encoding.decode(sums, contributors)
+    return result
+
+
+def counted(inputs: Iterable[object], clients: int | None) -> tuple[Iterator[Any], int]:
+    if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | str | bytes):
+        raise UsageError(f"expected a list with one input per client, not {type(inputs).__name__}")
+    if clients is None:
+        sized = inputs if isinstance(inputs, Sized) else list(inputs)
+        return iter(sized), len(sized)
+    return iter(inputs), whole_number("clients", clients, MIN_CLIENTS, MAX_CLIENTS)
+
+
+def _next_input(values: Iterator[object], count: int) -> object:
+    value = next(values, _END)
+    if value is _END:
+        raise UsageError(f"there are fewer inputs than the {count} clients stated")
+    return value
+
+
+def _checked_drop(drop: Mapping[int, str], count: int) -> dict[int, int]:
+    if not isinstance(drop, Mapping):
+        raise UsageError("drop maps a client's index to a phase, as in {3: 'input'}")
+    for index, phase in drop.items():
+        whole_number("a client in drop", index, 0, count - 1)
+        if phase not in _PHASES:
+            raise UsageError(f"{phase!r:.60} is not one of the phases: {', '.join(_PHASES)}")
+    return {index: _PHASES.index(Phase(phase)) for index, phase in drop.items()}
+
+
+def _exchange(server: Server[Any], index: int, client: Client, value: object, cost: Cost) -> None:
+    server_usage = cost.server[server.phase.value]
+    client_usage = cost.clients[index][server.phase.value]
+    with server_usage.timing():
+        request = server.request(index)
+    server_usage.sent += len(request)
+    client_usage.received += len(request)
+    try:
+        with client_usage.timing():
+            if server.phase is Phase.INPUT:
+                client.provide(value)
+            frames = client.stream(request)
+    except InputError as error:
+        raise InputError(f"client {index}: {error}") from None
+    except Refusal as error:
+        # On a sparse graph a client whose neighbours have mostly dropped must stop too.
+        server.drop(index, str(error))
+        return
+    while True:
+        with client_usage.timing():
+            frame = next(frames, None)
+        if frame is None:
+            return
+        client_usage.sent += len(frame)
+        server_usage.received += len(frame)
+        with server_usage.timing():
+            server.receive(index, frame)
