@@ -1,0 +1,64 @@
+"""News encoders: from an article's text to its vector."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from newsmodels.language import SplitLanguageModel
+from newsmodels.layers import AdditiveAttention, pool, zero_
+
+# Dot products of vectors this long suit a softmax over a click and a few negatives.
+VECTOR_LENGTH = 5.0
+
+
+class NewsEncoder(nn.Module):
+    """Maps a batch of articles, as whatever tensors the subclass reads, to `[batch, width]`."""
+
+    def start_from_content(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+        """Sets the weights so that the dot product measures how alike two articles are."""
+        raise ValueError(f"{type(self).__name__} has no content start")
+
+
+class LanguageNewsEncoder(NewsEncoder):
+    """FedNRM's news encoder: a language model, additive attention over tokens, a projection.
+
+    It reads the output of `SplitLanguageModel.frozen` and the token mask. With `normalise`, which
+    the paper lacks, every vector has the same length.
+    """
+
+    def __init__(
+        self, language: SplitLanguageModel, width: int, attention: int, normalise: bool = False
+    ) -> None:
+        super().__init__()
+        self.language = language
+        self.pool = AdditiveAttention(language.width, attention)
+        self.project = nn.Linear(language.width, width)
+        self.normalise = normalise
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        vectors: Tensor = self.project(self.pool(self.language(states, mask), mask))
+        if self.normalise:
+            return VECTOR_LENGTH * nn.functional.normalize(vectors, dim=-1)
+        return vectors
+
+    @torch.no_grad()
+    def start_from_content(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+        """Pools evenly, and projects on the leading principal components of these titles."""
+        zero_(self.pool.score)
+        means = torch.cat(
+            [
+                pool(self.language(states, mask), states.new_zeros(mask.shape), mask)
+                for states, mask in batches
+            ]
+        ).double()
+        centre = means.mean(0)
+        centred = means - centre
+        components = torch.linalg.eigh(centred.T @ centred).eigenvectors.T.flip(0)
+        components = components[: self.project.out_features]
+        spread = (centred @ components.T).square().sum(-1).mean().sqrt()
+        components *= VECTOR_LENGTH / spread.clamp(min=1e-6)
+        # A width above the language model's leaves the further coordinates at zero.
+        zero_(self.project)
+        self.project.weight[: len(components)] = components
+        self.project.bias[: len(components)] = -components @ centre
