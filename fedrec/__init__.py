@@ -1,0 +1,1 @@
+"""Trains news recommenders through `secagg`, while click histories stay on devices."""

@@ -1,0 +1,21 @@
+"""Errors that a user can act on. The command prints each as one line."""
+
+
+class FedRecError(Exception):
+    """The root of every error that fedrec raises."""
+
+
+class DataError(FedRecError):
+    """A data set cannot be read or used."""
+
+
+class RecipeError(FedRecError):
+    """A recipe has a wrong key or value, or names an encoder that cannot be used."""
+
+
+class RunError(FedRecError):
+    """A run folder cannot be written or opened."""
+
+
+class Refusal(FedRecError):
+    """A device declines a task. The reason never depends on its clicks."""
