@@ -1,0 +1,18 @@
+"""The `fedrec` command. It is installed with the library, whether or not its extra is."""
+
+import sys
+from importlib.util import find_spec
+
+_EXTRA = ("huggingface_hub", "randomgen", "rich", "safetensors", "torch", "transformers", "typer")
+
+
+def main() -> None:
+    if not all(find_spec(module) for module in _EXTRA):
+        sys.exit("fedrec needs more packages: pip install 'secagg[fedrec]'")
+    from fedrec.cli import run
+
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Terminal output. Results go to standard output; progress and errors to standard error."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import rich.progress
+from rich.console import Console
+from rich.table import Column, Table
+
+from fedrec.metrics import Evaluation
+
+# Paths and titles are the user's text, so nothing is read as markup.
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+_HEADINGS = {"auc": "AUC", "mrr": "MRR", "ndcg5": "nDCG@5", "ndcg10": "nDCG@10"}
+
+
+class Bars:
+    """A progress bar for each task. A log file gets a line for each tenth instead."""
+
+    def __init__(self, display: rich.progress.Progress) -> None:
+        self._display = display
+        self._bars: dict[str, rich.progress.TaskID] = {}
+        self._tenths: dict[str, int] = {}
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        if task not in self._bars:
+            self._bars[task] = self._display.add_task(task)
+        self._display.update(self._bars[task], completed=done, total=total)
+        if not err.is_terminal and 10 * done // total > self._tenths.get(task, 0):
+            self._tenths[task] = 10 * done // total
+            err.print(f"{task}: {done} of {total}")
+
+
+@contextmanager
+def progress_bars() -> Iterator[Bars]:
+    columns = *rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn()
+    with rich.progress.Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal
+    ) as display:
+        yield Bars(display)
+
+
+def print_metrics(heading: str, rows: Mapping[str, Evaluation]) -> None:
+    first = next(iter(rows.values()))
+    columns = (Column(_HEADINGS.get(name, name), justify="right") for name in first.metrics)
+    table = Table(heading, *columns, box=None, pad_edge=False)
+    for name, result in rows.items():
+        table.add_row(name, *(f"{value:.4f}" for value in result.metrics.values()))
+    out.print(table)
+    out.print(counts(first))
+
+
+def counts(result: Evaluation) -> str:
+    left_out = f"; {result.skipped:,} with one class only left out" if result.skipped else ""
+    return f"{result.scored:,} impressions scored{left_out}."

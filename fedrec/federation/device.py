@@ -1,0 +1,174 @@
+"""A reader's device: the only place where clicks and single gradients exist.
+
+Whether a device takes part is settled from the task and its own spending, before any click is
+read. From then on it always answers, with zeros in place of an update that went wrong.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import secagg
+from fedrec.data.dataset import PADDING, Impressions, Indices
+from fedrec.errors import Refusal
+from fedrec.federation.tasks import Task, UnionTask, check_download, context_of, decode_task
+from fedrec.federation.terms import PAPER_BOUND, Terms
+from fedrec.gradients import (
+    Examples,
+    Floats,
+    Gradient,
+    articles_in,
+    draw_examples,
+    reader_gradients,
+)
+from fedrec.model import seeded
+from newsmodels import UserEncoder
+
+
+@dataclass(repr=False)
+class DeviceState:
+    """What a device keeps between rounds. None of it ever leaves."""
+
+    personal: Floats  # the ID embedding, as an offset from the shared default
+    participations: int = 0
+    closed_period: int = -1  # the latest whose union was answered or missed
+    offered: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
+    blank_updates: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Answer:
+    """What a `secagg.Client` is made from."""
+
+    policy: secagg.Policy
+    value: Any
+    context: bytes
+
+
+@dataclass(frozen=True, repr=False)
+class Device:
+    reader: int
+    clicks: Impressions
+    state: DeviceState
+    terms: Terms
+
+    def admit(self, task: Task) -> None:
+        """Raises `Refusal`, or spends what the task costs. An abort refunds nothing."""
+        if self.reader not in task.members:
+            raise Refusal("this device is not in the group")
+        if not self.terms.recipe.protected:
+            return
+        if task.members != self.terms.directory.cohort_of(self.reader):
+            raise Refusal("the group is not this device's cohort")
+        if self.state.participations >= self.terms.recipe.participations:
+            raise Refusal("this device has taken part as often as it will")
+        if isinstance(task, UnionTask):
+            if self.state.closed_period >= task.period:
+                raise Refusal("this period's union has been formed")
+        else:
+            self.state.participations += 1
+        # An update closes the period too: a late offer would stand out against the first union.
+        self.state.closed_period = task.period
+
+    def offer(self, task: Task) -> set[int]:
+        recipe = self.terms.recipe
+        if not recipe.protected:
+            return set(articles_in(self.examples(task)).tolist())
+        return set(self._spend_articles().tolist())
+
+    def examples(self, task: Task) -> list[Examples]:
+        """The same for both tasks of a round, so that a `paper` union holds what is needed."""
+        recipe = self.terms.recipe
+        rng = np.random.default_rng([recipe.seed, 4, task.round, self.reader])
+        return draw_examples(self.clicks, recipe, rng)
+
+    def usable_examples(self, task: Task, union: Indices) -> list[Examples]:
+        if self.terms.recipe.protected:
+            self._spend_articles()  # those of a missed union are forfeited
+        examples = [] if self.terms.recipe.noise_only else self.examples(task)
+        return examples if np.isin(articles_in(examples), union, kind="table").all() else []
+
+    def update(self, gradient: Gradient, union_size: int) -> dict[str, Any]:
+        """Steps the personal parameters, and gives the rest of the gradient in its final form."""
+        recipe = self.terms.recipe
+        update = self.terms.blank_update(union_size)
+        parts = gradient.rows, gradient.dense, gradient.personal
+        # NaN fails the comparison too.
+        if not gradient.clicks or not all((np.abs(part) <= PAPER_BOUND).all() for part in parts):
+            self.state.blank_updates += 1
+            return update
+        step = _clipped_mean(gradient.personal, gradient.clicks, 1.0)
+        self.state.personal = self.state.personal - recipe.personal_learning_rate * step
+        if recipe.protected:
+            update["rows"][gradient.positions] = _clipped_mean(
+                gradient.rows, gradient.clicks, recipe.clip
+            )
+            update["dense"][:] = _clipped_mean(gradient.dense, gradient.clicks, recipe.clip)
+        else:
+            update["rows"][gradient.positions] = gradient.rows
+            update["dense"][:] = gradient.dense
+            update["clicks"][...] = gradient.clicks
+        return update
+
+    def _spend_articles(self) -> Indices:
+        """Those that training may sample and no union has had yet, now marked as offered."""
+        shown = (self.clicks.candidates[row] for row in range(len(self.clicks)))
+        held = np.concatenate([self.clicks.history.last(self.terms.recipe.history).ravel(), *shown])
+        fresh = np.setdiff1d(held[held != PADDING], self.state.offered).astype(np.int32)
+        self.state.offered = np.concatenate([self.state.offered, fresh])
+        return fresh
+
+
+def _clipped_mean(total: Floats, clicks: int, norm: float) -> Floats:
+    """The mean over clicks, clipped to `norm` and given in units of it."""
+    return total / np.float32(max(clicks * norm, float(np.linalg.norm(total))))
+
+
+def answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> list[Answer | Refusal]:
+    """Each device's answer to a task. `user` gives only the architecture.
+
+    A deployment passes its one device. A simulation passes all that got these bytes under the same
+    terms, which saves repeating the public checks and lets their gradients share one pass.
+    """
+    if not devices:
+        return []
+    terms = devices[0].terms
+    try:
+        task = decode_task(payload, terms)
+        download = None if isinstance(task, UnionTask) else check_download(task, terms)
+    except Refusal as refusal:
+        return [refusal] * len(devices)
+    outcomes: dict[int, Answer | Refusal] = {}
+    for device in devices:
+        try:
+            device.admit(task)
+        except Refusal as refusal:
+            outcomes[device.reader] = refusal
+    admitted = [device for device in devices if device.reader not in outcomes]
+
+    codec: Any
+    values: list[Any]
+    if download is None:
+        codec = terms.union_codec()
+        values = [device.offer(task) for device in admitted]
+    else:
+        codec = terms.update_codec(len(download.union))
+        work = [(d.usable_examples(task, download.union), d.state.personal) for d in admitted]
+        with seeded(terms.recipe.seed, 5, task.round):
+            gradients = reader_gradients(
+                user, download.weights, download.union, download.vectors, work
+            )
+        values = [
+            device.update(gradient, len(download.union))
+            for device, gradient in zip(admitted, gradients, strict=True)
+        ]
+    # `admit` has matched the members to the cohort, and the keys come from the directory.
+    policy = secagg.Policy(
+        terms.directory.roster(task.members), codec, threat=terms.threat, fixed_roster=True
+    )
+    context = context_of(payload)
+    for device, value in zip(admitted, values, strict=True):
+        outcomes[device.reader] = Answer(policy, value, context)
+    return [outcomes[device.reader] for device in devices]

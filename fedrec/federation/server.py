@@ -1,0 +1,134 @@
+"""The server: it holds the model, and learns of readers only what a `Link` returns."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+import secagg
+from fedrec.data.dataset import Indices
+from fedrec.errors import FedRecError
+from fedrec.federation.tasks import Task, UnionTask, UpdateTask, context_of, encode_task
+from fedrec.federation.terms import Terms
+from fedrec.gradients import flatten_weights, split_weights
+from fedrec.model import Model
+
+
+@dataclass(frozen=True)
+class Request:
+    """One secure aggregation. Devices get `payload`; the rest is for the server's side."""
+
+    task: Task
+    payload: bytes
+    description: secagg.Round[Any]
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    value: Any
+    included: tuple[int, ...]  # reader numbers
+
+
+class Link(Protocol):
+    def aggregate(self, request: Request) -> Aggregate | None:
+        """Takes the task to the group and runs the protocol. None means that it aborted."""
+
+
+@dataclass(frozen=True)
+class RoundReport:
+    """All that a round taught the server."""
+
+    round: int
+    members: tuple[int, ...]
+    union: Indices
+    update: Aggregate | None  # None if the round was lost
+
+
+class Server:
+    def __init__(self, model: Model, terms: Terms) -> None:
+        self.model = model
+        self.terms = terms
+        self.unions: dict[tuple[int, ...], Indices] = {}
+        recipe = terms.recipe
+        # Adam takes a full step on pure noise, which would walk the encoder away from its start.
+        damping = 1 + recipe.row_noise if recipe.protected else 1
+        news = [weight for weight in model.news.parameters() if weight.requires_grad]
+        self.optimizer = torch.optim.Adam(
+            [
+                {"params": news, "lr": recipe.news_learning_rate / damping},
+                {"params": list(model.user.parameters()), "lr": recipe.learning_rate},
+            ]
+        )
+
+    @property
+    def rounds(self) -> int:
+        """The recipe's rounds, or fewer if every device will have reached its cap by then."""
+        recipe = self.terms.recipe
+        if not recipe.protected:
+            return recipe.rounds
+        return min(recipe.rounds, len(self.terms.directory.cohorts) * recipe.participations)
+
+    def run_round(self, number: int, link: Link) -> RoundReport:
+        members = self.group(number)
+        union = self._union(number, members, link)
+        update = self.collect(number, members, union, link) if len(union) else None
+        if update is not None and self.set_gradients(union, update):
+            self.optimizer.step()
+        return RoundReport(number, members, union, update)
+
+    def group(self, number: int) -> tuple[int, ...]:
+        recipe, directory = self.terms.recipe, self.terms.directory
+        if recipe.protected:
+            return directory.cohorts[number % len(directory.cohorts)]
+        rng = np.random.default_rng([recipe.seed, 6, number])
+        return tuple(sorted(rng.choice(directory.readers, recipe.group_size, False).tolist()))
+
+    def collect(
+        self, number: int, members: tuple[int, ...], union: Indices, link: Link
+    ) -> Aggregate | None:
+        """The group's summed gradient for the model as it stands."""
+        vectors, weights = self.model.encode(union).numpy(), flatten_weights(self.model.user)
+        if not (np.isfinite(vectors).all() and np.isfinite(weights).all()):
+            raise FedRecError(f"training diverged by round {number}; lower the learning rates")
+        task = UpdateTask(
+            round=number,
+            period=self.terms.period,
+            members=members,
+            union=union.astype("<i4").tobytes(),
+            vectors=vectors.astype("<f4").tobytes(),
+            weights=weights.astype("<f4").tobytes(),
+        )
+        return link.aggregate(self.request(task, self.terms.update_codec(len(union))))
+
+    def set_gradients(self, union: Indices, update: Aggregate) -> bool:
+        """Turns a sum into the model's mean gradient, unless nobody had a click to train on."""
+        total = update.value
+        weight = len(update.included) if self.terms.recipe.protected else int(total["clicks"])
+        if weight <= 0:
+            return False
+        self.optimizer.zero_grad()
+        self.model.backpropagate(union, torch.from_numpy(total["rows"] / weight))
+        dense = split_weights(self.model.user, torch.from_numpy(total["dense"] / weight))
+        for name, parameter in self.model.user.named_parameters():
+            parameter.grad = dense[name]
+        return True
+
+    def request(self, task: Task, codec: Any) -> Request:
+        payload = encode_task(task)
+        roster = self.terms.directory.roster(task.members)
+        description = secagg.Round(
+            roster, codec, threat=self.terms.threat, context=context_of(payload)
+        )
+        return Request(task, payload, description)
+
+    def _union(self, number: int, members: tuple[int, ...], link: Link) -> Indices:
+        if members in self.unions:
+            return self.unions[members]
+        task = UnionTask(round=number, period=self.terms.period, members=members)
+        formed = link.aggregate(self.request(task, self.terms.union_codec()))
+        union = np.array(sorted(formed.value) if formed else [], np.int32)
+        # A cohort answers once, so even a failed union is final.
+        if self.terms.recipe.protected:
+            self.unions[members] = union
+        return union

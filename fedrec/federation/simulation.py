@@ -1,0 +1,124 @@
+"""Every device in one process, behind a `Link`. It protects no one; it measures."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+import secagg
+from fedrec.data.dataset import Dataset
+from fedrec.federation.device import Answer, Device, DeviceState, answer
+from fedrec.federation.server import Aggregate, Request
+from fedrec.federation.tasks import UnionTask
+from fedrec.federation.terms import Directory, Terms
+from fedrec.gradients import Floats, flatten_weights
+from fedrec.model import build_user_encoder
+from fedrec.recipe import Recipe
+
+PHASES = ("keys", "shares", "input", "confirm", "unmask")
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One message from a device to the server."""
+
+    request: Request
+    reader: int
+    phase: str
+    data: bytes
+
+
+class Fleet:
+    """The simulated devices, each made when it is first asked for."""
+
+    def __init__(self, data: Dataset, recipe: Recipe) -> None:
+        self._clicks = data.train
+        self._rows = data.train.rows_by_reader()
+        self._identities: dict[int, secagg.Identity] = {}
+        self.states: dict[int, DeviceState] = {}
+        self.user = build_user_encoder(recipe).train()
+        directory = Directory(
+            np.unique(data.train.reader), recipe, lambda r: self.identity(r).public
+        )
+        self.terms = Terms(recipe, directory, len(data.articles), len(flatten_weights(self.user)))
+
+    def identity(self, reader: int) -> secagg.Identity:
+        if reader not in self._identities:
+            self._identities[reader] = secagg.Identity.generate()
+        return self._identities[reader]
+
+    def device(self, reader: int) -> Device:
+        new = DeviceState(np.zeros(self.user.personal_width, np.float32))
+        clicks = self._clicks.take(self._rows[reader])
+        return Device(reader, clicks, self.states.setdefault(reader, new), self.terms)
+
+    def personal(self) -> dict[int, Floats]:
+        return {reader: state.personal for reader, state in self.states.items()}
+
+
+class SimulatedLink:
+    """Runs the real protocol over real bytes, or with `ideal` adds the same encoded integers.
+
+    `tap` gets every message that reaches the server. With `ideal` there are none.
+    """
+
+    def __init__(self, fleet: Fleet, tap: Callable[[Upload], None] | None = None) -> None:
+        self.fleet = fleet
+        self.tap = tap
+
+    def dropouts(self, request: Request) -> dict[int, str]:
+        """The phase from which each reader who drops out is silent."""
+        recipe, task = self.fleet.terms.recipe, request.task
+        rng = np.random.default_rng([recipe.seed, 7, task.round, isinstance(task, UnionTask)])
+        dropping = [reader for reader in task.members if rng.random() < recipe.drop_rate]
+        return {reader: PHASES[rng.integers(len(PHASES))] for reader in dropping}
+
+    def aggregate(self, request: Request) -> Aggregate | None:
+        dropouts = self.dropouts(request)
+        reached = [reader for reader in request.task.members if dropouts.get(reader) != "keys"]
+        outcomes = answer([self.fleet.device(r) for r in reached], request.payload, self.fleet.user)
+        answers = {r: a for r, a in zip(reached, outcomes, strict=True) if isinstance(a, Answer)}
+
+        def heard(phase: str) -> list[int]:
+            so_far = PHASES[: PHASES.index(phase) + 1]
+            return [reader for reader in answers if dropouts.get(reader) not in so_far]
+
+        secure = self.fleet.terms.recipe.aggregator == "secure"
+        return (self._secure if secure else self._ideal)(request, answers, heard)
+
+    def _secure(
+        self, request: Request, answers: dict[int, Answer], heard: Callable[[str], list[int]]
+    ) -> Aggregate | None:
+        members = request.task.members
+        clients = {
+            reader: secagg.Client(self.fleet.identity(reader), a.policy, a.value, context=a.context)
+            for reader, a in answers.items()
+        }
+        server = secagg.Server(request.description)
+        try:
+            while not server.done:
+                present = set(heard(server.phase))
+                for index, message in server.requests():
+                    if (reader := members[index]) not in present:
+                        continue
+                    # A client that refuses falls silent, as one that drops out does.
+                    with suppress(secagg.Refusal):
+                        reply = clients[reader].respond(message)
+                        if self.tap:
+                            self.tap(Upload(request, reader, server.phase, reply))
+                        server.receive(index, reply)
+                server.advance()
+        except secagg.RoundAborted:
+            return None
+        return Aggregate(server.result.value, tuple(members[i] for i in server.result.included))
+
+    def _ideal(
+        self, request: Request, answers: dict[int, Answer], heard: Callable[[str], list[int]]
+    ) -> Aggregate | None:
+        plan = secagg.plan(len(request.task.members), self.fleet.terms.threat)
+        if len(heard("unmask")) < plan.threshold:
+            return None
+        included = tuple(heard("input"))
+        values = [answers[reader].value for reader in included]
+        return Aggregate(secagg.ideal_sum(request.description, values), included)

@@ -1,0 +1,91 @@
+"""The two things that a server asks of a group, as bytes, and a device's checks on them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrec.data.dataset import Indices
+from fedrec.errors import Refusal
+from fedrec.federation.terms import Terms
+from fedrec.gradients import Floats
+
+Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+
+
+class _Header(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    round: Number
+    period: Number
+    members: tuple[Number, ...]
+
+
+class UnionTask(_Header, frozen=True, tag="union"):
+    """Say together which articles you need."""
+
+
+class UpdateTask(_Header, frozen=True, tag="update"):
+    """Sum your gradients for this model."""
+
+    union: bytes  # little-endian int32, rising
+    vectors: bytes  # little-endian float32, a row for each article in the union
+    weights: bytes  # little-endian float32, the user encoder
+
+
+Task = UnionTask | UpdateTask
+
+
+@dataclass(frozen=True)
+class Download:
+    """The checked arrays of an `UpdateTask`."""
+
+    union: Indices
+    vectors: Floats
+    weights: Floats
+
+
+def encode_task(task: Task) -> bytes:
+    return msgspec.msgpack.encode(task)
+
+
+def context_of(payload: bytes) -> bytes:
+    """Binds a round to its whole task: devices that were sent different bytes yield no sum."""
+    return hashlib.sha256(payload).digest()
+
+
+def decode_task(payload: bytes, terms: Terms) -> Task:
+    try:
+        task: Task = msgspec.msgpack.decode(payload, type=Task)
+    except msgspec.DecodeError as error:
+        raise Refusal(f"the task is malformed: {error}") from None
+    if task.period != terms.period:
+        raise Refusal(f"the task is for period {task.period}, not {terms.period}")
+    members = set(task.members)
+    if len(members) != len(task.members) or not all(m in terms.directory for m in members):
+        raise Refusal("the group repeats a reader, or names one who is not enrolled")
+    if len(members) < terms.recipe.group_size:
+        raise Refusal(f"the group has fewer than {terms.recipe.group_size} members")
+    return task
+
+
+def check_download(task: UpdateTask, terms: Terms) -> Download:
+    """Checks all of it. Were only a reader's own rows checked, a refusal would reveal them."""
+    size = len(task.union) // 4
+    union = _array("union", task.union, "<i4", size).astype(np.int64)
+    if not size or union[0] < 0 or union[-1] >= terms.articles or (np.diff(union) <= 0).any():
+        raise Refusal("the union is not a rising list of articles in the catalogue")
+    vectors = _array("vectors", task.vectors, "<f4", size * terms.recipe.width)
+    weights = _array("weights", task.weights, "<f4", terms.dense)
+    return Download(union, vectors.reshape(size, -1), weights)
+
+
+def _array(name: str, data: bytes, dtype: str, count: int) -> NDArray[Any]:
+    if len(data) != 4 * count:
+        raise Refusal(f"the task's {name} has {len(data)} bytes, not {4 * count}")
+    values = np.frombuffer(data, dtype)
+    if not np.isfinite(values).all():
+        raise Refusal(f"the task's {name} has a value that is not finite")
+    return values

@@ -1,0 +1,89 @@
+"""What server and devices agree on beforehand. A device trusts its own copy and no other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import secagg
+from fedrec.data.dataset import Indices
+from fedrec.errors import DataError
+from fedrec.recipe import Recipe
+from secagg import codecs
+
+# Nothing is clipped at `paper`, so the range has to be far wider than any healthy gradient.
+PAPER_BOUND = 4096.0
+PAPER_PRECISION = 1e-6
+# Far below the noise, and coarse enough for 32-bit lanes.
+_PRECISION_PER_NOISE = 1e-4
+
+
+class Directory:
+    """Who is enrolled, under which key, and in which cohort. It is kept outside the server."""
+
+    def __init__(
+        self,
+        readers: Indices,
+        recipe: Recipe,
+        identity: Callable[[int], secagg.PublicIdentity],
+    ) -> None:
+        if len(readers) < recipe.group_size:
+            raise DataError(
+                f"group_size is {recipe.group_size}, but only {len(readers)} readers have "
+                "impressions to train on"
+            )
+        self.readers = readers
+        self.identity = identity
+        shuffled = np.random.default_rng([recipe.seed, 3]).permutation(readers)
+        # Left-over readers are spread, since a smaller cohort would hide its members less.
+        parts = np.array_split(shuffled, len(readers) // recipe.group_size)
+        self.cohorts = [tuple(sorted(part.tolist())) for part in parts]
+        self._cohort_of = {reader: cohort for cohort in self.cohorts for reader in cohort}
+
+    def __contains__(self, reader: int) -> bool:
+        return reader in self._cohort_of
+
+    def cohort_of(self, reader: int) -> tuple[int, ...]:
+        return self._cohort_of[reader]
+
+    def roster(self, members: Sequence[int]) -> list[secagg.PublicIdentity]:
+        return [self.identity(member) for member in members]
+
+
+@dataclass(frozen=True)
+class Terms:
+    recipe: Recipe
+    directory: Directory
+    articles: int  # in the catalogue
+    dense: int  # values in the user encoder
+    period: int = 0  # of the data; a cohort forms one union in each
+
+    @property
+    def threat(self) -> secagg.Threat:
+        return secagg.Threat.malicious()
+
+    def union_codec(self) -> codecs.BitmapUnion:
+        return codecs.BitmapUnion(self.articles)
+
+    def blank_update(self, union_size: int) -> dict[str, Any]:
+        update: dict[str, Any] = {
+            "rows": np.zeros((union_size, self.recipe.width), np.float32),
+            "dense": np.zeros(self.dense, np.float32),
+        }
+        if not self.recipe.protected:
+            update["clicks"] = np.zeros((), np.int32)
+        return update
+
+    def update_codec(self, union_size: int) -> codecs.Sum:
+        like = self.blank_update(union_size)
+        if not self.recipe.protected:
+            return codecs.Sum(like, bound=PAPER_BOUND, precision=PAPER_PRECISION)
+        noise = {"rows": self.recipe.row_noise, "dense": self.recipe.noise}
+        return codecs.Sum(
+            like,
+            bound=1.0,
+            precision={part: _PRECISION_PER_NOISE * max(1.0, std) for part, std in noise.items()},
+            max_norm=dict.fromkeys(noise, 1.0),
+            noise={part: codecs.Gaussian(std) for part, std in noise.items()},
+        )
