@@ -1,0 +1,104 @@
+"""The specification's "Tensors", without noise. A value is one flat list for each tensor."""
+
+import hashlib
+import json
+import math
+import struct
+from fractions import Fraction
+
+from .sets import describe, width
+
+
+def by_name(setting, path):
+    return setting.get(path[0]) if isinstance(setting, dict) else setting
+
+
+def power_of_two_up_to(limit):
+    return Fraction(2) ** (math.frexp(limit)[1] - 1)
+
+
+class Tensor:
+    def __init__(self, path, shape, dtype, bound, precision, max_norm):
+        self.size, self.is_float = math.prod(shape), "float" in dtype
+        self.max_norm = by_name(max_norm, path)
+        if self.is_float:
+            bound = by_name(bound, path)
+            precision = by_name(precision, path) or bound * 2**-20
+            self.step = power_of_two_up_to(precision if self.max_norm else 2 * precision)
+            (single,) = struct.unpack("f", struct.pack("f", bound))
+            limit = bound if dtype == "float64" else max(bound, single)
+            self.greatest = min(limit, self.max_norm or limit)
+            self.least = -self.greatest
+        else:
+            bound, precision = by_name(bound, path) if isinstance(bound, dict) else None, None
+            bits = 1 if dtype == "bool" else int(dtype.removeprefix("u").removeprefix("int"))
+            least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
+            limit = min(2**32, bound or 2**32)
+            self.step = 1
+            self.least, self.greatest = max(least, -limit), min(least + 2**bits - 1, limit)
+        self.layout = [path, shape, dtype, bound, precision, self.max_norm, "None"]
+
+    def sum_range(self, total_weight):
+        return (
+            total_weight * math.floor(Fraction(self.least) / self.step),
+            total_weight * math.ceil(Fraction(self.greatest) / self.step),
+        )
+
+    def encode(self, values, clip):
+        if clip:
+            values = [min(max(value, self.least), self.greatest) for value in values]
+        if not self.max_norm:
+            return [round(Fraction(value) / self.step) for value in values]
+        if (norm := math.hypot(*values)) > self.max_norm:
+            values = [value * (self.max_norm * (1 - 1e-9) / norm) for value in values]
+        return [math.trunc(Fraction(value) / self.step) for value in values]
+
+
+class Tensors:
+    def __init__(
+        self, kind, tensors, bound, precision=None, max_norm=None, max_weight=None, clip=False
+    ):
+        self.kind, self.clip, self.max_weight = kind, clip, max_weight or 1
+        self.tensors = [Tensor(*tensor, bound, precision, max_norm) for tensor in tensors]
+        self.order = sorted(range(len(tensors)), key=lambda at: json.dumps(tensors[at][0]))
+        layout = json.dumps([self.tensors[at].layout for at in self.order], separators=(",", ":"))
+        settings = {"bound": bound, "precision": precision, "max_norm": max_norm}
+        self.description = describe(
+            codec=kind,
+            clip=clip,
+            layout=hashlib.sha256(layout.encode()).hexdigest(),
+            tensors=len(tensors),
+            values=sum(tensor.size for tensor in self.tensors),
+            max_weight=max_weight,
+            **{name: "by tensor" if isinstance(s, dict) else s for name, s in settings.items()},
+        )
+
+    def placed(self, n):
+        """Return the width and the position of each tensor, in the order of their lanes."""
+        widths = [width(*tensor.sum_range(n * self.max_weight)) for tensor in self.tensors]
+        return sorted(((widths[at], at) for at in self.order), key=lambda pair: pair[0])
+
+    def segments(self, n):
+        lanes = {}
+        for bits, at in self.placed(n):
+            lanes[bits] = lanes.get(bits, 0) + self.tensors[at].size
+        weight = [(1, width(0, n * self.max_weight))] if self.kind == "weighted mean" else []
+        return [(count, bits) for bits, count in lanes.items()] + weight
+
+    def encode(self, value, weight, n, digest, draw):
+        lanes = []
+        for _, at in self.placed(n):
+            lanes += [weight * step for step in self.tensors[at].encode(value[at], self.clip)]
+        return [*lanes, weight] if self.kind == "weighted mean" else lanes
+
+    def decode(self, lanes, n, survivors, digest):
+        """Return exact fractions, before any rounding to a dtype."""
+        divisor = {"sum": 1, "mean": survivors, "weighted mean": lanes[-1]}[self.kind]
+        value = [None] * len(self.tensors)
+        for bits, at in self.placed(n):
+            tensor = self.tensors[at]
+            least, _ = tensor.sum_range(n * self.max_weight)
+            sums = [least + (lane - least) % 2**bits for lane in lanes[: tensor.size]]
+            value[at] = [Fraction(total * tensor.step, divisor) for total in sums]
+            lanes = lanes[tensor.size :]
+        return value

@@ -1,0 +1,40 @@
+"""The specification's "The vector": blocks, and the masks on them."""
+
+from .primitives import DH, KDF, mask
+
+BLOCK_LANES = 2**20
+
+
+class Vector:
+    """The lanes of all segments and then the check lane, as one list of integers."""
+
+    def __init__(self, segments, lanes=None):
+        self.blocks = []
+        start = 0
+        for count, bits in [*segments, (1, 64)]:
+            for offset in range(0, count, BLOCK_LANES):
+                self.blocks.append((start + offset, min(BLOCK_LANES, count - offset), bits))
+            start += count
+        self.lanes = [0] * start if lanes is None else [*lanes, 0]
+
+    def block(self, number):
+        start, count, _ = self.blocks[number]
+        return self.lanes[start : start + count]
+
+    def add(self, number, lanes, sign=1):
+        start, count, bits = self.blocks[number]
+        pairs = zip(self.block(number), lanes, strict=True)
+        self.lanes[start : start + count] = [(a + sign * b) % 2**bits for a, b in pairs]
+
+    def add_mask(self, key, sign):
+        for number, (_, count, bits) in enumerate(self.blocks):
+            self.add(number, mask(key, number, count, bits), sign)
+
+    def add_self_mask(self, digest, i, seed, sign=1):
+        self.add_mask(KDF(seed, "self-mask", digest, i), sign)
+
+    def add_pair_mask(self, digest, i, secret, j, mask_keys):
+        """Do what client i does for its peer j."""
+        a, b = sorted([i, j])
+        key = KDF(DH(secret, mask_keys[j]), "pair-mask", digest, a, b, mask_keys[a], mask_keys[b])
+        self.add_mask(key, 1 if i == a else -1)
