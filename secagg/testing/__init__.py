@@ -1,0 +1,33 @@
+"""Property-based tests for your own use of secure aggregation. Needs the `testing` extra.
+
+`check_aggregator` and `check_transport` run generated rounds through your code, and shrink any
+failure to a small one. The strategies and the oracle behind them also serve tests of your own.
+"""
+
+from secagg.errors import MissingExtra
+
+try:
+    import hypothesis  # noqa: F401
+except ImportError as error:
+    raise MissingExtra("secagg.testing", "testing") from error
+
+from secagg.testing.conformance import check_aggregator, check_transport
+from secagg.testing.oracle import Nonconformance, expected, verify
+from secagg.testing.scenario import KINDS, Parties, Scenario
+from secagg.testing.strategies import dropouts, scenarios, threats_for
+from secagg.testing.values import tensor_inputs
+
+__all__ = [
+    "KINDS",
+    "Nonconformance",
+    "Parties",
+    "Scenario",
+    "check_aggregator",
+    "check_transport",
+    "dropouts",
+    "expected",
+    "scenarios",
+    "tensor_inputs",
+    "threats_for",
+    "verify",
+]

@@ -1,0 +1,112 @@
+"""Run generated rounds through someone else's code, and shrink what it gets wrong."""
+
+import asyncio
+import copy
+import inspect
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Unpack
+
+import hypothesis
+from hypothesis.errors import Flaky
+
+from secagg._checks import whole_number
+from secagg.testing.oracle import Nonconformance, verify
+from secagg.testing.scenario import Parties, Scenario
+from secagg.testing.strategies import Narrowing, scenarios
+
+
+def check_aggregator(
+    aggregate: Callable[[Scenario], object],
+    *,
+    examples: int = 200,
+    seed: int | None = 0,
+    shrink: bool = True,
+    exact_dtypes: bool = True,
+    **narrowing: Unpack[Narrowing],
+) -> Counter[str]:
+    """Check a function, plain or async, that aggregates a `Scenario` with its dropouts.
+
+    It returns a `secagg.Result` or a pair (value, included clients), or raises `RoundAborted`.
+    A wrong answer raises `Nonconformance` with the smallest round found; otherwise the outcomes are
+    counted. `narrowing` takes the options of `scenarios`. `seed=None` tries new rounds each time.
+
+    >>> def unite(scenario):
+    ...     alive = scenario.survivors
+    ...     return set().union(*(scenario.inputs[client] for client in alive)), alive
+    >>> check_aggregator(unite, kinds=["bitmap union"], aborts=False, examples=20)
+    Counter({'result': 20})
+    """
+    outcomes = Counter[str]()
+    failures: list[Nonconformance] = []
+    stages = [hypothesis.Phase.generate, *([hypothesis.Phase.shrink] if shrink else [])]
+
+    @hypothesis.settings(
+        max_examples=whole_number("examples", examples, 1, 10**9),
+        phases=stages,
+        deadline=None,
+        database=None,
+        derandomize=False,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(scenarios(**narrowing))
+    def conforms(scenario: Scenario) -> None:
+        try:
+            outcomes[
+                verify(scenario, _outcome(aggregate, scenario), exact_dtypes=exact_dtypes)
+            ] += 1
+        except Nonconformance as failure:
+            failures.append(failure)
+            raise
+
+    # A fault that comes and goes, as in a race, is a fault all the same.
+    with suppress(Nonconformance, Flaky):
+        (conforms if seed is None else hypothesis.seed(seed)(conforms))()
+    if failures:
+        raise failures[-1].with_traceback(None)
+    return outcomes
+
+
+def check_transport(
+    run: Callable[[Parties], object],
+    *,
+    examples: int = 200,
+    seed: int | None = 0,
+    shrink: bool = True,
+    **narrowing: Unpack[Narrowing],
+) -> Counter[str]:
+    """Check a function, plain or async, that carries the messages between `Parties`.
+
+    It keeps back what `parties.drop` silences, and returns the server's result or lets its
+    `RoundAborted` through. The options are those of `check_aggregator`.
+
+    >>> def run(parties):
+    ...     server = parties.server
+    ...     while not server.done:
+    ...         for index, request in server.requests():
+    ...             if not parties.silent(index, server.phase):
+    ...                 server.receive(index, parties.clients[index].respond(request))
+    ...         server.advance()
+    ...     return server.result
+    >>> check_transport(run, threats=["malicious"], examples=10).total()
+    10
+    """
+    return check_aggregator(
+        lambda scenario: run(scenario.parties()),
+        examples=examples,
+        seed=seed,
+        shrink=shrink,
+        **narrowing,
+    )
+
+
+def _outcome(aggregate: Callable[[Scenario], object], scenario: Scenario) -> object:
+    try:
+        # A copy, so that code which adds in place cannot change the oracle's answer.
+        outcome = aggregate(copy.deepcopy(scenario))
+        return asyncio.run(outcome) if inspect.iscoroutine(outcome) else outcome
+    except Exception as error:
+        return error

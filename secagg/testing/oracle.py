@@ -1,0 +1,177 @@
+"""The right answer to a round, in exact Python arithmetic that shares no code with the codecs."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from secagg import CapacityExceeded, RoundAborted, SecAggError, TooFewClients, codecs
+from secagg.testing.scenario import TENSOR_KINDS, Scenario
+
+
+class Nonconformance(SecAggError, AssertionError):
+    """The code under test got a round wrong. `scenario` is that round.
+
+    >>> scenario = Scenario("bitmap union", [{1}, {2}, {3}], universe=9)
+    >>> Nonconformance("3 is missing", scenario).scenario.inputs
+    [{1}, {2}, {3}]
+    """
+
+    def __init__(self, problem: str, scenario: Scenario) -> None:
+        super().__init__(problem, scenario)
+        self.problem, self.scenario = problem, scenario
+
+    def __str__(self) -> str:
+        return f"{self.problem}\n{self.scenario!r}"
+
+
+def expected(scenario: Scenario) -> Any:
+    """Return the survivors' aggregate. Tensors hold exact fractions, before any rounding.
+
+    >>> inputs = [np.array([0.5]), np.array([1.0]), np.array([2.0]), np.array([7.0])]
+    >>> expected(Scenario("mean", inputs, drop={3: "shares"}))
+    array([Fraction(7, 6)], dtype=object)
+    """
+    inputs = [scenario.inputs[client] for client in scenario.survivors]
+    if scenario.kind == "histogram":
+        return dict(sum(map(Counter, inputs), Counter[int]()))
+    if scenario.kind not in TENSOR_KINDS:
+        return set().union(*inputs)
+    return _combine(scenario, inputs, _weights(scenario))
+
+
+def verify(scenario: Scenario, outcome: object, *, exact_dtypes: bool = True) -> str:
+    """Raise `Nonconformance` unless `outcome` is right, and return "result" or the abort's name.
+
+    `outcome` is a `secagg.Result`, a pair of value and included clients, or the exception that
+    ended the round.
+
+    >>> scenario = Scenario("bitmap union", [{1}, {2}, {3}], universe=9)
+    >>> verify(scenario, ({1, 2, 3}, [0, 1, 2]))
+    'result'
+    >>> verify(scenario, ({1, 2}, [0, 1, 2]))  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    secagg.testing.oracle.Nonconformance: the result is {1, 2}, and should be {1, 2, 3}
+    ...
+    """
+    if isinstance(outcome, BaseException):
+        if problem := _abort_problem(scenario, outcome):
+            raise Nonconformance(problem, scenario) from outcome
+        return type(outcome).__name__
+    if problem := next(_result_problems(scenario, outcome, exact_dtypes), None):
+        raise Nonconformance(problem, scenario)
+    return "result"
+
+
+def _abort_problem(scenario: Scenario, error: BaseException) -> str | None:
+    if not isinstance(error, RoundAborted):
+        return f"the round raised {error!r}, which is not a RoundAborted"
+    if isinstance(error, TooFewClients):
+        justified = not scenario.must_succeed
+    elif isinstance(error, CapacityExceeded):
+        justified = _overflows(scenario)
+    else:
+        justified = type(error) is RoundAborted and bool(_reason_to_abort(scenario))
+        justified |= type(error) is RoundAborted and not scenario.must_succeed
+    return None if justified else f"the round had no cause to raise {error!r}"
+
+
+def _reason_to_abort(scenario: Scenario) -> str | None:
+    if scenario.must_abort:
+        return "too many clients dropped out"
+    if not sum(_weights(scenario)):
+        return "the weights add up to 0"
+    return "the union exceeds the capacity" if _overflows(scenario) else None
+
+
+def _overflows(scenario: Scenario) -> bool:
+    return scenario.kind == "sketch union" and len(expected(scenario)) > scenario.capacity
+
+
+def _weights(scenario: Scenario) -> list[int]:
+    return [scenario.weights[client] if scenario.weights else 1 for client in scenario.survivors]
+
+
+def _result_problems(scenario: Scenario, outcome: Any, exact_dtypes: bool) -> Iterator[str]:
+    if reason := _reason_to_abort(scenario):
+        yield f"the round gave a result, and should raise RoundAborted: {reason}"
+    if hasattr(outcome, "included"):
+        outcome = outcome.value, outcome.included
+    if not (isinstance(outcome, tuple) and len(outcome) == 2):
+        yield f"expected a Result or a pair (value, included), not {outcome!r:.200}"
+    value, included = outcome
+    if sorted(included) != scenario.survivors:
+        yield f"the result includes clients {included}, and should include {scenario.survivors}"
+    if isinstance(value, codecs.Weighted):
+        if value.weight != sum(_weights(scenario)):
+            yield f"the total weight is {value.weight}, and should be {sum(_weights(scenario))}"
+        value = value.value
+    right = expected(scenario)
+    if scenario.kind in TENSOR_KINDS:
+        like = scenario.inputs[0]
+        yield from _tree_problems(scenario, "result", value, right, like, exact_dtypes)
+    elif value != right:
+        yield f"the result is {value!r}, and should be {right!r}"
+
+
+def _combine(scenario: Scenario, trees: Sequence[Any], weights: Sequence[int]) -> Any:
+    like = trees[0]
+    if isinstance(like, Mapping):
+        return {key: _combine(scenario, [tree[key] for tree in trees], weights) for key in like}
+    if isinstance(like, list | tuple):
+        return [_combine(scenario, parts, weights) for parts in zip(*trees, strict=True)]
+    columns = zip(*(np.ravel(tree).tolist() for tree in trees), strict=True)
+    if scenario.clip and np.asarray(like).dtype.kind == "f":
+        bound = scenario.bound
+        columns = zip(*(np.ravel(t).astype(float).clip(-bound, bound) for t in trees), strict=True)
+    divisor = 1 if scenario.kind == "sum" else sum(weights)
+    totals = [sum(Fraction(x) * w for x, w in zip(c, weights, strict=True)) for c in columns]
+    return np.array([Fraction(total, divisor) for total in totals], object).reshape(np.shape(like))
+
+
+def _tree_problems(
+    scenario: Scenario, name: str, got: Any, right: Any, like: Any, exact_dtypes: bool
+) -> Iterator[str]:
+    if isinstance(right, np.ndarray):
+        dtype = _result_dtype(scenario, np.asarray(like).dtype)
+        got = np.asarray(got)
+        if got.shape != right.shape:
+            yield f"{name} has shape {got.shape}, and should have {right.shape}"
+        for found, exact in zip(got.ravel().tolist(), right.ravel(), strict=True):
+            slack = _tolerance(scenario, dtype, exact)
+            if not (isinstance(found, int | float) and exact - slack <= found <= exact + slack):
+                within = f" within {float(slack):.3g}" if slack else ""
+                shown = exact if exact.denominator == 1 else float(exact)
+                yield f"{name} holds {found!r}, and should hold {shown}{within}"
+        if exact_dtypes and got.dtype != dtype:
+            yield f"{name} has dtype {got.dtype}, and should have {dtype}"
+        return
+    keys = list(right) if isinstance(right, dict) else list(range(len(right)))
+    if isinstance(right, dict):
+        alike = isinstance(got, Mapping) and got.keys() == right.keys()
+    else:
+        alike = isinstance(got, list | tuple) and len(got) == len(right)
+    if not alike:
+        yield f"{name} lacks the structure of the inputs: {got!r:.200}"
+    for key in keys:
+        part = f"{name}[{key!r}]"
+        yield from _tree_problems(scenario, part, got[key], right[key], like[key], exact_dtypes)
+
+
+def _result_dtype(scenario: Scenario, given: np.dtype[Any]) -> np.dtype[Any]:
+    if scenario.kind != "sum":
+        return given
+    return np.promote_types(given, np.float32) if given.kind == "f" else np.dtype(np.int64)
+
+
+def _tolerance(scenario: Scenario, dtype: np.dtype[Any], exact: Fraction) -> Fraction:
+    if dtype.kind != "f":
+        return Fraction(0) if scenario.kind == "sum" else Fraction(1, 2)
+    error = scenario.precision or scenario.bound / 2**20
+    if scenario.kind == "sum":
+        error *= len(scenario.survivors)
+    # The result must still be rounded to its dtype.
+    rounding = np.spacing(dtype.type(abs(float(exact)) + error))
+    return Fraction(error) + Fraction(float(rounding))

@@ -1,0 +1,174 @@
+"""One round as plain data, and the parties that can play it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from secagg import Client, Identity, Plan, Policy, Round, Server, Threat, UsageError, codecs, plan
+
+PHASES = ("keys", "shares", "input", "confirm", "unmask")
+TENSOR_KINDS = ("sum", "mean", "weighted mean")
+KINDS = (*TENSOR_KINDS, "bitmap union", "sketch union", "histogram")
+
+_MALICIOUS = Threat.malicious()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parties:
+    """A fresh server and clients for one round. `clients[i]` holds `values[i]` already.
+
+    A driver that builds its own parties can take `round`, `identities`, `policy` and `values`.
+
+    >>> parties = Scenario("bitmap union", [{1}, {2}, {3}], universe=9).parties()
+    >>> parties.server, parties.clients[0]
+    (<Server in phase keys>, <Client in phase keys>)
+    """
+
+    scenario: "Scenario"
+    round: Round[Any]
+    server: Server[Any]
+    clients: list[Client]
+    identities: list[Identity]
+    policy: Policy
+    values: list[Any]
+
+    @property
+    def drop(self) -> Mapping[int, str]:
+        """The phase from which each client that drops out must send nothing."""
+        return self.scenario.drop
+
+    def silent(self, client: int, phase: str) -> bool:
+        """Whether `client` must send nothing in `phase`."""
+        return self.scenario.silent(client, phase)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scenario:
+    """What is aggregated, under which threat, and who drops out. Its repr is code that rebuilds it.
+
+    `kind` is one of `KINDS`. The settings are those of the codec of that name.
+
+    >>> scenario = Scenario("bitmap union", [{1}, {2}, {3}, {4}], universe=9, drop={3: "input"})
+    >>> scenario.survivors, scenario.must_succeed
+    ([0, 1, 2], True)
+    """
+
+    kind: str
+    inputs: Sequence[Any]
+    threat: Threat = _MALICIOUS
+    drop: Mapping[int, str] = field(default_factory=dict)
+    bound: Any = 8.0
+    precision: float | None = None
+    clip: bool = False
+    weights: Sequence[int] = ()
+    max_weight: int = 1
+    universe: int = 0
+    capacity: int = 0
+    max_length: int = 64
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise UsageError(f"{self.kind!r} is not one of the kinds: {', '.join(KINDS)}")
+        if len(self.weights) != (self.clients if self.kind == "weighted mean" else 0):
+            raise UsageError("a weighted mean takes one weight for each input, other kinds none")
+        for client, phase in self.drop.items():
+            if client not in range(self.clients) or phase not in PHASES:
+                raise UsageError(f"drop maps a client's index to one of: {', '.join(PHASES)}")
+
+    @property
+    def clients(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def plan(self) -> Plan:
+        return plan(self.clients, self.threat)
+
+    @cached_property
+    def codec(self) -> codecs.Codec[Any]:
+        """The library's codec for this kind and these settings."""
+        if self.kind == "bitmap union":
+            return codecs.BitmapUnion(self.universe)
+        if self.kind == "sketch union":
+            return codecs.SketchUnion(self.capacity, max_length=self.max_length)
+        if self.kind == "histogram":
+            return codecs.Histogram(self.universe, self.bound)
+        like = self.inputs[0]
+        settings: dict[str, Any] = {"precision": self.precision, "clip": self.clip}
+        if self.kind == "weighted mean":
+            return codecs.WeightedMean(like, self.bound, max_weight=self.max_weight, **settings)
+        return (codecs.Sum if self.kind == "sum" else codecs.Mean)(like, self.bound, **settings)
+
+    @property
+    def values(self) -> list[Any]:
+        """The inputs as `codec` takes them, which for a weighted mean is with their weights."""
+        if self.weights:
+            return list(map(codecs.Weighted, self.inputs, self.weights))
+        return list(self.inputs)
+
+    def silent(self, client: int, phase: str) -> bool:
+        """Whether `client` has dropped out by `phase`."""
+        return client in self.drop and PHASES.index(self.drop[client]) <= PHASES.index(phase)
+
+    @property
+    def survivors(self) -> list[int]:
+        """The clients that send their input, and so belong in the result."""
+        return [client for client in range(self.clients) if not self.silent(client, "input")]
+
+    @property
+    def must_succeed(self) -> bool:
+        """Whether so few drop out that the protocol owes a result."""
+        needed = self.plan.threshold if self.plan.complete else quorum(self.plan)
+        return len(self.survivors) >= quorum(self.plan) and self.clients - len(self.drop) >= needed
+
+    @property
+    def must_abort(self) -> bool:
+        """Whether too many drop out. On a sparse graph, between the two, either is right."""
+        if self.plan.complete:
+            return not self.must_succeed
+        return len(self.survivors) < quorum(self.plan)
+
+    def parties(self, identities: Sequence[Identity] = ()) -> Parties:
+        """Set up a new round, with new identities unless you bring some."""
+        members = list(identities) or [Identity.generate() for _ in self.inputs]
+        roster = [identity.public for identity in members]
+        policy = Policy(roster, self.codec, threat=self.threat)
+        round = Round(roster, self.codec, threat=self.threat)
+        values = self.values
+        clients = [Client(me, policy, value) for me, value in zip(members, values, strict=True)]
+        return Parties(self, round, Server(round), clients, members, policy, values)
+
+    def __repr__(self) -> str:
+        lines = [repr(self.kind), source(list(self.inputs))]
+        for setting in fields(self)[2:]:
+            value = getattr(self, setting.name)
+            if value != ({} if setting.default is MISSING else setting.default):
+                lines.append(f"{setting.name}={source(value)}")
+        return "Scenario(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        # Hypothesis would print every field, and arrays to eight digits only.
+        printer.text(repr(self))
+
+
+def quorum(plan: Plan) -> int:
+    """The fewest inputs that a result may hold."""
+    return max(plan.clients - plan.dropouts, 3)
+
+
+def source(value: Any) -> str:
+    """Write a value as code, with every digit."""
+    if isinstance(value, np.ndarray):
+        if not value.size:
+            return f"np.zeros({value.shape}, {value.dtype.name!r})"
+        return f"np.array({value.tolist()!r}, {value.dtype.name!r})"
+    if isinstance(value, Threat):
+        shares = (share for share in (value.colluding, value.dropout) if share is not None)
+        return f"Threat.{value.server}({', '.join(map(repr, shares))})"
+    if isinstance(value, list):
+        return f"[{', '.join(map(source, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key!r}: {source(item)}' for key, item in value.items())}}}"
+    return repr(value)
