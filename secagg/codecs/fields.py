@@ -95,13 +95,11 @@ class Field:
 
     def to_steps(self, piece: NDArray[Any], shrink: float, clip: bool, bits: int) -> Lanes:
         """Return signed lanes. They may wrap, as the ring does."""
-        signed = np.int32 if bits <= 32 else np.int64
         if not self.is_float:
-            return (np.clip(piece.astype(np.float64), *self.limits) if clip else piece).astype(
-                np.int64
-            )
+            inside = np.clip(piece.astype(np.float64), *self.limits) if clip else piece
+            return inside.astype(np.int64)
         single = piece.itemsize <= 4 and shrink == 1 and not clip and 1e-30 < self.step < 1e30
-        scaled = piece.astype(np.float32 if single else np.float64)
+        scaled: NDArray[Any] = piece.astype(np.float32 if single else np.float64)
         if shrink != 1:
             scaled *= shrink
         if clip:
@@ -110,7 +108,7 @@ class Field:
         if self.max_norm is None:
             np.rint(scaled, out=scaled)
         # Otherwise the cast rounds towards zero, which cannot lengthen the vector.
-        return scaled.astype(signed)
+        return scaled.astype(np.int32 if bits <= 32 else np.int64)
 
     def from_sum(self, lanes: Lanes, least: int, bits: int, total_weight: int | None) -> Any:
         """Return the sum, or with a `total_weight` the mean, as the kind of tensor given."""
@@ -131,4 +129,5 @@ def _nearest_quotient(sums: NDArray[np.int64], divisor: int) -> NDArray[np.int64
     """Divide in integers, since a double cannot hold every sum. Ties go to the even number."""
     quotient, remainder = np.divmod(sums, divisor)
     rest = divisor - remainder
-    return quotient + ((remainder > rest) | ((remainder == rest) & (quotient % 2 == 1)))
+    rounds_up = (remainder > rest) | ((remainder == rest) & (quotient % 2 == 1))
+    return np.where(rounds_up, quotient + 1, quotient)

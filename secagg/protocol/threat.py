@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
-from numbers import Real
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from secagg._checks import whole_number
+from secagg._checks import is_number, whole_number
 from secagg.errors import UsageError
 from secagg.protocol.planner import sparse_parameters
 
@@ -114,8 +113,8 @@ def _plan(n: int, threat: Threat) -> Plan:
     return Plan(n, threat.server == "malicious", n - 1, threshold, colluding, n - threshold)
 
 
-def _share(name: str, value: object) -> Fraction:
-    if not isinstance(value, Real) or isinstance(value, bool) or value < 0 or not value <= 0.9:
+def _share(name: str, value: Any) -> Fraction:
+    if not is_number(value) or not 0 <= value <= 0.9:
         raise UsageError(f"{name} is a share of the clients, from 0 to 0.9, not {value!r:.60}")
     # 0.29 of 100 is 29, though the float product falls just short of it.
     return Fraction(float(value)).limit_denominator(MAX_CLIENTS)
