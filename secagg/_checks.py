@@ -10,9 +10,13 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
+def is_whole(value: Any, low: int, high: int) -> bool:
+    """A float such as 6e4 passes if it is whole."""
+    return is_number(value) and bool(low <= value <= high and value == int(value))
+
+
 def whole_number(name: str, value: Any, low: int, high: int) -> int:
-    """Return `value` as an int; a float such as 6e4 passes if it is whole."""
-    if is_number(value) and low <= value <= high and value == int(value):
+    if is_whole(value, low, high):
         return int(value)
     raise UsageError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r:.60}")
 

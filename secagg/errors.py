@@ -37,7 +37,7 @@ class Refusal(PeerError):
 
 
 class RoundAborted(SecAggError):
-    """The round has ended without a result. Start a new one with new clients."""
+    """The round has ended without a result. A client cannot tell this from a server's lie."""
 
 
 class TooFewClients(RoundAborted):

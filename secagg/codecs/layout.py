@@ -30,6 +30,9 @@ class Checked(NamedTuple):
     shrink: float
     outside: int
 
+    def __repr__(self) -> str:
+        return "<secret>"
+
 
 class Layout:
     def __init__(

@@ -130,8 +130,7 @@ class _SketchEncoding(Encoding[set[Item]]):
             candidates = np.unique(cells)
         if len(found) > self._codec.capacity or table.any():
             raise CapacityExceeded(
-                f"the union does not fit a sketch of capacity {self._codec.capacity:,}; "
-                "raise the capacity and run a new round"
+                f"the union does not fit a sketch of capacity {self._codec.capacity:,}"
             )
         return {self._codec._item(key) for key in found}
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from secagg._checks import whole_number
+from secagg._checks import is_whole, whole_number
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe
 from secagg.codecs.fields import Field, pieces_of
 from secagg.codecs.layout import Checked, Layout, PerTensor
 from secagg.codecs.noise import Noise, secret_generator
-from secagg.errors import InputError, RoundAborted, UsageError
+from secagg.errors import InputError, RoundAborted
 
 MAX_WEIGHT = 2**32
 
@@ -126,13 +126,11 @@ class WeightedMean(_Tensors):
     def _checked(self, value: object) -> tuple[list[Checked], int]:
         if not isinstance(value, Weighted):
             raise InputError("the WeightedMean codec takes Weighted(value, weight)")
-        try:
-            weight = whole_number("weight", value.weight, 0, self.max_weight or 1)
-        except UsageError:
+        if not is_whole(value.weight, 0, self.max_weight or 1):
             raise InputError(
                 f"the weight must be a whole number from 0 to max_weight, {self.max_weight:,}"
-            ) from None
-        return self._layout.check(value.value), weight
+            )
+        return self._layout.check(value.value), int(value.weight)
 
 
 class _Slot(NamedTuple):

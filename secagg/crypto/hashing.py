@@ -11,7 +11,7 @@ _number = struct.Struct("<QQ").pack
 
 
 def tagged(purpose: str, *fields: bytes | int) -> bytes:
-    """Prefix each part with its length, so that different arguments never give the same bytes."""
+    """Prefix each part with its length. Unambiguous, as a purpose fixes its fields' types."""
     tag = _DOMAIN + purpose.encode("ascii")
     parts = [_length(len(tag)), tag]
     for field in fields:

@@ -1,5 +1,6 @@
 """The client: one request in and one reply out, for each phase of one round."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Self
 
@@ -30,6 +31,9 @@ class Client:
     `identity` may be None under a curious server. Give `value` here or through `provide`, at any
     time before the input phase. `context` must equal the round's, and must be computed from what
     this client received, not copied from the server. `Server` shows a whole round.
+
+    Count an input that has been sent as revealed in a sum, even if the server reports an abort.
+    Offered again, the same value can be found from the difference of two sums.
 
     >>> import numpy as np, secagg
     >>> me, *others = [secagg.Identity.generate() for _ in range(3)]
@@ -62,6 +66,8 @@ class Client:
         self._state = ClientState(context_digest(context))
         self._steps: ClientSteps | None = None
         self._value: object = None
+        # Two requests answered at once on two threads would be a split view.
+        self._lock = threading.Lock()
         self.clipped = 0
         """How many values of the input were clipped. The count never leaves this client."""
         if value is not None:
@@ -79,16 +85,17 @@ class Client:
 
     def provide(self, value: object) -> None:
         """Check the input, and keep a reference to it until the input phase."""
-        if self.phase not in (Phase.KEYS, Phase.SHARES, Phase.INPUT):
-            raise UsageError("it is too late to provide an input: a client serves one round")
-        self._policy.codec.check(value)
-        self._value = value
+        with self._lock:
+            if self.phase not in (Phase.KEYS, Phase.SHARES, Phase.INPUT):
+                raise UsageError("it is too late to provide an input: a client serves one round")
+            self._policy.codec.check(value)
+            self._value = value
 
     def respond(self, request: bytes) -> bytes:
         """Return the reply to `request`.
 
         `BadMessage` for a damaged or out-of-turn request leaves the client as it was. A request
-        that breaks the protocol or the policy ends its part in the round.
+        that breaks the protocol or the policy raises `Refusal` and ends its part in the round.
         """
         return b"".join(self.stream(request))
 
@@ -101,16 +108,17 @@ class Client:
         frame = next(frames)
         if next(frames, None) is not None:
             raise BadMessage("a request is one frame")
-        if frame.checksum == self._state.last_request:
-            if not self._state.last_reply:
-                # Two inputs under the same masks would reveal their difference.
-                raise BadMessage("the request is a repeat, and a client sends its input once only")
-            return iter([self._state.last_reply])
-        self._check_turn(frame)
-        message = frame.message()
-        if isinstance(message, Delivery) and self._value is None:
-            raise InputError("the server asks for the input, and none was provided")
-        return self._answer(frame, message)
+        with self._lock:
+            if frame.checksum == self._state.last_request:
+                if not self._state.last_reply:
+                    # Two inputs under the same masks would reveal their difference.
+                    raise BadMessage("the request is a repeat, and an input is sent once only")
+                return iter([self._state.last_reply])
+            self._check_turn(frame)
+            message = frame.message()
+            if isinstance(message, Delivery) and self._value is None:
+                raise InputError("the server asks for the input, and none was provided")
+            return self._answer(frame, message)
 
     def save(self) -> bytes:
         """Return the state, without the identity and the input.
@@ -118,7 +126,8 @@ class Client:
         It is secret. Store it before the reply leaves, over the previous one: a client restored
         from an older state can be made to answer twice, which reveals its input.
         """
-        return write_state(self._state)
+        with self._lock:
+            return write_state(self._state)
 
     @classmethod
     def restore(
@@ -161,9 +170,11 @@ class Client:
         try:
             steps = self._steps or self._accept(frame, message)
             replies = self._take_step(steps, message)
-        except BaseException:
+        except BaseException as error:
             state.forget_secrets()
             self._value = None
+            if isinstance(error, BadMessage):
+                raise Refusal(str(error)) from None
             raise
         state.phase = next_phase(phase, steps.terms.plan.malicious)
         state.last_request = frame.checksum

@@ -4,7 +4,7 @@ The rules that keep an input private:
 
 - It sends one input only, masked with every dealer delivered to it, and only with a quorum of them.
 - It accepts one survivor list only: a quorum, itself included, all of them peers it masked with.
-- Against a malicious server it unmasks only once a threshold of that list has signed the same one.
+- Against a malicious server it unmasks only once a quorum of that list has signed the same one.
 - It reveals one share of each dealer, never both.
 """
 
@@ -161,10 +161,8 @@ class ClientSteps:
         signatures = read_table(request.signatures, self.terms.signature_bytes, self._plan.clients)
         if not signatures.keys() <= survivors:
             raise Refusal("the survivor list is signed by a client that is not on it")
-        if len(signatures) < self._plan.threshold:
-            raise Refusal(
-                f"the survivor list has {len(signatures)} signatures of {self._plan.threshold}"
-            )
+        # A quorum, not just a threshold: a name alone may be a replay from an earlier round.
+        self._require_quorum(len(signatures), "signed the survivor list")
         for client, signature in signatures.items():
             if not self.terms.survivors_are_signed(client, self._state.view, names, signature):
                 raise Refusal(f"client {client} did not sign these keys and survivors")

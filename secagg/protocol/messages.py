@@ -43,7 +43,8 @@ class Phase(StrEnum):
 
 
 class Message(Struct, array_like=True, forbid_unknown_fields=True, frozen=True):
-    pass
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # some hold shares
 
 
 class Invite(Message, frozen=True):

@@ -94,9 +94,9 @@ class ServerSteps:
                 _require(len(self.survivors), self._terms.quorum, "sent an input")
                 self._names = write_indices(self.survivors)
             case Phase.CONFIRM:
-                _require(len(self._signatures), self._plan.threshold, "signed the survivor list")
+                _require(len(self._signatures), self._terms.quorum, "signed the survivor list")
                 # Each further signature would cost every client a verification.
-                self._signatures = dict(sorted(self._signatures.items())[: self._plan.threshold])
+                self._signatures = dict(sorted(self._signatures.items())[: self._terms.quorum])
 
     def unmasked_sum(self, threads: int | None) -> list[Lanes]:
         threads = self._terms.vector.threads(threads)

@@ -61,7 +61,7 @@ class Terms:
         self.key_row_bytes = KEY_PAIR_BYTES + self.signature_bytes
         self.quorum = max(invite.clients - invite.dropouts, invite.min_contributors)
         """The fewest clients that a sum may hold."""
-        self.circle_quorum = self.quorum if self.plan.complete else invite.threshold
+        self.circle_quorum = self.quorum if self.plan.complete else invite.threshold + 1
         """The fewest names on any list that a client accepts, its own included."""
         self._roster = [PublicIdentity(key) for key in split_roster(invite.roster)]
 

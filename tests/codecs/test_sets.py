@@ -46,7 +46,7 @@ def test_a_sketch_holds_exactly_its_capacity(capacity):
 
 
 def test_a_sketch_too_full_to_peel_is_an_error_and_not_a_part():
-    with pytest.raises(CapacityExceeded, match="raise the capacity"):
+    with pytest.raises(CapacityExceeded, match="capacity 500"):
         secure_union([range(start, 3000, 6) for start in range(6)], capacity=500)
 
 
