@@ -64,7 +64,7 @@ class Client:
     def keys(self):
         r, i = self.round, self.i
         require(i < r.n and r.digest == self.R, "address")
-        require(3 <= r.n <= 10**7 and r.k <= 10**4 and len(r.round_id) == 32, "limits")
+        require(3 <= r.n <= 10**7 and r.k <= 10**4, "limits")
         require(r.malicious == self.threat["malicious"], "threat")
         require((r.k, r.t, r.c, r.d) == plan(r.n, **self.threat), "plan")
         require((r.quorum if r.complete else r.n - r.d) >= self.fewest, "contributors")
@@ -146,11 +146,9 @@ class Client:
         if r.malicious:
             signatures = wire.parse_table(signature_table, 64, r.n)
             require(table == self.signed, "another list")
-            require(len(signatures) >= r.t and signatures.keys() <= survivors, "signers")
+            require(len(signatures) >= r.quorum and signatures.keys() <= survivors, "signers")
             for j, signature in signatures.items():
                 valid = p.is_signed(r.identities[j], signature, "survivors", self.V, j, table)
                 require(valid, "signature")
-        else:
-            require(not signature_table, "signatures")
         shares = {j: both[:32] if j in survivors else both[32:] for j, both in self.held.items()}
         return [wire.table(shares)]

@@ -38,7 +38,7 @@ class Description(NamedTuple):
 
     @property
     def list_minimum(self):
-        return self.quorum if self.complete else self.t
+        return self.quorum if self.complete else self.t + 1
 
     def holders(self, dealer, key_list):
         return [j for j in sorted(key_list) if self.complete or j != dealer]
@@ -50,7 +50,7 @@ def chance(n, marked, k, counts):
 
 
 def sparse_plan(n, c, d):
-    for k in range(2, n - 1, 2):
+    for k in range(2, min(n - 2, 10_000) + 1, 2):
         if Fraction(n * (n - k - 1) * comb(c + d, k), 2 * comb(n, k)) >= Fraction(1, 2**41):
             continue
         limit = Fraction(1, 2**41 * n)
@@ -61,16 +61,20 @@ def sparse_plan(n, c, d):
     return None
 
 
+def portion(share, n):
+    return floor(Fraction(share).limit_denominator(10**7) * n)
+
+
 def plan(n, malicious, colluding=None, dropout=None):
     """Return k, t, c and d."""
     if malicious and colluding is None:
         t = 2 * n // 3 + 1
         return n - 1, t, ceil(Fraction(n, 3)) - 1, n - t
-    c = floor(Fraction(str(colluding)) * n)
+    c = portion(colluding, n)
     if malicious:
         t = (n + c) // 2 + 1
         return n - 1, t, c, n - t
-    d = floor(Fraction(str(dropout)) * n)
+    d = portion(dropout, n)
     if sparse := sparse_plan(n, c, d):
         return *sparse, c, d
     t = max(2, c + 1)

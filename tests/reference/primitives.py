@@ -1,6 +1,7 @@
 """The specification's "Notation", and the masks and packing of "The vector"."""
 
 import hashlib
+import struct
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -119,10 +120,11 @@ def interpolate(shares):
 
 
 def mask(key, block, lanes, bits):
-    size = 4 if bits <= 32 else 8
+    """Return words, which the caller reduces modulo 2^bits."""
+    size, code = (4, "I") if bits <= 32 else (8, "Q")
     counter = (block << 64).to_bytes(16, "big")
     stream = Cipher(algorithms.AES(key), modes.CTR(counter)).encryptor().update(bytes(lanes * size))
-    return [number(word) % 2**bits for word in chunks(stream, size)]
+    return struct.unpack(f"<{lanes}{code}", stream)
 
 
 def planes(bits):
@@ -141,7 +143,8 @@ def packed_size(lanes, bits):
 def pack(lanes, bits):
     out = []
     for low, width in planes(bits):
-        parts = [(lane >> low) % 2**width for lane in lanes]
+        modulus = 2**width
+        parts = [(lane >> low) % modulus for lane in lanes]
         if width == 1:
             out += [le(sum(b << at for at, b in enumerate(eight)), 1) for eight in chunks(parts, 8)]
         else:

@@ -67,7 +67,7 @@ class Server:
         survivors = wire.name_table(self.around(i, self.survivors))
         if self.phase == "confirm":
             return wire.SURVIVORS, survivors
-        signers = sorted(replies["confirm"])[: self.round.t]
+        signers = sorted(replies["confirm"])[: self.round.quorum]
         return wire.UNMASK, survivors, wire.table({j: replies["confirm"][j][0] for j in signers})
 
     def requests(self):
@@ -97,7 +97,6 @@ class Server:
             require(not signature, "signature")
 
     def check_keys(self, i, seal_key, mask_key, signature):
-        require(len(seal_key) == len(mask_key) == 32, "length")
         self.check_signature(i, signature, "keys", self.R, i, seal_key + mask_key)
         seen = {key for fields in self.replies["keys"].values() for key in fields[:2]}
         require(len({seal_key, mask_key} - seen) == 2, "twins")
@@ -143,7 +142,7 @@ class Server:
             need(len(self.survivors), r.quorum)
             self.phase = "confirm" if r.malicious else "unmask"
         elif phase == "confirm":
-            need(len(self.replies["confirm"]), r.t)
+            need(len(self.replies["confirm"]), r.quorum)
             self.phase = "unmask"
         else:
             self.unmask()

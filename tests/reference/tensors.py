@@ -10,7 +10,7 @@ from .sets import describe, width
 
 
 def by_name(setting, path):
-    return setting.get(path[0]) if isinstance(setting, dict) else setting
+    return setting.get("/".join(map(str, path))) if isinstance(setting, dict) else setting
 
 
 def power_of_two_up_to(limit):
@@ -20,38 +20,37 @@ def power_of_two_up_to(limit):
 class Tensor:
     def __init__(self, path, shape, dtype, bound, precision, max_norm):
         self.size, self.is_float = math.prod(shape), "float" in dtype
-        self.max_norm = by_name(max_norm, path)
+        self.max_norm = by_name(max_norm, path) if self.is_float else None
         if self.is_float:
             bound = by_name(bound, path)
             precision = by_name(precision, path) or bound * 2**-20
             self.step = power_of_two_up_to(precision if self.max_norm else 2 * precision)
             (single,) = struct.unpack("f", struct.pack("f", bound))
             limit = bound if dtype == "float64" else max(bound, single)
-            self.greatest = min(limit, self.max_norm or limit)
-            self.least = -self.greatest
+            self.least, self.greatest = -limit, limit
         else:
             bound, precision = by_name(bound, path) if isinstance(bound, dict) else None, None
             bits = 1 if dtype == "bool" else int(dtype.removeprefix("u").removeprefix("int"))
             least = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
-            limit = min(2**32, bound or 2**32)
+            limit = min(2**32, math.floor(bound or 2**32))
             self.step = 1
             self.least, self.greatest = max(least, -limit), min(least + 2**bits - 1, limit)
         self.layout = [path, shape, dtype, bound, precision, self.max_norm, "None"]
 
     def sum_range(self, total_weight):
+        reach = self.max_norm or math.inf
         return (
-            total_weight * math.floor(Fraction(self.least) / self.step),
-            total_weight * math.ceil(Fraction(self.greatest) / self.step),
+            total_weight * math.floor(Fraction(max(self.least, -reach)) / self.step),
+            total_weight * math.ceil(Fraction(min(self.greatest, reach)) / self.step),
         )
 
-    def encode(self, values, clip):
+    def encode(self, values, norm, clip):
+        if self.max_norm and norm:
+            values = [value * min(1, self.max_norm * (1 - 1e-9) / norm) for value in values]
         if clip:
             values = [min(max(value, self.least), self.greatest) for value in values]
-        if not self.max_norm:
-            return [round(Fraction(value) / self.step) for value in values]
-        if (norm := math.hypot(*values)) > self.max_norm:
-            values = [value * (self.max_norm * (1 - 1e-9) / norm) for value in values]
-        return [math.trunc(Fraction(value) / self.step) for value in values]
+        to_integer = math.trunc if self.max_norm else round
+        return [to_integer(Fraction(value) / self.step) for value in values]
 
 
 class Tensors:
@@ -59,6 +58,7 @@ class Tensors:
         self, kind, tensors, bound, precision=None, max_norm=None, max_weight=None, clip=False
     ):
         self.kind, self.clip, self.max_weight = kind, clip, max_weight or 1
+        self.joint_norm = not isinstance(max_norm, dict)
         self.tensors = [Tensor(*tensor, bound, precision, max_norm) for tensor in tensors]
         self.order = sorted(range(len(tensors)), key=lambda at: json.dumps(tensors[at][0]))
         layout = json.dumps([self.tensors[at].layout for at in self.order], separators=(",", ":"))
@@ -86,9 +86,13 @@ class Tensors:
         return [(count, bits) for bits, count in lanes.items()] + weight
 
     def encode(self, value, weight, n, digest, draw):
+        pairs = zip(self.tensors, value, strict=True)
+        norms = [math.hypot(*values) if tensor.max_norm else 0 for tensor, values in pairs]
         lanes = []
         for _, at in self.placed(n):
-            lanes += [weight * step for step in self.tensors[at].encode(value[at], self.clip)]
+            norm = math.hypot(*norms) if self.joint_norm else norms[at]
+            steps = self.tensors[at].encode(value[at], norm, self.clip)
+            lanes += [weight * step for step in steps]
         return [*lanes, weight] if self.kind == "weighted mean" else lanes
 
     def decode(self, lanes, n, survivors, digest):

@@ -23,8 +23,8 @@ class Vector:
 
     def add(self, number, lanes, sign=1):
         start, count, bits = self.blocks[number]
-        pairs = zip(self.block(number), lanes, strict=True)
-        self.lanes[start : start + count] = [(a + sign * b) % 2**bits for a, b in pairs]
+        pairs, modulus = zip(self.block(number), lanes, strict=True), 2**bits
+        self.lanes[start : start + count] = [(a + sign * b) % modulus for a, b in pairs]
 
     def add_mask(self, key, sign):
         for number, (_, count, bits) in enumerate(self.blocks):

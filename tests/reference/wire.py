@@ -19,6 +19,8 @@ FIELDS = {
     UNMASK: [bytes] * 2,
     REVEAL: [bytes],
 }
+# The positions of the fields that hold exactly 32 bytes.
+FIXED = {INVITE: [0, 10], KEYS: [0, 1], SHARES: [0, 1]}
 # The MessagePack marker for a number or a length of 1, 2 or 4 bytes.
 MARKERS = {
     int: {1: 0xCC, 2: 0xCD, 4: 0xCE},
@@ -69,8 +71,10 @@ def decode_body(kind, body):
     except (LookupError, UnicodeDecodeError):
         raise Malformed("body") from None
     # Each message has one spelling, so this one comparison refuses every other.
-    if encode_body(fields) != body:
+    if encode_body(fields) != body or any(len(fields[at]) != 32 for at in FIXED.get(kind, [])):
         raise Malformed("body")
+    if kind == INVITE and len(fields[9]) > 1024:
+        raise Malformed("codec")
     return fields
 
 
