@@ -17,6 +17,7 @@ SIGNATURE_BYTES = 64
 _TEXT_VERSION = "1"
 _TEXT = re.compile(r"secagg-(public|secret)-([0-9]{1,4})-([0-9a-f]{64})([0-9a-f]{8})")
 _CHECK_BYTES = 4
+_BYTE_ORDER_MARK = "\ufeff"  # some editors put it at the start of a key file
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,8 @@ def _to_text(kind: str, key: bytes) -> str:
 
 def _from_text(kind: str, text: str) -> bytes:
     # The text may be a secret key in the wrong place, so no error quotes it.
-    match = _TEXT.fullmatch(text.strip().lower()) if isinstance(text, str) else None
+    line = text.removeprefix(_BYTE_ORDER_MARK).strip().lower() if isinstance(text, str) else ""
+    match = _TEXT.fullmatch(line)
     if match is None:
         raise UsageError(f"a {kind} identity is 'secagg-{kind}-1-' and then 72 hexadecimal digits")
     found_kind, version, digits, check = match.groups()
