@@ -1,0 +1,82 @@
+"""Play the round of a vector with the parties of any implementation.
+
+An implementation is a module with `Client(case, index, entropy)` and `Server(case, entropy)`.
+"""
+
+import hashlib
+
+PHASES = ["keys", "shares", "input", "confirm", "unmask"]
+
+
+class Failure(Exception):
+    """An implementation's error, under the name that the vectors give it."""
+
+
+class Entropy:
+    """Hands out recorded bytes in order, whatever the sizes of the draws."""
+
+    def __init__(self, recorded):
+        self.recorded, self.used = recorded, 0
+
+    def __call__(self, count):
+        self.used += count
+        assert self.used <= len(self.recorded), "more was drawn than was recorded"
+        return self.recorded[self.used - count : self.used]
+
+
+class Parties:
+    def __init__(self, case, server_side, client_side):
+        self.case, self.transcript = case, {}
+        draws = [case["server_entropy"], *(client["entropy"] for client in case["clients"])]
+        self.entropy = [Entropy(bytes.fromhex(recorded)) for recorded in draws]
+        self.server = server_side.Server(case, self.entropy[0])
+        self.clients = [client_side.Client(case, *pair) for pair in enumerate(self.entropy[1:])]
+
+    def reply(self, index, request):
+        phase, client = self.server.phase, self.case["clients"][index]
+        if client.get("silent_from") in PHASES[: PHASES.index(phase) + 1]:
+            return None
+        reply = self.clients[index].respond(request)
+        forged = client.get("forges", {}).get(phase)
+        return reply if forged is None else bytes.fromhex(forged)
+
+    def exchange(self, index, request):
+        reply = self.reply(index, request)
+        self.transcript.setdefault(self.server.phase, []).append([index, request, reply])
+        if reply is not None:
+            self.server.receive(index, reply)
+
+    def play(self, until=None):
+        """Stop before the exchange `until`, a phase and a client, and return its request."""
+        while self.server.phase:
+            for index, request in self.server.requests():
+                if (self.server.phase, index) == until:
+                    return request
+                self.exchange(index, request)
+            self.server.advance()
+        return None
+
+    def outcome(self):
+        try:
+            self.play()
+        except Failure as failure:
+            return {"error": str(failure)}
+        return self.server.result()
+
+    def written_transcript(self):
+        def write(message):
+            return (hashlib.sha256(message).digest() if self.case["hashed"] else message).hex()
+
+        return {
+            phase: [[index, write(asked), reply and write(reply)] for index, asked, reply in rows]
+            for phase, rows in self.transcript.items()
+        }
+
+
+def read_items(written):
+    return {bytes.fromhex(item["bytes"]) if isinstance(item, dict) else item for item in written}
+
+
+def write_items(items):
+    ordered = sorted(items, key=lambda item: (type(item).__name__, item))
+    return [{"bytes": item.hex()} if isinstance(item, bytes) else item for item in ordered]
