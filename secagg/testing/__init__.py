@@ -2,6 +2,7 @@
 
 `check_aggregator` and `check_transport` run generated rounds through your code, and shrink any
 failure to a small one. The strategies and the oracle behind them also serve tests of your own.
+`Network` and `ProtocolMachine` play the parties over a network that loses and garbles messages.
 """
 
 from secagg.errors import MissingExtra
@@ -12,20 +13,31 @@ except ImportError as error:
     raise MissingExtra("secagg.testing", "testing") from error
 
 from secagg.testing.conformance import check_aggregator, check_transport
+from secagg.testing.machine import ProtocolMachine
+from secagg.testing.mishaps import ACTIONS, HARMLESS, Fault, damage, faults
+from secagg.testing.network import Network, save_and_restore
 from secagg.testing.oracle import Nonconformance, expected, verify
 from secagg.testing.scenario import KINDS, Parties, Scenario
 from secagg.testing.strategies import dropouts, scenarios, threats_for
 from secagg.testing.values import tensor_inputs
 
 __all__ = [
+    "ACTIONS",
+    "HARMLESS",
     "KINDS",
+    "Fault",
+    "Network",
     "Nonconformance",
     "Parties",
+    "ProtocolMachine",
     "Scenario",
     "check_aggregator",
     "check_transport",
+    "damage",
     "dropouts",
     "expected",
+    "faults",
+    "save_and_restore",
     "scenarios",
     "tensor_inputs",
     "threats_for",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from secagg import CapacityExceeded, RoundAborted, SecAggError, TooFewClients, codecs
+from secagg import CapacityExceeded, CorruptRound, RoundAborted, SecAggError, TooFewClients, codecs
 from secagg.testing.scenario import TENSOR_KINDS, Scenario
 
 
@@ -73,8 +73,9 @@ def _abort_problem(scenario: Scenario, error: BaseException) -> str | None:
     elif isinstance(error, CapacityExceeded):
         justified = _overflows(scenario)
     else:
-        justified = type(error) is RoundAborted and bool(_reason_to_abort(scenario))
-        justified |= type(error) is RoundAborted and not scenario.must_succeed
+        # Honest parties never give cause for CorruptRound.
+        may_abort = not scenario.must_succeed or bool(_reason_to_abort(scenario))
+        justified = may_abort and not isinstance(error, CorruptRound)
     return None if justified else f"the round had no cause to raise {error!r}"
 
 
@@ -122,10 +123,9 @@ def _combine(scenario: Scenario, trees: Sequence[Any], weights: Sequence[int]) -
         return {key: _combine(scenario, [tree[key] for tree in trees], weights) for key in like}
     if isinstance(like, list | tuple):
         return [_combine(scenario, parts, weights) for parts in zip(*trees, strict=True)]
-    columns = zip(*(np.ravel(tree).tolist() for tree in trees), strict=True)
     if scenario.clip and np.asarray(like).dtype.kind == "f":
-        bound = scenario.bound
-        columns = zip(*(np.ravel(t).astype(float).clip(-bound, bound) for t in trees), strict=True)
+        trees = [np.asarray(tree, float).clip(-scenario.bound, scenario.bound) for tree in trees]
+    columns = zip(*(np.ravel(tree).tolist() for tree in trees), strict=True)
     divisor = 1 if scenario.kind == "sum" else sum(weights)
     totals = [sum(Fraction(x) * w for x, w in zip(c, weights, strict=True)) for c in columns]
     return np.array([Fraction(total, divisor) for total in totals], object).reshape(np.shape(like))

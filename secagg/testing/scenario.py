@@ -14,6 +14,7 @@ TENSOR_KINDS = ("sum", "mean", "weighted mean")
 KINDS = (*TENSOR_KINDS, "bitmap union", "sketch union", "histogram")
 
 _MALICIOUS = Threat.malicious()
+_LINE = 72
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,8 +121,11 @@ class Scenario:
     @property
     def must_succeed(self) -> bool:
         """Whether so few drop out that the protocol owes a result."""
-        needed = self.plan.threshold if self.plan.complete else quorum(self.plan)
-        return len(self.survivors) >= quorum(self.plan) and self.clients - len(self.drop) >= needed
+        plan = self.plan
+        gated = "confirm" if plan.malicious else "input"
+        present = sum(not self.silent(client, gated) for client in range(self.clients))
+        unmaskers = plan.threshold if plan.complete else quorum(plan)
+        return present >= quorum(plan) and self.clients - len(self.drop) >= unmaskers
 
     @property
     def must_abort(self) -> bool:
@@ -141,7 +145,10 @@ class Scenario:
         return Parties(self, round, Server(round), clients, members, policy, values)
 
     def __repr__(self) -> str:
-        lines = [repr(self.kind), source(list(self.inputs))]
+        inputs = source(list(self.inputs))
+        if len(inputs) > _LINE:
+            inputs = "[\n" + "".join(f"        {source(one)},\n" for one in self.inputs) + "    ]"
+        lines = [repr(self.kind), inputs]
         for setting in fields(self)[2:]:
             value = getattr(self, setting.name)
             if value != ({} if setting.default is MISSING else setting.default):
@@ -151,6 +158,10 @@ class Scenario:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         # Hypothesis would print every field, and arrays to eight digits only.
         printer.text(repr(self))
+
+
+def phases_of(plan: Plan) -> tuple[str, ...]:
+    return tuple(phase for phase in PHASES if plan.malicious or phase != "confirm")
 
 
 def quorum(plan: Plan) -> int:

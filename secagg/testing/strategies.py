@@ -58,9 +58,11 @@ def dropouts(
     if not phases:
         return {}
     spare = plan.clients - quorum(plan)
-    most = draw(one_from((spare, spare, spare + 1, plan.clients))) if aborts else spare
+    counts = [*range(spare + 1), spare, spare]
+    if aborts:
+        counts += [spare + 1, draw(st.integers(0, plan.clients))]
     present, drop = list(range(plan.clients)), {}
-    for _ in range(draw(up_to(0, most))):
+    for _ in range(draw(one_from(tuple(counts)))):
         client = present.pop(draw(st.integers(0, len(present) - 1)))
         drop[client] = draw(one_from(tuple(phases)))
     return dict(sorted(drop.items()))

@@ -51,9 +51,11 @@ def tensor_inputs(
 @st.composite
 def per_client(draw: st.DrawFn, inputs: st.SearchStrategy[Any], least: int, most: int) -> list[Any]:
     """Often all the same: only then does a sum reach the end of its range."""
-    if draw(st.integers(0, 2)):
-        return draw(st.lists(inputs, min_size=least, max_size=most))
-    return [draw(inputs)] * draw(st.integers(least, most))
+    # Left to itself a list is mostly as short as it may be, and three clients cannot spare one.
+    clients = draw(one_from(tuple(range(least, most + 1))))
+    if draw(one_from((False, True, True))):
+        return draw(st.lists(inputs, min_size=clients, max_size=min(clients + 1, most)))
+    return [draw(inputs)] * clients
 
 
 @cache
