@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint
+.PHONY: demo test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -20,3 +20,7 @@ lint: $(READY)
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+# Twenty client processes over TLS, killed, frozen and cut off at random. About twenty minutes.
+soak: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.net.soak

@@ -1,0 +1,1 @@
+"""The `secagg` command. Nothing here is for import."""

@@ -1,0 +1,283 @@
+"""The commands, and the one line in which each reports a failure."""
+
+import asyncio
+import logging
+import os
+import re
+import textwrap
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import click
+import numpy as np
+import typer
+from typer import Argument, Option
+
+from secagg._checks import positive_number, whole_number
+from secagg.cli import options as o
+from secagg.cli import parties, planning
+from secagg.cli.ledger import Entry
+from secagg.cli.outputs import require_new, write_new
+from secagg.cli.parties import say
+from secagg.cli.tasks import Kind, Settings, load_task
+from secagg.codecs.base import MAX_LANES, Codec
+from secagg.crypto.identity import Identity
+from secagg.drivers import keyfiles
+from secagg.drivers.websocket.hub import DEFAULT_PORT
+from secagg.errors import SecAggError, UsageError
+from secagg.net import Hub, Limits, Session
+from secagg.protocol.policy import Policy
+from secagg.protocol.round import Round
+from secagg.protocol.threat import MIN_CLIENTS
+
+app = typer.Typer(
+    help="Add up arrays, or unite lists of ids, so that the server learns only the result.",
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks can print locals, such as keys and inputs
+)
+
+_FLAG = re.compile(r"\b(clip|allow_plaintext)=True")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    show_version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        print(f"secagg {version('secagg')}" if show_version else context.get_help())
+
+
+@app.command()
+def keygen(name: Annotated[Path, Argument(help="Writes NAME.key and NAME.pub.")]) -> None:
+    """Make an identity: NAME.key to keep, and NAME.pub for the roster."""
+    stem = name.name.removesuffix(".key")
+    if not stem:
+        raise UsageError("give the identity a name, as in: secagg keygen alice")
+    private, public = name.with_name(f"{stem}.key"), name.with_name(f"{stem}.pub")
+    require_new(private)
+    require_new(public)
+    identity = Identity.generate()
+    write_new(private, f"{identity.export()}\n".encode(), private=True)
+    write_new(public, keyfiles.roster_line(identity.public, stem).encode())
+    say(f"keep {private} secret, and give {public} to the other parties")
+    print(identity.public)
+
+
+@app.command("roster")
+def make_roster(
+    files: Annotated[list[Path], Argument(help=".pub files, or rosters.")],
+    out: Annotated[Path | None, Option(help="Write them as one roster.")] = None,
+) -> None:
+    """Join public keys into a roster, and print its members and fingerprint."""
+    members = keyfiles.read_roster(*files)
+    if out is not None:
+        require_new(out)
+        write_new(out, keyfiles.roster_text(members).encode())
+    for identity, name in members.items():
+        print(keyfiles.roster_line(identity, name), end="")
+    print(f"# {len(members)} members, fingerprint {keyfiles.fingerprint(members)}")
+
+
+@app.command()
+def serve(
+    kind: o.Kind,
+    roster: o.Roster,
+    out: Annotated[Path, Option(help="A new file for the result.")],
+    like: Annotated[
+        Path | None, Option(help="A file with the inputs' shapes and dtypes; zeros will do.")
+    ] = None,
+    share: Annotated[bool, Option("--share", help="Send the result to its contributors.")] = False,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 picks a free one.")] = DEFAULT_PORT,
+    certificate: Annotated[Path | None, Option("--tls-cert", help="A PEM certificate.")] = None,
+    key: Annotated[Path | None, Option("--tls-key", help="The certificate's key.")] = None,
+    proxy_certificate: Annotated[
+        Path | None, Option("--proxy-cert", help="The certificate of a proxy that ends TLS.")
+    ] = None,
+    allow_plaintext: o.Plaintext = False,
+    wait: Annotated[float, Option(help="Seconds after which to begin without latecomers.")] = 600,
+    deadline: Annotated[
+        float | None, Option(help="Seconds for each reply; by default 60, or 600 for large ones.")
+    ] = None,
+    bound: o.Bound = None,
+    precision: o.Precision = None,
+    clip: o.Clip = False,
+    capacity: o.Capacity = None,
+    max_length: o.MaxLength = None,
+    universe: o.Universe = None,
+    server: o.Server = o.ThreatName.malicious,
+    colluding: o.Colluding = None,
+    dropout: o.Dropout = None,
+    fewest: o.Fewest = MIN_CLIENTS,
+    label: o.Label = "",
+) -> None:
+    """Run one round as its server, and write the result."""
+    if kind is Kind.union and like is not None:
+        raise UsageError("--like does not apply to a union")
+    task = load_task(Settings(kind, bound, precision, clip, capacity, max_length, universe), like)
+    members, threat = keyfiles.read_roster(roster), o.threat_of(server, colluding, dropout)
+    Round(members, task.codec, threat=threat, min_contributors=fewest)  # fail before anyone waits
+    task.check_output(out)
+    require_new(out)
+    hub = Hub(
+        members,
+        host=host,
+        port=port,
+        certificate=certificate,
+        key=key,
+        proxy_certificate=proxy_certificate,
+        allow_plaintext=allow_plaintext,
+        limits=Limits() if deadline is None else Limits(deadline=deadline),
+    )
+    wait = positive_number("--wait", wait)
+    say(f"roster of {len(members)}, fingerprint {keyfiles.fingerprint(members)}")
+    serving = parties.serve(
+        hub,
+        members,
+        task,
+        out,
+        threat=threat,
+        context=os.fsencode(label),
+        min_contributors=fewest,
+        share=share,
+        wait=wait,
+    )
+    report = asyncio.run(serving)
+    print(f"wrote {out}: the {kind} of {len(report.included)} of {len(members)} inputs")
+
+
+@app.command()
+def join(
+    kind: o.Kind,
+    file: Annotated[Path, Argument(help="Your input: .npy, .safetensors, or one id a line.")],
+    key: Annotated[Path, Option(help="Your private key.")],
+    roster: o.Roster,
+    url: Annotated[
+        str, Option("--server", help="The server's address.")
+    ] = f"ws://127.0.0.1:{DEFAULT_PORT}",
+    out: Annotated[Path | None, Option(help="A new file for the result, if it is shared.")] = None,
+    ca: Annotated[Path | None, Option(help="Certificates to trust, not the system's.")] = None,
+    allow_plaintext: o.Plaintext = False,
+    wait: Annotated[float, Option(help="Seconds to keep trying to reach the server.")] = 600,
+    timeout: Annotated[float, Option(help="Seconds for the whole command.")] = 7_200,
+    again: Annotated[
+        bool, Option("--again", help="Send an input that has been sent before. This can reveal it.")
+    ] = False,
+    ledger: Annotated[
+        Path | None, Option(help="The record of inputs sent; by default a folder beside the key.")
+    ] = None,
+    bound: o.Bound = None,
+    precision: o.Precision = None,
+    clip: o.Clip = False,
+    capacity: o.Capacity = None,
+    max_length: o.MaxLength = None,
+    universe: o.Universe = None,
+    server: o.Server = o.ThreatName.malicious,
+    colluding: o.Colluding = None,
+    dropout: o.Dropout = None,
+    fewest: o.Fewest = MIN_CLIENTS,
+    label: o.Label = "",
+) -> None:
+    """Contribute FILE (.npy, .safetensors, or one id a line) to one round."""
+    task = load_task(Settings(kind, bound, precision, clip, capacity, max_length, universe), file)
+    task.codec.check(task.value)
+    identity, members = keyfiles.read_identity(key), keyfiles.read_roster(roster)
+    if identity.public not in members:
+        raise UsageError(f"the public key of {key} is not in {roster}")
+    threat = o.threat_of(server, colluding, dropout)
+    Round(members, task.codec, threat=threat, min_contributors=fewest)  # fail before anyone waits
+    # Fixed, or the server could pick the victim and two of its friends.
+    policy = Policy(members, task.codec, threat=threat, min_contributors=fewest, fixed_roster=True)
+    if out is not None:
+        task.check_output(out)
+        require_new(out)
+    session = Session(
+        url,
+        identity,
+        ca=ca,
+        allow_plaintext=allow_plaintext,
+        patience=positive_number("--wait", wait),
+        max_payload=task.largest_result,
+    )
+    timeout = positive_number("--timeout", timeout)
+    entry = Entry(ledger or key.resolve().with_suffix(".sent"), identity, task.content())
+    entry.check(again=again)
+    say(f"roster of {len(members)}, fingerprint {keyfiles.fingerprint(members)}")
+    joining = parties.join(
+        session,
+        policy,
+        task,
+        context=os.fsencode(label),
+        timeout=timeout,
+        before_input=lambda: entry.record(again=again),
+    )
+    outcome = asyncio.run(joining)
+    print(f"{file} is in the {kind} of {outcome.contributors} of {len(members)} inputs")
+    if out is not None:
+        if not outcome.payload:
+            raise SecAggError(f"the server did not share the result, so {out} was not written")
+        write_new(out, task.checked_result(outcome.payload))
+        print(f"wrote {out}")
+
+
+@app.command()
+def plan(
+    clients: Annotated[int, Argument(help="How many take part.")],
+    values: Annotated[int | None, Option(help="Floats in an input; by default 100,000.")] = None,
+    bound: Annotated[float | None, Option(help="Their largest magnitude; by default 8.")] = None,
+    precision: Annotated[
+        float | None, Option(help="By default the library's bound / 2^20; serve and join use 2^40.")
+    ] = None,
+    capacity: o.Capacity = None,
+    max_length: o.MaxLength = None,
+    universe: o.Universe = None,
+    server: o.Server = o.ThreatName.malicious,
+    colluding: o.Colluding = None,
+    dropout: o.Dropout = None,
+) -> None:
+    """Print a round's parameters, its traffic per client, and what it guarantees."""
+    codec: Codec[object]
+    if capacity is None and universe is None:
+        size = whole_number("--values", 100_000 if values is None else values, 1, MAX_LANES)
+        bound = 8.0 if bound is None else bound
+        precision = bound * 2**-20 if precision is None else precision
+        settings = Settings(Kind.sum, bound, precision, max_length=max_length)
+        codec = settings.tensor_codec(np.broadcast_to(np.float32(0), size))
+        what = f"{size:,} floats within {bound:g}, to a precision of {precision:.3g}"
+    elif values is not None:
+        raise UsageError("--values does not apply to a union")
+    else:
+        settings = Settings(Kind.union, bound, precision, False, capacity, max_length, universe)
+        codec, what = settings.union_codec(), f"ids, for a union of up to {capacity or universe:,}"
+    terms = planning.model_terms(clients, o.threat_of(server, colluding, dropout), codec)
+    for line in planning.report(terms, what):
+        print(textwrap.fill(line, 88))
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+_WARNINGS = _Warnings(logging.WARNING)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Return the exit status: 0, 1 for a failure, 2 for a mistyped command, 130 for Ctrl-C."""
+    logging.getLogger("secagg.net").addHandler(_WARNINGS)
+    try:
+        return int(app(arguments, prog_name="secagg", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        say(f"error: {' '.join(error.format_message().split())} (see --help)")
+        return error.exit_code
+    except click.Abort:
+        return 130
+    except (SecAggError, OSError) as error:
+        # The library names its own arguments; here they are options.
+        say("error: " + _FLAG.sub(lambda name: "--" + name[1].replace("_", "-"), str(error)))
+    except MemoryError:
+        say("error: there is not enough memory for an input of this size")
+    return 1

@@ -1,0 +1,73 @@
+"""Lists of ids as text. An id is private, so an error gives its line and never quotes it."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Set
+from typing import Any
+
+from secagg.errors import CorruptRound, UsageError
+
+MAX_LIST_BYTES = 2**30
+
+# A spreadsheet pads a single column with separators, and may quote it.
+_PADDING = " \t\xa0,;\ufeff\u200b\x1a"
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NEEDS_QUOTES = re.compile(r'[\s,;"]')
+_HEADING = re.compile(r"(?i:(\w*_)?(ids?|identifiers?))|[a-z]+I[Dd]s?")
+_NUMBER = re.compile(r"[0-9]{1,18}")
+
+
+def read_ids(text: str, max_length: int) -> set[str]:
+    ids = set()
+    for number, item in _items(text):
+        if len(item.encode()) > max_length:
+            raise UsageError(f"the id on line {number} is longer than --max-length, {max_length}")
+        ids.add(item)
+    return ids
+
+
+def read_numbers(text: str, universe: int) -> set[int]:
+    ids = set()
+    for number, item in _items(text):
+        if not _NUMBER.fullmatch(item) or int(item) >= universe:
+            raise UsageError(f"line {number} is not a whole number from 0 to {universe - 1}")
+        ids.add(int(item))
+    return ids
+
+
+def ids_text(ids: Set[Any]) -> str:
+    if not all(type(item) is int for item in ids) and not all(map(_is_id, ids)):
+        raise CorruptRound("a client sent an item that no list of ids can hold")
+    return "".join(f"{_written(str(item))}\n" for item in sorted(ids))
+
+
+def _is_id(item: object) -> bool:
+    return isinstance(item, str) and item.isprintable() and item.strip() == item != ""
+
+
+def _written(item: str) -> str:
+    if _NEEDS_QUOTES.search(item) or _HEADING.fullmatch(item):
+        return '"' + item.replace('"', '""') + '"'
+    return item
+
+
+def _items(text: str) -> Iterator[tuple[int, str]]:
+    first = True
+    for number, raw in enumerate(text.split("\n"), start=1):
+        item = raw.strip(_PADDING)
+        if quoted := _QUOTED.fullmatch(item):
+            item = quoted[1].replace('""', '"').strip()
+        elif _NEEDS_QUOTES.search(item):
+            raise UsageError(
+                f"line {number} has a space, a separator or a quote in it: delete titles and other "
+                "columns, or put the id in double quotes"
+            )
+        elif first and _HEADING.fullmatch(item):
+            raise UsageError(
+                f"line {number} looks like a heading: delete it, or put the id in double quotes"
+            )
+        if not item.isprintable():
+            raise UsageError(f"line {number} has an invisible character in it")
+        if item:
+            first = False
+            yield number, unicodedata.normalize("NFC", item)

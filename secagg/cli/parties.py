@@ -1,0 +1,107 @@
+"""The one round of `secagg serve` and of `secagg join`."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from secagg.cli.outputs import write_new
+from secagg.cli.tasks import Task
+from secagg.crypto.identity import PublicIdentity
+from secagg.errors import Refusal, RoundAborted, SecAggError
+from secagg.net import Disconnected, Hub, Outcome, Progress, Report, Session
+from secagg.protocol.messages import Phase
+from secagg.protocol.policy import Policy
+from secagg.protocol.threat import Threat
+
+
+def say(text: str) -> None:
+    """Write one line to standard error, whatever a peer or a file put in it."""
+    print("".join(c if c.isprintable() else " " for c in text), file=sys.stderr, flush=True)
+
+
+async def serve(
+    hub: Hub,
+    roster: Mapping[PublicIdentity, str],
+    task: Task,
+    out: Path,
+    *,
+    threat: Threat,
+    context: bytes,
+    min_contributors: int,
+    share: bool,
+    wait: float,
+) -> Report[Any]:
+    names, told = list(roster.values()), set[object]()
+
+    def show(progress: Progress) -> None:
+        if progress.phase not in told:
+            say(f"phase {progress.phase}: waiting for {progress.waiting} clients")
+        for index in sorted(progress.dropped.keys() - told):
+            say(f"{names[index]} dropped out: {progress.dropped[index]}")
+        told.update([progress.phase, *progress.dropped])
+
+    def save(report: Report[Any]) -> bytes:
+        data = task.result_bytes(report.value)
+        write_new(out, data)
+        return data if share else b""
+
+    async with hub:
+        say(f"listening on {hub.url}; waiting up to {wait:g} s for {len(roster)} clients")
+        await _gather(hub, roster, wait)
+        return await hub.run(
+            task.codec,
+            share=save,
+            threat=threat,
+            context=context,
+            min_contributors=min_contributors,
+            on_progress=show,
+        )
+
+
+async def _gather(hub: Hub, roster: Mapping[PublicIdentity, str], wait: float) -> None:
+    clock = asyncio.get_running_loop().time
+    start_by, seen = clock() + wait, set[PublicIdentity]()
+    while len(hub.connected) < len(roster) and clock() < start_by:
+        present = await hub.wait_for_clients(len(hub.connected) + 1, timeout=start_by - clock())
+        for who in present:
+            if who not in seen:
+                say(f"{roster[who]} is here")
+        seen.update(present)
+
+
+async def join(
+    session: Session,
+    policy: Policy,
+    task: Task,
+    *,
+    context: bytes,
+    timeout: float,
+    before_input: Callable[[], None],
+) -> Outcome:
+    """Take up the first offer and no other, whatever the server says of how it went."""
+    reached: list[Phase] = []
+
+    def on_phase(phase: Phase) -> None:
+        if phase is Phase.INPUT:
+            before_input()
+        reached.append(phase)
+        say(f"phase {phase}")
+
+    try:
+        async with asyncio.timeout(timeout), session:
+            say("connected; waiting for the round to begin")
+            offer = await session.next_offer()
+            outcome = await offer.contribute(policy, task.value, context=context, on_phase=on_phase)
+        if outcome.included is None:
+            raise Disconnected("the round ended while this client was cut off")
+        if not outcome.included:
+            raise RoundAborted("the round went on without this client")
+    except (SecAggError, TimeoutError) as error:
+        cause = str(error) or f"the round did not end within --timeout, {timeout:g} s"
+        if isinstance(error, Refusal) and reached == [Phase.KEYS]:
+            cause += "; all parties need the same roster, options, shapes and dtypes"
+        fate = "was sent, masked" if Phase.INPUT in reached else "was not sent"
+        raise SecAggError(f"{cause} (the input {fate})") from None
+    return outcome

@@ -1,0 +1,105 @@
+"""Identities and rosters as files. It needs no extra, so every driver can read them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+
+from secagg.crypto.hashing import digest
+from secagg.crypto.identity import Identity, PublicIdentity
+from secagg.errors import UsageError
+
+File = str | PathLike[str]
+
+MAX_ROSTER_BYTES = 2**27
+MAX_NAME_CHARS = 200
+_MAX_KEY_FILE_BYTES = 2**16
+
+_HEADER = "secagg-roster-1"
+_VERSION = re.compile(r"secagg-roster-(\d+)", re.IGNORECASE)
+_KEY = re.compile(r"secagg-(?:public|secret)-[0-9a-z-]*", re.IGNORECASE)
+_PIECE_OF_KEY = re.compile(r"[0-9a-f]{24}", re.IGNORECASE)
+# What spreadsheets, and files joined end to end, leave around a key or a name.
+_PADDING = " \t\xa0,;:|=\"'\ufeff\u200b\x1a"
+
+
+def read_identity(path: File) -> Identity:
+    """Read a private key file, as `secagg keygen` writes it."""
+    text = read_text(path, _MAX_KEY_FILE_BYTES)
+    try:
+        return Identity.load(text)
+    except UsageError as error:
+        if "secagg-public-" in text:
+            raise UsageError(f"{path} holds a public key; the private one is needed") from None
+        raise UsageError(f"{path}: {error}") from None
+
+
+def read_roster(*paths: File) -> dict[PublicIdentity, str]:
+    """Read and join rosters or `.pub` files: a public identity a line, with any name beside it."""
+    roster: dict[PublicIdentity, str] = {}
+    for path in paths:
+        before = len(roster)
+        for place, identity, name in _entries(path):
+            if identity in roster:
+                raise UsageError(f"{place}: this identity is listed already, as {roster[identity]}")
+            roster[identity] = name or f"key {identity.key[:4].hex()}"
+        if len(roster) == before:
+            raise UsageError(f"{path} lists no public identity")
+    return roster
+
+
+def roster_text(roster: Mapping[PublicIdentity, str]) -> str:
+    return "".join([f"{_HEADER}\n", *(roster_line(*entry) for entry in roster.items())])
+
+
+def roster_line(identity: PublicIdentity, name: str) -> str:
+    return f"{identity} {_clean_name(name)}\n"
+
+
+def fingerprint(roster: Mapping[PublicIdentity, str]) -> str:
+    """Name a set of keys in a form that can be read aloud. Order and names do not count."""
+    keys = sorted(identity.key for identity in roster)
+    return digest("roster-fingerprint", *keys)[:20].hex(" ", 2)
+
+
+def read_text(path: File, limit: int) -> str:
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            pieces, size = [], 0
+            while size <= limit and (piece := file.read(2**20)):
+                pieces.append(piece)
+                size += len(piece)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if size > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit:,} bytes")
+    text = "".join(pieces)
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def _entries(path: File) -> Iterator[tuple[str, PublicIdentity, str]]:
+    # A line may hold a secret key in the wrong place, so no error quotes one.
+    for number, raw in enumerate(read_text(path, MAX_ROSTER_BYTES).split("\n"), start=1):
+        place, line = f"{path}, line {number}", raw.partition("#")[0].strip(_PADDING)
+        keys = _KEY.findall(line)
+        if len(keys) > 1:
+            raise UsageError(f"{place}: write one identity on a line")
+        if keys:
+            try:
+                identity = PublicIdentity.parse(keys[0])
+            except UsageError as error:
+                raise UsageError(f"{place}: {error}") from None
+            yield place, identity, _clean_name(line.replace(keys[0], " "))
+        elif (version := _VERSION.search(line)) and version[1] != "1":
+            raise UsageError(f"{place}: this roster has a newer format; upgrade secagg to read it")
+        elif _PIECE_OF_KEY.search(line):
+            raise UsageError(f"{place}: this is only part of an identity, or a damaged one")
+
+
+def _clean_name(name: str) -> str:
+    printable = "".join(c if c.isprintable() and c != "#" else " " for c in name)
+    return " ".join(printable.split()).strip(_PADDING)[:MAX_NAME_CHARS]

@@ -1,0 +1,46 @@
+"""How long a server waits, and how much it holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from secagg._checks import positive_number, whole_number
+from secagg.errors import UsageError
+from secagg.protocol.messages import EXCHANGES, Phase
+
+# Clients download and train before their first reply, and upload in the input phase.
+_DEADLINES = {**dict.fromkeys(EXCHANGES, 60.0), Phase.KEYS: 600.0, Phase.INPUT: 600.0}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """A hub's patience, in seconds, and its memory for uploads.
+
+    >>> limits = Limits(deadline={"keys": 3_600}, reconnect=30)
+    >>> limits.deadline_of("keys"), limits.deadline_of("confirm")
+    (3600.0, 60.0)
+    """
+
+    deadline: float | Mapping[str, float] = field(default_factory=dict)
+    """The time for a client's reply, for all phases or by phase. It runs from the request."""
+    reconnect: float = 15.0
+    """How long a client may be without a connection and keep its place."""
+    stall: float = 60.0
+    """How long an upload may go without a frame while others wait for their turn."""
+    staging_bytes: int = 2**30
+    """The room for unfinished uploads. One upload is let in whatever its size."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.deadline, Mapping) and (unknown := set(self.deadline) - set(EXCHANGES)):
+            raise UsageError(f"{unknown.pop()!r:.60} is not a phase: {', '.join(EXCHANGES)}")
+        for phase in EXCHANGES:
+            self.deadline_of(phase)
+        positive_number("reconnect", self.reconnect)
+        positive_number("stall", self.stall)
+        whole_number("staging_bytes", self.staging_bytes, 1, 2**60)
+
+    def deadline_of(self, phase: str) -> float:
+        """Return the seconds that a client has for its reply in `phase`."""
+        chosen = self.deadline
+        if isinstance(chosen, Mapping):
+            chosen = chosen.get(phase, _DEADLINES[Phase(phase)])
+        return positive_number("a deadline", chosen)

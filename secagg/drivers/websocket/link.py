@@ -1,0 +1,80 @@
+"""The server's end of one connection: admission, and sending without ever waiting."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from websockets.asyncio.server import ServerConnection
+from websockets.exceptions import ConnectionClosed
+
+from secagg.crypto import entropy
+from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.websocket import wire
+from secagg.drivers.websocket.errors import NotAdmitted
+from secagg.errors import BadMessage
+
+# A client that reads is never more than an ending, an offer and a request behind.
+_MAX_BACKLOG = 8
+
+
+class Socket(ServerConnection):
+    """Pings are answered whether or not their sender reads, so the answers need a limit."""
+
+    unsent_limit = 2**16
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if not self.transport.is_closing() and (
+            self.transport.get_write_buffer_size() > self.unsent_limit
+        ):
+            self.transport.abort()
+
+
+async def identify(socket: ServerConnection, binding: bytes) -> tuple[PublicIdentity, bytes | None]:
+    """Return who is on the line, and the round that it wants to resume."""
+    nonce = entropy.random_bytes(32)
+    async with asyncio.timeout(wire.HANDSHAKE_SECONDS):
+        await socket.send(wire.encode(wire.Challenge(nonce)))
+        hello = wire.decode(wire.from_client, await socket.recv())
+    if not isinstance(hello, wire.Hello):
+        raise BadMessage("the first message is not a greeting")
+    identity = PublicIdentity(hello.identity)
+    if not identity.signed(hello.signature, wire.ADMISSION, nonce, binding):
+        raise NotAdmitted("its signature is wrong, or it was shown another TLS certificate")
+    return identity, hello.resume
+
+
+class Link:
+    """An admitted connection. A client that does not read holds up nobody but itself."""
+
+    def __init__(self, socket: ServerConnection, opened_at: float) -> None:
+        assert isinstance(socket, Socket)
+        socket.protocol.max_message_size = wire.MAX_MESSAGE_BYTES
+        socket.unsent_limit = 2 * wire.MAX_MESSAGE_BYTES
+        self.opened_at = opened_at
+        self._socket = socket
+        self._outbox = asyncio.Queue[Iterable[wire.Envelope] | wire.Close]()
+        self.post([wire.Welcome()])
+
+    def post(self, messages: Iterable[wire.Envelope]) -> None:
+        if self._outbox.qsize() < _MAX_BACKLOG:
+            self._outbox.put_nowait(messages)
+        else:
+            self.cut()
+
+    def close(self, code: wire.Close, within: float) -> None:
+        """Close after what has been posted, or cut the line if that takes too long."""
+        self._outbox.put_nowait(code)
+        timer = asyncio.get_running_loop().call_later(within, self.cut)
+        self._socket.connection_lost_waiter.add_done_callback(lambda _: timer.cancel())
+
+    def cut(self) -> None:
+        self._socket.transport.abort()
+
+    async def write(self) -> None:
+        with suppress(ConnectionClosed):
+            while not isinstance(item := await self._outbox.get(), wire.Close):
+                for message in item:
+                    await self._socket.send(wire.encode(message))
+                    await asyncio.sleep(0)  # a fast reader must not keep the loop to itself
+            await self._socket.close(item)

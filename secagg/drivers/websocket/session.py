@@ -1,0 +1,196 @@
+"""The client: it stays connected to one hub, and hands out the rounds that it is offered."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator
+from typing import Self
+
+from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.frames import CloseCode
+
+from secagg._checks import positive_number, whole_number
+from secagg.crypto.identity import Identity
+from secagg.drivers.websocket import tls, wire
+from secagg.drivers.websocket.errors import Disconnected, NotAdmitted
+from secagg.drivers.websocket.line import Dialler, Line
+from secagg.drivers.websocket.offer import Mailbox, Offer, Outcome, ending_of
+from secagg.errors import BadMessage, UsageError
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class _Finished(Disconnected):
+    """The server has no more rounds."""
+
+
+_FINAL_CLOSES: dict[int, tuple[type[Disconnected], str]] = {
+    wire.Close.FINISHED: (_Finished, "the server has finished"),
+    wire.Close.NOT_ADMITTED: (
+        NotAdmitted,
+        "the server does not admit this identity: it is not on the server's roster, "
+        "or a proxy on the way shows a TLS certificate that the server does not expect",
+    ),
+    wire.Close.REPLACED: (Disconnected, "another client has connected with this identity"),
+    wire.Close.MALFORMED: (Disconnected, "the server could not read this client's message"),
+}
+
+
+class Session:
+    """A client's connection to a `Hub`, open inside `async with` and remade whenever it breaks.
+
+    `ca` is a PEM file of certificates to trust in place of the system's. A `ws://` address must be
+    loopback, unless `allow_plaintext` is set. A connection that is silent for `silence` seconds
+    counts as broken, and after `patience` seconds without one the session raises `Disconnected`.
+
+    >>> async def take_part(identity, policy, value):
+    ...     async with Session("wss://hub.example:8765", identity, ca="hub.pem") as session:
+    ...         offer = await session.next_offer()
+    ...         return await offer.contribute(policy, value)
+    """
+
+    def __init__(
+        self,
+        url: str,
+        identity: Identity,
+        *,
+        ca: tls.File | None = None,
+        allow_plaintext: bool = False,
+        patience: float = 60.0,
+        silence: float = 30.0,
+        max_payload: int = 2**31,
+    ) -> None:
+        if not isinstance(identity, Identity):
+            raise UsageError(f"a session needs its own Identity, not {type(identity).__name__}")
+        self._dialler = Dialler(url, ca, allow_plaintext, positive_number("silence", silence))
+        self._identity = identity
+        self._patience = positive_number("patience", patience)
+        self._max_payload = whole_number("max_payload", max_payload, 0, 2**60)
+        self._reader: asyncio.Task[None] | None = None
+        self._line: Line | None = None
+        self._mailbox: Mailbox | None = None
+        self._fresh: Offer | None = None
+        self._taken: Offer | None = None
+        self._failure: Exception | None = None
+        self._news = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        if self._reader is not None:
+            raise UsageError("a session opens once; make a new one")
+        self._reader = asyncio.create_task(self._stay_connected(await self._connect()))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        assert self._reader is not None and self._line is not None
+        self._reader.cancel()
+        farewell = wire.Decline(self._mailbox.round) if self._mailbox else None
+        self._fail(Disconnected("the session is closed"))
+        try:
+            await asyncio.wait([self._reader])
+            await self._line.close(farewell)
+        finally:
+            self._line.cut()
+
+    async def __aiter__(self) -> AsyncIterator[Offer]:
+        """Yield offers until the server has finished."""
+        while True:
+            try:
+                offer = await self.next_offer()
+            except _Finished:
+                return
+            yield offer
+
+    async def next_offer(self) -> Offer:
+        """Decline the last offer if it is unanswered, and wait for a round that is still open."""
+        if self._reader is None:
+            raise UsageError("a session has offers only inside its 'async with' block")
+        if self._taken is not None:
+            await self._taken.decline()
+            self._taken = None
+        while self._fresh is None:
+            if self._failure is not None:
+                raise self._failure
+            self._news.clear()
+            await self._news.wait()
+        self._taken, self._fresh = self._fresh, None
+        return self._taken
+
+    async def _stay_connected(self, line: Line) -> None:
+        try:
+            while True:
+                try:
+                    await self._read(line)
+                except ConnectionClosed as closed:
+                    _raise_if_final(closed)
+                wire.log.info("the connection broke; reconnecting")
+                await asyncio.sleep(_FIRST_PAUSE)
+                line = await self._connect()
+        except Exception as error:
+            line.cut()
+            self._fail(error)
+
+    async def _connect(self) -> Line:
+        give_up, pause = time.monotonic() + self._patience, _FIRST_PAUSE
+        while True:
+            try:
+                return await self._try_once()
+            except (OSError, EOFError, WebSocketException) as error:
+                if isinstance(error, ConnectionClosed):
+                    _raise_if_final(error)
+                cause = ascii(str(error) or type(error).__name__)[1:-1]
+                problem = f"cannot reach {self._dialler.url}: {cause:.200}"
+            if time.monotonic() >= give_up:
+                raise Disconnected(problem)
+            if pause == _FIRST_PAUSE:
+                wire.log.warning("%s; trying for %g seconds", problem, self._patience)
+            # Spread out, or a restarted server would meet all its clients at once.
+            await asyncio.sleep(pause * random.SystemRandom().uniform(0.5, 1))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _try_once(self) -> Line:
+        line, mailbox = await self._dialler.dial(), self._mailbox
+        try:
+            await line.greet(self._identity, mailbox.round if mailbox else None)
+        except BaseException:
+            line.cut()
+            raise
+        self._line = line
+        return line
+
+    async def _read(self, line: Line) -> None:
+        while True:
+            message = await line.receive()
+            if isinstance(message, wire.Begin):
+                self._end(Outcome(None, 0, b""))
+                payload = await line.download(message.size, self._max_payload)
+                self._mailbox = Mailbox(message.round, line)
+                self._fresh = Offer(self._mailbox, self._identity, payload)
+                self._news.set()
+                del payload
+            elif not isinstance(message, wire.Request | wire.End):
+                raise BadMessage("the server's message is out of turn")
+            elif isinstance(message, wire.End):
+                ending = ending_of(message, await line.download(message.size, self._max_payload))
+                if self._mailbox and self._mailbox.round == message.round:
+                    self._end(ending)
+                del ending
+            elif self._mailbox and self._mailbox.round == message.round:
+                await self._mailbox.ask(message, line)
+
+    def _end(self, ending: Outcome | Exception) -> None:
+        if self._mailbox:
+            self._mailbox.end(ending)
+        self._mailbox = self._fresh = None
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._end(self._failure)
+        self._news.set()
+
+
+def _raise_if_final(closed: ConnectionClosed) -> None:
+    if closed.rcvd is not None and closed.rcvd.code in _FINAL_CLOSES:
+        kind, message = _FINAL_CLOSES[closed.rcvd.code]
+        raise kind(message) from None
+    if closed.sent is not None and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
+        raise BadMessage("a message is larger than the protocol allows") from None

@@ -1,0 +1,136 @@
+"""What travels on a connection, around the protocol's own frames. See docs/network.md."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from websockets.typing import Subprotocol
+
+from secagg.crypto.hashing import digest
+from secagg.errors import BadMessage, UsageError
+from secagg.protocol.framing import MAX_FRAME_BYTES
+from secagg.protocol.messages import Bytes32, Count, Phase
+
+M = TypeVar("M")
+
+SUBPROTOCOL = Subprotocol("secagg.1")
+ADMISSION = "websocket-admission"
+
+MAX_MESSAGE_BYTES = MAX_FRAME_BYTES + 128
+MAX_HELLO_BYTES = 256
+MAX_REASON_CHARS = 200
+CHUNK_BYTES = 2**18
+HANDSHAKE_SECONDS = 30.0
+
+log = logging.getLogger("secagg.net")
+log.addHandler(logging.NullHandler())
+# The library reports each stray connection with a traceback, and at DEBUG prints shares.
+socket_log = logging.getLogger("secagg.net.websockets")
+socket_log.setLevel(logging.CRITICAL)
+
+RoundId = Annotated[bytes, Meta(min_length=16, max_length=16)]
+Size = Annotated[int, Meta(ge=0)]
+Reason = Annotated[str, Meta(max_length=MAX_REASON_CHARS)]
+
+
+class Close(IntEnum):
+    """The close codes after which a client does not come back."""
+
+    FINISHED = 4000
+    NOT_ADMITTED = 4001
+    REPLACED = 4002
+    MALFORMED = 4003
+
+
+class Envelope(Struct, array_like=True, forbid_unknown_fields=True):
+    pass
+
+
+class Challenge(Envelope, tag=1):
+    nonce: Bytes32
+
+
+class Hello(Envelope, tag=2):
+    identity: Bytes32
+    signature: bytes
+    resume: RoundId | None
+
+
+class Welcome(Envelope, tag=3):
+    pass
+
+
+class Begin(Envelope, tag=4):
+    round: RoundId
+    size: Size
+
+
+class Chunk(Envelope, tag=5):
+    data: Annotated[bytes, Meta(min_length=1)]
+
+
+class Request(Envelope, tag=6):
+    round: RoundId
+    phase: Phase
+    received: Count
+    frame: bytes
+
+
+class Reply(Envelope, tag=7):
+    round: RoundId
+    phase: Phase
+    number: Count
+    frame: bytes
+
+
+class Decline(Envelope, tag=8):
+    """It has no reason, since a reason could tell of the input."""
+
+    round: RoundId
+
+
+class End(Envelope, tag=9):
+    round: RoundId
+    included: bool | None = None
+    contributors: Count = 0
+    abort: Reason = ""
+    reason: Reason = ""
+    size: Size = 0
+
+
+FromClient = Hello | Reply | Decline
+FromServer = Challenge | Welcome | Begin | Chunk | Request | End
+
+from_client: msgspec.msgpack.Decoder[FromClient] = msgspec.msgpack.Decoder(FromClient)
+from_server: msgspec.msgpack.Decoder[FromServer] = msgspec.msgpack.Decoder(FromServer)
+encode = msgspec.msgpack.encode
+
+
+def decode(decoder: msgspec.msgpack.Decoder[M], data: bytes | str) -> M:
+    if isinstance(data, str):
+        raise BadMessage("a message is text, not binary")
+    try:
+        return decoder.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise BadMessage("a message is malformed") from None
+
+
+def with_payload(header: Begin | End, payload: bytes) -> Iterator[Envelope]:
+    yield header
+    for start in range(0, len(payload), CHUNK_BYTES):
+        yield Chunk(payload[start : start + CHUNK_BYTES])
+
+
+def checked_bytes(name: str, value: object) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise UsageError(f"{name} must be bytes, not {type(value).__name__}")
+    return bytes(value)
+
+
+def round_context(payload: bytes, context: bytes) -> bytes:
+    """Bind a round to its payload, so that a server that hands out different ones gets nothing."""
+    return digest("websocket-context", hashlib.sha256(payload).digest(), context)

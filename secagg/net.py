@@ -1,0 +1,39 @@
+"""Secure aggregation over a network, for projects with no framework. Needs `secagg[net]`.
+
+The server is a `Hub` and each client is a `Session`:
+
+>>> import asyncio, numpy as np, secagg, secagg.net
+>>> identities = [secagg.Identity.generate() for _ in range(3)]
+>>> roster = [identity.public for identity in identities]
+>>> codec = secagg.codecs.Sum(np.zeros(2), bound=8.0)
+>>> async def client(url, identity):
+...     async with secagg.net.Session(url, identity) as session:
+...         offer = await session.next_offer()
+...         await offer.contribute(secagg.Policy(roster, codec), np.ones(2))
+>>> async def main():
+...     async with secagg.net.Hub(roster, port=0) as hub:
+...         clients = [client(hub.url, identity) for identity in identities]
+...         report, *_ = await asyncio.gather(hub.run(codec), *clients)
+...     return report.value
+>>> asyncio.run(main())
+array([3., 3.])
+"""
+
+from secagg.drivers.websocket.conduct import Progress, Report
+from secagg.drivers.websocket.errors import Disconnected, NotAdmitted
+from secagg.drivers.websocket.hub import Hub
+from secagg.drivers.websocket.limits import Limits
+from secagg.drivers.websocket.offer import Offer, Outcome
+from secagg.drivers.websocket.session import Session
+
+__all__ = [
+    "Disconnected",
+    "Hub",
+    "Limits",
+    "NotAdmitted",
+    "Offer",
+    "Outcome",
+    "Progress",
+    "Report",
+    "Session",
+]
