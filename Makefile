@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint soak
+.PHONY: test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,9 @@ $(READY): pyproject.toml constraints.txt
 
 demo: $(READY)
 	$(BIN)/fedrec demo
+
+flower: $(READY)
+	$(BIN)/python -m tests.flower.deployment
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -24,3 +27,6 @@ test: lint
 # Twenty client processes over TLS, killed, frozen and cut off at random. About twenty minutes.
 soak: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.net.soak
+
+test-long: $(READY)
+	$(BIN)/python -m tests.testing.long_run

@@ -1,7 +1,7 @@
 """The right answer to a round, in exact Python arithmetic that shares no code with the codecs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -100,7 +100,9 @@ def _result_problems(scenario: Scenario, outcome: Any, exact_dtypes: bool) -> It
         yield f"the round gave a result, and should raise RoundAborted: {reason}"
     if hasattr(outcome, "included"):
         outcome = outcome.value, outcome.included
-    if not (isinstance(outcome, tuple) and len(outcome) == 2):
+    if not (
+        isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[1], Collection)
+    ):
         yield f"expected a Result or a pair (value, included), not {outcome!r:.200}"
     value, included = outcome
     if sorted(included) != scenario.survivors:
@@ -124,7 +126,11 @@ def _combine(scenario: Scenario, trees: Sequence[Any], weights: Sequence[int]) -
     if isinstance(like, list | tuple):
         return [_combine(scenario, parts, weights) for parts in zip(*trees, strict=True)]
     if scenario.clip and np.asarray(like).dtype.kind == "f":
-        trees = [np.asarray(tree, float).clip(-scenario.bound, scenario.bound) for tree in trees]
+        bound = scenario.bound
+        if np.asarray(like).itemsize <= 4:
+            # So that float32(0.1), a shade over 0.1, is within a bound of 0.1.
+            bound = max(bound, float(np.float32(bound)))
+        trees = [np.asarray(tree, float).clip(-bound, bound) for tree in trees]
     columns = zip(*(np.ravel(tree).tolist() for tree in trees), strict=True)
     divisor = 1 if scenario.kind == "sum" else sum(weights)
     totals = [sum(Fraction(x) * w for x, w in zip(c, weights, strict=True)) for c in columns]

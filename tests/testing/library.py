@@ -1,0 +1,22 @@
+"""The library itself, as an aggregator for the conformance suite."""
+
+import secagg
+
+
+def aggregate(scenario):
+    inputs, common = scenario.inputs, {"threat": scenario.threat, "drop": scenario.drop}
+    tensors = {"bound": scenario.bound, "precision": scenario.precision, "clip": scenario.clip}
+    match scenario.kind:
+        case "sum":
+            return secagg.secure_sum(inputs, **tensors, **common)
+        case "mean":
+            return secagg.secure_mean(inputs, **tensors, **common)
+        case "weighted mean":
+            weights = {"weights": scenario.weights, "max_weight": scenario.max_weight}
+            return secagg.secure_mean(inputs, **weights, **tensors, **common)
+        case "bitmap union":
+            return secagg.secure_union(inputs, scenario.universe, **common)
+        case "sketch union":
+            sketch = {"capacity": scenario.capacity, "max_length": scenario.max_length}
+            return secagg.secure_union(inputs, **sketch, **common)
+    return secagg.secure_histogram(inputs, scenario.universe, scenario.bound, **common)
