@@ -1,0 +1,93 @@
+"""What travels inside Flower's messages, and what both ends hash into a round's context."""
+
+import hashlib
+import json
+from typing import TypeVar
+
+import msgspec
+from flwr.app import Array, ArrayRecord, RecordDict
+
+from secagg.crypto.hashing import digest
+from secagg.errors import BadMessage, UsageError
+from secagg.protocol.messages import Bytes32, Count
+from secagg.protocol.threat import Threat
+
+T = TypeVar("T")
+
+RECORD = "secagg"
+HELLO_PURPOSE = "flower-hello"
+
+_FORMAT = "secagg-1"
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """A node's public settings. The server adopts them, and can never set them."""
+
+    threat: Threat
+    min_contributors: Count
+    run_config: Bytes32
+    settings: bytes
+
+
+class Hello(msgspec.Struct, tag=True):
+    challenge: Bytes32
+
+
+class Introduction(msgspec.Struct):
+    terms: Terms
+    identity: Bytes32 | None = None
+    signature: bytes = b""
+
+
+class Task(msgspec.Struct):
+    """What a round is about. It comes with every phase, while the content comes only once."""
+
+    spec: bytes
+    content: Bytes32
+
+
+class Step(msgspec.Struct, tag=True):
+    task: Task
+    opens_round: bool
+    request: bytes
+
+
+def pack(payload: bytes) -> ArrayRecord:
+    # Flower sends an Array in chunks, where a ConfigRecord would have to fit in one request.
+    return ArrayRecord({RECORD: Array("uint8", (len(payload),), _FORMAT, payload)})
+
+
+def unpack(content: RecordDict) -> bytes:
+    record = content.get(RECORD)
+    array = record.get(RECORD) if isinstance(record, ArrayRecord) else None
+    if array is None:
+        raise BadMessage("the message holds no secagg record; does the ClientApp use SecureMod?")
+    if array.stype != _FORMAT:
+        raise BadMessage(f"the message has format {array.stype!a:.40}, not {_FORMAT!a}")
+    return array.data
+
+
+def decode(decoder: msgspec.msgpack.Decoder[T], payload: bytes) -> T:
+    try:
+        return decoder.decode(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, UsageError):
+        raise BadMessage("the secagg record is malformed") from None
+
+
+def fingerprint(value: object) -> bytes:
+    """Hash records or a config. Order counts, since an app may read arrays by position."""
+    return hashlib.sha256(json.dumps(value, default=_as_json).encode()).digest()
+
+
+def round_context(message_type: str, group_id: str, run_config: bytes, task: Task) -> bytes:
+    """Cover all that the server hands to the app's code, so that it must be the same for all."""
+    route = (message_type.encode(), group_id.encode())
+    return digest("flower-context", *route, run_config, task.spec, task.content)
+
+
+def _as_json(value: Array | RecordDict | bytes) -> object:
+    if isinstance(value, bytes):
+        return {"bytes": hashlib.sha256(value).hexdigest()}
+    if isinstance(value, Array):
+        return [value.dtype, value.shape, value.stype, value.data]
+    return {type(value).__name__: list(value.items())}

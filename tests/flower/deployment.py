@@ -1,0 +1,136 @@
+"""Run the example and its twin on a real SuperLink and four SuperNodes, killing one mid-round.
+
+`make flower` runs this. Everything stays on 127.0.0.1.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+
+from tests.flower.conftest import EXAMPLE
+from tests.flower.memory import node_configs
+
+HOST = "127.0.0.1"
+NODES = 4
+PRECISION = 1e-6
+PATIENCE = 1200
+# A secure node has dealt its shares by its fourth message, so its masks must be recovered.
+FATAL_MESSAGE = {"plain": 1, "secure": 4}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+def kill(process):
+    """End a process of ours along with the workers that it started."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+class Deployment(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.processes = {}
+
+    def start(self, name, *command):
+        home = self.folder / name
+        home.mkdir(exist_ok=True)
+        environment = os.environ | {
+            "FLWR_TELEMETRY_ENABLED": "0",
+            "FLWR_DISABLE_UPDATE_CHECK": "1",
+            "FLWR_HOME": str(home),
+            "TMPDIR": str(home),
+            "OMP_NUM_THREADS": "1",
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        }
+        log = self.enter_context((self.folder / f"{name}.log").open("w"))
+        self.processes[name] = subprocess.Popen(
+            list(map(str, command)),
+            cwd=home,
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        self.callback(kill, self.processes[name])
+
+    def log(self, name):
+        return (self.folder / f"{name}.log").read_text(encoding="utf-8")
+
+    def wait_for(self, name, text, times=1):
+        deadline = time.monotonic() + PATIENCE
+        while self.log(name).count(text) < times:
+            ended = any(process.poll() is not None for process in self.processes.values())
+            if ended or time.monotonic() > deadline:
+                sys.exit(f"{name} never logged {text!r}; the logs are in {self.folder}")
+            time.sleep(0.05)
+
+
+def run(twin, folder, rounds):
+    app, output, link = folder / "app", folder / "model.npz", free_port()
+    shutil.copytree(EXAMPLE, app, ignore=shutil.ignore_patterns("__pycache__"))
+    project = app / "pyproject.toml"
+    project.write_text(project.read_text().replace('"secure:', f'"{twin}:'))
+    (folder / "run").mkdir()
+    (folder / "run" / "config.toml").write_text(
+        f'[superlink.loop]\naddress = "{HOST}:{link}"\ninsecure = true\n'
+    )
+    local = ("--insecure", "--host", HOST, "--port")
+    with Deployment(folder) as deployment:
+        offline = "--disable-runtime-dependency-installation"
+        deployment.start("link", "flower-superlink", *local, link, offline)
+        deployment.wait_for("link", "Uvicorn running")
+        for place, config in enumerate(node_configs(folder / "keys", NODES)):
+            options = ("--superlink", f"{HOST}:{link}", "--node-config", inline(config))
+            deployment.start(f"node{place}", "flower-supernode", *local, free_port(), *options)
+            deployment.wait_for(f"node{place}", "SuperNode ID")
+        config = inline({"rounds": rounds, "nodes": NODES - 1, "output": str(output)})
+        deployment.start("run", "flwr", "run", app, "loop", "--stream", "--run-config", config)
+        deployment.wait_for("node0", "Receiving: train", FATAL_MESSAGE[twin])
+        kill(deployment.processes.pop("node0"))
+        deployment.processes["run"].wait(PATIENCE * rounds)
+        if deployment.log("node0").count("Sending:") != FATAL_MESSAGE[twin] - 1:
+            sys.exit(f"the node was killed too late; the logs are in {folder}")
+        if not output.exists() or "'accuracy'" not in deployment.log("run"):
+            sys.exit(f"the {twin} app did not train and evaluate; the logs are in {folder}")
+    return dict(np.load(output))
+
+
+def inline(config):
+    return " ".join(f"{key}={value!r}" for key, value in config.items())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=1)
+    rounds = parser.parse_args().rounds
+    folder, models = Path(tempfile.mkdtemp(prefix="secagg-flower-")), {}
+    for twin in ("secure", "plain"):
+        began = time.monotonic()
+        models[twin] = run(twin, folder / twin, rounds)
+        print(f"{twin}: 1 of {NODES} nodes killed, {time.monotonic() - began:.0f} s", flush=True)
+    gap = max(np.abs(models["secure"][name] - x).max() for name, x in models["plain"].items())
+    print(f"largest difference after {rounds} round(s): {gap:.2g}; precision {PRECISION:g} a round")
+    if not gap <= rounds * PRECISION:
+        sys.exit(f"the models differ; the logs are in {folder}")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
