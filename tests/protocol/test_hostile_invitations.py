@@ -1,0 +1,136 @@
+"""A server that describes the round falsely, or differently to different clients."""
+
+import pytest
+from msgspec.structs import replace
+
+from secagg import Identity, Plan, Policy, Threat
+from secagg.protocol.framing import write_frame
+from secagg.protocol.terms import Terms, context_digest
+from tests.protocol.harness import CURIOUS, Cohort, Script
+
+
+def all_refuse(script, message):
+    script.run_until("done")
+    for party in script.parties:
+        party.refused(message)
+        assert party.exchanges == []
+
+
+@pytest.mark.parametrize(
+    "change", [{"threshold": 2}, {"colluding": 0}, {"dropouts": 2}, {"degree": 2}], ids=str
+)
+def test_weakened_plan_is_refused_before_any_key_is_sent(change):
+    wanted = {"degree": 3, "threshold": 3, "colluding": 1, "dropouts": 1}
+    offered, needed = Plan(4, True, **wanted | change), Plan(4, True, **wanted)
+    message = f"the round has {offered}; this client's threat needs {needed}"
+    all_refuse(Script(Cohort(), **change), message)
+
+
+def test_threat_lowered_to_curious_is_refused():
+    script = Script(Cohort(), malicious=False, roster=b"")
+    all_refuse(script, "the round is not set up for a malicious server")
+
+
+def test_threat_raised_to_malicious_is_refused():
+    script = Script(Cohort(4, CURIOUS), malicious=True)
+    all_refuse(script, "the round is not set up for a curious server")
+
+
+def test_lowered_minimum_of_contributors_is_refused():
+    script = Script(Cohort(5, min_contributors=5), min_contributors=3)
+    message = "the round could reveal a sum of 4 inputs, and this client's policy asks for 5"
+    all_refuse(script, message)
+
+
+def test_minimum_that_a_sparse_graph_cannot_promise_is_refused():
+    cohort = Cohort(10, CURIOUS)
+    cohort.policy = Policy(None, cohort.codec, threat=CURIOUS, min_contributors=10)
+    message = "the round could reveal a sum of 9 inputs, and this client's policy asks for 10"
+    all_refuse(Script(cohort, min_contributors=10), message)
+
+
+def test_another_codec_is_refused_and_quoted_safely():
+    message = "the round's codec is 'w\\xf6rds\\n', but this client's is 'words'"
+    all_refuse(Script(Cohort(), codec="wörds\n"), message)
+
+
+def test_context_that_the_client_did_not_compute_is_refused():
+    script = Script(Cohort(), context=context_digest(b"another model"))
+    all_refuse(script, "the round's context differs from the one that this client computed")
+
+
+def test_a_model_of_its_own_for_one_client_keeps_it_out_of_the_sum():
+    cohort = Cohort(colluders={3})
+    script = Script(cohort, contexts={0: b"planted"})
+    common = script.terms
+    script.invite([1, 2, 3])
+    script.terms = Terms(replace(common.invite, context=context_digest(b"planted")), cohort.codec)
+    script.invite([0]).list_keys([0])
+    script[0].refused("the keys listed for client 1 lack its signature")
+    script.terms = common
+    script.list_keys([1]).list_keys([2, 3], {i: script.keys[i] for i in (1, 2, 3)}).deliver()
+    script[1].refused("the keys listed for client 0 lack its signature")
+    assert cohort.exposed() == []
+
+
+def test_unknown_identity_on_the_roster_is_refused():
+    cohort = Cohort()
+    roster = cohort.round.terms.invite.roster[:96] + Identity.generate().public.key
+    script = Script(cohort, roster=roster).run_until("done")
+    script[0].refused("the roster holds an identity that this client's policy does not know")
+    script[3].refused("the roster has another identity in this client's place")
+    assert not script.keys
+
+
+def test_one_colluder_in_two_places_is_refused():
+    cohort = Cohort(colluders={3})
+    first, second, _, colluder = (member.key for member in cohort.roster)
+    script = Script(cohort, roster=first + second + colluder + colluder).run_until("done")
+    script[0].refused("the roster lists an identity twice")
+    assert not script.keys
+
+
+@pytest.mark.parametrize("length", [0, 96, 127])
+def test_short_roster_is_refused(length):
+    cohort = Cohort()
+    script = Script(cohort)
+    script.ask(0, replace(script.terms.invite, roster=script.terms.invite.roster[:length]))
+    script[0].refused("the roster does not match the number of clients")
+
+
+def test_roster_under_a_curious_server_is_refused():
+    script = Script(Cohort(4, CURIOUS), roster=bytes(128))
+    all_refuse(script, "the roster does not match the number of clients")
+
+
+def test_part_of_a_fixed_roster_is_refused():
+    cohort = Cohort()
+    everyone = [*cohort.roster, Identity.generate().public]
+    cohort.policy = Policy(everyone, cohort.codec, fixed_roster=True)
+    all_refuse(Script(cohort), "the round leaves out members of this client's fixed roster")
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_all_of_a_fixed_roster_or_part_of_a_free_one_is_accepted(fixed):
+    cohort = Cohort()
+    if fixed:
+        cohort.policy = Policy(cohort.roster, cohort.codec, fixed_roster=True)
+    else:
+        cohort.policy = Policy([*cohort.roster, Identity.generate().public], cohort.codec)
+    assert len(Script(cohort).invite().keys) == 4
+
+
+def test_round_of_two_is_refused():
+    cohort = Cohort()
+    script = Script(cohort, clients=2, roster=cohort.round.terms.invite.roster[:64]).invite()
+    script[0].refused(
+        "the round cannot work for this client: "
+        "the number of clients must be a whole number from 3 to 10,000,000, not 2"
+    )
+    script[2].refused("the invitation gives this client no place in the round")
+
+
+def test_digest_of_another_description_is_refused():
+    script = Script(Cohort(4, Threat.malicious(0.25)))
+    script[0].send(write_frame(script.terms.invite, 0, bytes(32)))
+    script[0].refused("the invitation's digest does not match its description")
