@@ -23,6 +23,7 @@ from secagg.cli.outputs import require_new, write_new
 from secagg.cli.parties import say
 from secagg.cli.tasks import Kind, Settings, load_task
 from secagg.codecs.base import MAX_LANES, Codec
+from secagg.codecs.tensors import Sum
 from secagg.crypto.identity import Identity
 from secagg.drivers import keyfiles
 from secagg.drivers.websocket.hub import DEFAULT_PORT
@@ -240,13 +241,12 @@ def plan(
 ) -> None:
     """Print a round's parameters, its traffic per client, and what it guarantees."""
     codec: Codec[object]
-    if capacity is None and universe is None:
+    if capacity is None and universe is None and max_length is None:
         size = whole_number("--values", 100_000 if values is None else values, 1, MAX_LANES)
-        bound = 8.0 if bound is None else bound
-        precision = bound * 2**-20 if precision is None else precision
-        settings = Settings(Kind.sum, bound, precision, max_length=max_length)
-        codec = settings.tensor_codec(np.broadcast_to(np.float32(0), size))
-        what = f"{size:,} floats within {bound:g}, to a precision of {precision:.3g}"
+        like = np.broadcast_to(np.float32(0), size)
+        codec = Sum(like, 8.0 if bound is None else bound, precision=precision)
+        (field,) = codec.fields
+        what = f"{size:,} floats within {field.bound:g}, to a precision of {field.precision:.3g}"
     elif values is not None:
         raise UsageError("--values does not apply to a union")
     else:

@@ -130,7 +130,7 @@ class Hub:
         self._closed = True
         self._listener.close(close_connections=False)
         for socket in self._strangers:
-            socket.transport.abort()
+            wire.cut(socket)
         interrupted = kind is not None and not issubclass(kind, Exception)
         # A result on its way down gets as long as an input has on its way up.
         within = 1.0 if interrupted else self._limits.deadline_of(Phase.INPUT)
@@ -268,14 +268,14 @@ class Hub:
             wire.log.exception("a connection failed")
         finally:
             self._strangers.pop(socket, None)
-            socket.transport.abort()
+            wire.cut(socket)
 
     async def _admit(self, socket: ServerConnection) -> tuple[PublicIdentity, bytes | None]:
         # The oldest goes, so that idle strangers cannot keep a member out.
         if len(self._strangers) >= len(self._members) + _SPARE_HANDSHAKES:
             oldest = next(iter(self._strangers))
             del self._strangers[oldest]
-            oldest.transport.abort()
+            wire.cut(oldest)
         self._strangers[socket] = None
         who, resume = await identify(socket, self._binding)
         if self._closed:
@@ -299,13 +299,14 @@ class Hub:
         self._attendance.set()
         writer = asyncio.create_task(link.write())
         try:
-            async for data in socket:
+            while True:
+                message = await link.receive()
                 if member.link is link:
-                    await self._dispatch(who, wire.decode(wire.from_client, data))
-                del data  # or an idle connection would hold its last frame
+                    await self._dispatch(who, message)
+                del message  # or an idle connection would hold its last frame
                 await asyncio.sleep(0)
         except BadMessage as error:
-            if self._conductor:
+            if self._conductor and member.link is link:
                 self._conductor.expel(who, str(error))
             raise
         finally:

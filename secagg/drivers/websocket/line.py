@@ -38,7 +38,7 @@ class Line:
                 raise BadMessage("the server did not answer the greeting")
 
     async def receive(self) -> wire.FromServer:
-        return wire.decode(wire.from_server, await self._socket.recv())
+        return await wire.receive(self._socket, wire.from_server)
 
     async def download(self, size: int, limit: int) -> bytes:
         if size > limit:
@@ -76,7 +76,7 @@ class Line:
                 await self._socket.close()
 
     def cut(self) -> None:
-        self._socket.transport.abort()
+        wire.cut(self._socket)
 
     def _fragments(self, data: bytes, timeout: asyncio.Timeout) -> Iterator[memoryview]:
         # Pings queue behind an upload, so only its own progress tells slow from dead.

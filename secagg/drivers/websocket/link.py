@@ -27,7 +27,7 @@ class Socket(ServerConnection):
         if not self.transport.is_closing() and (
             self.transport.get_write_buffer_size() > self.unsent_limit
         ):
-            self.transport.abort()
+            wire.cut(self)
 
 
 async def identify(socket: ServerConnection, binding: bytes) -> tuple[PublicIdentity, bytes | None]:
@@ -35,7 +35,7 @@ async def identify(socket: ServerConnection, binding: bytes) -> tuple[PublicIden
     nonce = entropy.random_bytes(32)
     async with asyncio.timeout(wire.HANDSHAKE_SECONDS):
         await socket.send(wire.encode(wire.Challenge(nonce)))
-        hello = wire.decode(wire.from_client, await socket.recv())
+        hello = await wire.receive(socket, wire.from_client)
     if not isinstance(hello, wire.Hello):
         raise BadMessage("the first message is not a greeting")
     identity = PublicIdentity(hello.identity)
@@ -56,6 +56,9 @@ class Link:
         self._outbox = asyncio.Queue[Iterable[wire.Envelope] | wire.Close]()
         self.post([wire.Welcome()])
 
+    async def receive(self) -> wire.FromClient:
+        return await wire.receive(self._socket, wire.from_client)
+
     def post(self, messages: Iterable[wire.Envelope]) -> None:
         if self._outbox.qsize() < _MAX_BACKLOG:
             self._outbox.put_nowait(messages)
@@ -69,7 +72,7 @@ class Link:
         self._socket.connection_lost_waiter.add_done_callback(lambda _: timer.cancel())
 
     def cut(self) -> None:
-        self._socket.transport.abort()
+        wire.cut(self._socket)
 
     async def write(self) -> None:
         with suppress(ConnectionClosed):

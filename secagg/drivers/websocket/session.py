@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from typing import Self
 
 from websockets.exceptions import ConnectionClosed, WebSocketException
-from websockets.frames import CloseCode
 
 from secagg._checks import positive_number, whole_number
 from secagg.crypto.identity import Identity
@@ -192,5 +191,3 @@ def _raise_if_final(closed: ConnectionClosed) -> None:
     if closed.rcvd is not None and closed.rcvd.code in _FINAL_CLOSES:
         kind, message = _FINAL_CLOSES[closed.rcvd.code]
         raise kind(message) from None
-    if closed.sent is not None and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
-        raise BadMessage("a message is larger than the protocol allows") from None

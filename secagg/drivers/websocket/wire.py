@@ -8,6 +8,9 @@ from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from websockets.asyncio.connection import Connection
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 from websockets.typing import Subprotocol
 
 from secagg.crypto.hashing import digest
@@ -110,13 +113,26 @@ from_server: msgspec.msgpack.Decoder[FromServer] = msgspec.msgpack.Decoder(FromS
 encode = msgspec.msgpack.encode
 
 
-def decode(decoder: msgspec.msgpack.Decoder[M], data: bytes | str) -> M:
+async def receive(socket: Connection, decoder: msgspec.msgpack.Decoder[M]) -> M:
+    try:
+        data = await socket.recv()
+    except ConnectionClosed as closed:
+        ours = closed.sent if not closed.rcvd_then_sent else None
+        if ours is not None and ours.code == CloseCode.MESSAGE_TOO_BIG:
+            raise BadMessage("a message is too large") from None
+        raise
     if isinstance(data, str):
         raise BadMessage("a message is text, not binary")
     try:
         return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise BadMessage("a message is malformed") from None
+
+
+def cut(socket: Connection) -> None:
+    # asyncio raises if it is asked to abort a transport that has drained and closed.
+    if not socket.connection_lost_waiter.done():
+        socket.transport.abort()
 
 
 def with_payload(header: Begin | End, payload: bytes) -> Iterator[Envelope]:

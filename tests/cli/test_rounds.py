@@ -1,0 +1,172 @@
+"""Whole rounds. Each command has a thread, except in the one test that starts real processes."""
+
+import asyncio
+import queue
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import secagg
+from secagg.cli import parties
+from secagg.cli.app import run
+from secagg.cli.tasks import Kind, Settings, load_task
+from secagg.drivers.keyfiles import read_roster
+from secagg.net import Hub, Limits
+from tests.net.kit import make_certificate
+
+NAMES = ("ann", "bo", "cy", "di")
+JOIN = (
+    "join {kind} {name}{suffix} --key {name}.key --roster roster.txt --server {url} --timeout 100"
+)
+
+
+@pytest.fixture
+def play(folder, monkeypatch):
+    """Run `serve` and each party's `join`; return their statuses, the server's first."""
+
+    def play(kind, suffix, terms="", serve="", join=None):
+        urls, say = queue.Queue(), parties.say
+
+        def overhear(text):
+            say(text)
+            if found := re.search(r"ws://[\d.:]+", text):
+                urls.put(found[0])
+
+        monkeypatch.setattr(parties, "say", overhear)
+        with ThreadPoolExecutor(5) as pool:
+            line = f"serve {kind} --roster roster.txt --port 0 --wait 100 {terms} {serve}"
+            jobs, url = [pool.submit(run, line.split())], urls.get(timeout=100)
+            for name in NAMES:
+                line = JOIN.format(kind=kind, name=name, suffix=suffix, url=url)
+                own = (join or {}).get(name, "")
+                jobs.append(pool.submit(run, f"{line} {terms} {own}".split()))
+            return [job.result() for job in jobs]
+
+    return play
+
+
+def save_numbers():
+    for number, name in enumerate(NAMES):
+        np.save(name, np.array([10**number, -1]))
+
+
+def test_processes_add_files_over_tls(folder):
+    make_certificate(folder)
+    tables = np.random.default_rng(0).normal(size=(4, 5, 2)) * [1e-3, 1e4]
+    for name, table in zip(NAMES, tables, strict=True):
+        np.save(name, table)
+
+    def start(line):
+        command = [sys.executable, "-m", "secagg", *line.split(), "--bound", "1e6"]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    server = start(
+        "serve sum --roster roster.txt --like ann.npy --out total.npy --share --port 0 "
+        "--tls-cert hub.pem --tls-key hub-key.pem --wait 100"
+    )
+    url = next(found[0] for line in server.stderr if (found := re.search(r"wss://[\d.:]+", line)))
+    lines = [JOIN.format(kind="sum", name=name, suffix=".npy", url=url) for name in NAMES]
+    clients = [start(f"{line} --ca hub.pem --out {i}.npy") for i, line in enumerate(lines)]
+    for process in (*clients, server):
+        out, err = process.communicate()
+        assert process.returncode == 0 and "sum of 4 of 4 inputs" in out, err
+    np.testing.assert_allclose(np.load("total.npy"), tables.sum(0), rtol=0, atol=4e6 / 2**40)
+    assert {Path(f"{i}.npy").read_bytes() for i in range(4)} == {Path("total.npy").read_bytes()}
+
+
+def test_mean_of_models(play):
+    for number, name in enumerate(NAMES):
+        model = {"w": np.full((2, 2), number, np.float32), "steps": np.array(10 * number)}
+        save_file(model, f"{name}.safetensors")
+    serve = "--like ann.safetensors --out mean.safetensors --share"
+    join = {"bo": "--out mine.safetensors"}
+    assert play("mean", ".safetensors", "--bound 4", serve, join) == [0] * 5
+    for result in map(load_file, ["mean.safetensors", "mine.safetensors"]):
+        assert result["w"].dtype == np.float32 and result["w"].tolist() == [[1.5, 1.5]] * 2
+        assert result["steps"].shape == () and result["steps"] == 15
+
+
+def test_mean_of_integer_tables_has_fractions(play):
+    save_numbers()
+    terms = "--bound 1000 --threat curious"
+    assert play("mean", ".npy", terms, "--like ann.npy --out mean.npy") == [0] * 5
+    assert np.load("mean.npy").tolist() == [277.75, -1]
+
+
+@pytest.mark.parametrize(
+    ("terms", "lists", "union"),
+    [
+        ("--capacity 9", ["b\na", "007\n7", '"x, y"\né', ""], '007\n7\na\nb\n"x, y"\né\n'),
+        ("--universe 20", ["10\n2", "2", "", "19"], "2\n10\n19\n"),
+        ("--capacity 9", [""] * 4, "\n"),
+    ],
+)
+def test_union(play, terms, lists, union):
+    for name, text in zip(NAMES, lists, strict=True):
+        Path(f"{name}.txt").write_text(text, "utf-8")
+    assert play("union", ".txt", terms, "--out all.txt --share", {"cy": "--out my.txt"}) == [0] * 5
+    assert Path("all.txt").read_text("utf-8") == Path("my.txt").read_text("utf-8") == union
+
+
+def test_an_overflowing_union_writes_nothing(play, capsys):
+    for name in NAMES:
+        Path(f"{name}.txt").write_text(name)
+    assert play("union", ".txt", "--capacity 2", "--out all.txt") == [1] * 5
+    assert "capacity" in capsys.readouterr().err and not list(Path().glob("all*"))
+
+
+def test_a_client_on_other_terms_stays_out_and_the_result_is_not_shared_unasked(play, capsys):
+    save_numbers()
+    join = {"bo": "--label other", "cy": "--out mine.npy"}
+    assert play("sum", ".npy", "", "--like ann.npy --out sum.npy", join) == [0, 0, 1, 1, 0]
+    errors = capsys.readouterr().err
+    assert "bo dropped out: declined" in errors and "(the input was not sent)" in errors
+    assert "did not share" in errors and not Path("mine.npy").exists()
+    assert np.load("sum.npy").tolist() == [1_101, -3]
+    assert not list(Path("bo.sent").iterdir())
+
+
+def test_an_input_goes_into_one_round_only(play, secagg_command):
+    save_numbers()
+    assert play("sum", ".npy", "", "--like ann.npy --out first.npy") == [0] * 5
+    np.save("copy", np.load("ann.npy").astype(">i8"))
+    line = "join mean copy.npy --bound 9 --key ann.key --roster roster.txt"
+    status, _, err = secagg_command(line)
+    assert status == 1 and "--again" in err
+    np.save("bo", np.array([20, -1]))
+    again = {name: "--again" for name in NAMES if name != "bo"}
+    assert play("sum", ".npy", "", "--like ann.npy --out second.npy", again) == [0] * 5
+    assert np.load("second.npy").tolist() == [1_121, -4]
+
+
+@pytest.mark.parametrize("trick", ["rerun", "subset"])
+def test_join_withstands_a_dishonest_server(folder, capsys, trick):
+    save_numbers()
+    roster = list(read_roster("roster.txt"))
+    codec = load_task(Settings(Kind.sum), Path("ann.npy")).codec
+
+    async def cheat():
+        async with Hub(roster, port=0, limits=Limits(reconnect=0.01)) as hub:
+            lines = [
+                JOIN.format(kind="sum", name=name, suffix=".npy", url=hub.url) for name in NAMES
+            ]
+            joins = [
+                asyncio.to_thread(run, f"{x} --out {i}.npy".split()) for i, x in enumerate(lines)
+            ]
+            joins = asyncio.gather(*joins)
+            await hub.wait_for_clients()
+            if trick == "rerun":
+                await hub.run(codec, share=lambda _: b"\x80\x04K\x01.")
+            with pytest.raises(secagg.TooFewClients, match="only 0"):
+                await hub.run(codec, clients=roster[: 3 if trick == "subset" else 4])
+        return await joins
+
+    assert asyncio.run(cheat()) == [1] * 4
+    assert ("fixed roster" if trick == "subset" else "unusable") in capsys.readouterr().err
+    assert not list(folder.glob("[0-9]*"))
