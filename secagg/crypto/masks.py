@@ -11,8 +11,8 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
-# The zeros, the keystream and the lanes being masked stay in one core's cache together.
-_CHUNK_BYTES = 128 * 1024
+# Large enough to hide the cost of a call, and small enough to stay in one core's cache.
+_CHUNK_BYTES = 256 * 1024
 _AES_BYTES = 16
 _ZEROS = memoryview(bytes(_CHUNK_BYTES))
 _FIRST_COUNTER = modes.CTR(bytes(_AES_BYTES))

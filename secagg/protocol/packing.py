@@ -10,19 +10,22 @@ import numpy as np
 
 from secagg.codecs.base import Lanes, Segment
 
+# A temporary as large as a block would cost more in page faults than in arithmetic.
+_PIECE = 2**15
+
 
 def packed_size(block: Segment) -> int:
     return sum(_plane_size(block.length, width) for _, width in _planes(block.bits))
 
 
 def pack(lanes: Lanes, bits: int) -> bytes:
-    planes = []
-    odd_bits = (lanes >> (bits - bits % 8)).astype(np.uint8) if bits % 8 else lanes
-    for shift, width in _planes(bits):
-        if width == 1:
-            planes.append(np.packbits(odd_bits & (1 << shift % 8), bitorder="little"))
-        else:
-            planes.append((lanes >> shift if shift else lanes).astype(f"<u{width // 8}"))
+    odd_bits = _plane(lanes, bits - bits % 8, 8) if bits % 8 else lanes
+    planes = [
+        np.packbits(odd_bits & (1 << shift % 8), bitorder="little")
+        if width == 1
+        else _plane(lanes, shift, width)
+        for shift, width in _planes(bits)
+    ]
     return b"".join(plane.data for plane in planes)
 
 
@@ -42,8 +45,16 @@ def add_packed(total: Lanes, packed: bytes, bits: int) -> None:
         _add_shifted(total, odd_bits, bits - bits % 8)
 
 
+def _plane(lanes: Lanes, shift: int, width: int) -> Lanes:
+    plane = np.empty(len(lanes), f"<u{width // 8}")
+    np.right_shift(lanes, shift, out=plane, casting="unsafe")
+    return plane
+
+
 def _add_shifted(total: Lanes, plane: Lanes, shift: int) -> None:
-    total += np.left_shift(plane, shift, dtype=total.dtype) if shift else plane
+    for start in range(0, len(total), _PIECE):
+        part = slice(start, start + _PIECE)
+        total[part] += np.left_shift(plane[part], shift, dtype=total.dtype)
 
 
 def _planes(bits: int) -> Iterator[tuple[int, int]]:
