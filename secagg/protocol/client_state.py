@@ -75,4 +75,13 @@ def read_state(data: bytes) -> ClientState:
         state = _DECODER.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise UsageError("the saved client is malformed") from None
+    if not _names_are_possible(state):
+        raise UsageError("the saved client is malformed")
     return state
+
+
+def _names_are_possible(state: ClientState) -> bool:
+    """The steps trust that peers and dealers are in the round, and that peers are others."""
+    clients = state.invite.clients if state.invite else 0
+    in_round = all(client < clients for client in (*state.peers, *state.held))
+    return in_round and state.index not in state.peers
