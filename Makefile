@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: test-long demo flower test lint soak
+.PHONY: fuzz test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -30,3 +30,12 @@ soak: $(READY)
 
 test-long: $(READY)
 	$(BIN)/python -m tests.testing.long_run
+
+FUZZ_SECONDS ?= 600
+
+# Linux only. Corpora and any findings go to fuzz/output/.
+fuzz: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[fuzz]'
+	for target in messages saved_clients identities; do \
+		$(BIN)/python -m fuzz $$target fuzz/output/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done

@@ -1,0 +1,126 @@
+"""The fuzz targets on fixed inputs, and the rule that a declared size allocates nothing."""
+
+import random
+import tracemalloc
+from contextlib import contextmanager
+
+import msgspec
+import pytest
+
+import secagg
+from fuzz import identities, messages, saved_clients
+from fuzz.scenes import CLIENT, SCENES
+from secagg.protocol.client_state import read_state, write_state
+from tests.reference import wire
+from tests.reference.description import describe
+
+# MessagePack's bin, ext, str, array and map. The smaller size is one that malloc would grant.
+HEADERS = [
+    bytes([marker]) + size.to_bytes(4, "big")
+    for marker in (0xC6, 0xC9, 0xDB, 0xDD, 0xDF)
+    for size in (2**24, 2**32 - 1)
+]
+BY_NAME = {scene.name: scene for scene in SCENES}
+
+each_phase = pytest.mark.parametrize(
+    "scene", [s for s in SCENES if s.name.startswith("malicious")], ids=lambda s: s.phase
+)
+
+
+@contextmanager
+def little_memory():
+    tracemalloc.start()
+    try:
+        yield
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**20
+
+
+def replacing_each_part(node, part):
+    yield part
+    if isinstance(node, list):
+        for at, child in enumerate(node):
+            for changed in replacing_each_part(child, part):
+                yield [*node[:at], changed, *node[at + 1 :]]
+    elif isinstance(node, dict) and node:
+        key = min(node)
+        yield from (node | {key: changed} for changed in replacing_each_part(node[key], part))
+
+
+def overdeclared(body):
+    """Yield the body with a huge header in place of itself, and of each field at any depth."""
+    for header in HEADERS:
+        for changed in replacing_each_part(msgspec.msgpack.decode(body), msgspec.Raw(header)):
+            yield msgspec.msgpack.encode(changed)
+
+
+def overdeclared_frames(true):
+    yield true[:8] + b"\xff" * 4 + true[12:]
+    yield true[:8] + (2**23).to_bytes(4, "little") + true[12:]
+    for body in overdeclared(wire.split(true)[0][44:-32]):
+        yield messages.with_body(true, body)
+
+
+@each_phase
+def test_a_size_declared_in_a_request_allocates_nothing(scene):
+    client = scene.restore(scene.saved)
+    with little_memory():
+        for request in overdeclared_frames(scene.request):
+            with pytest.raises(secagg.BadMessage):
+                client.respond(request)
+
+
+@each_phase
+def test_a_size_declared_in_a_reply_allocates_nothing(scene):
+    for reply in overdeclared_frames(scene.reply):
+        with messages.drawing(scene.server_entropy):
+            server = scene.server()
+        with little_memory(), pytest.raises(secagg.BadMessage, match=r"malformed|declares|short"):
+            server.receive(CLIENT, reply)
+
+
+@each_phase
+def test_a_size_declared_in_a_saved_client_allocates_nothing(scene):
+    with little_memory():
+        for body in overdeclared(saved_clients.body_of(scene.saved)):
+            with pytest.raises(secagg.UsageError, match="malformed"):
+                scene.restore(saved_clients.with_body(body))
+
+
+def test_a_declared_number_of_clients_allocates_nothing():
+    scene = BY_NAME["sparse: keys"]
+    threat = {"malicious": False, "colluding": 0.1, "dropout": 0.1}
+    codec = scene.client.policy.codec.description
+    described = describe(bytes(32), 10_000_000, [], threat, 3, codec, b"model 7")
+    client = scene.restore(scene.saved)
+    with little_memory():
+        client.respond(wire.frame(wire.INVITE, CLIENT, described.digest, *described))
+    assert client.phase == "shares"
+
+
+@pytest.mark.parametrize("name", [CLIENT, 4], ids=["itself", "a stranger"])
+def test_a_saved_client_with_an_impossible_peer_is_refused(name):
+    scene = BY_NAME["malicious: input"]
+    state = read_state(scene.saved)
+    state.peers[name] = state.peers[0]
+    with pytest.raises(secagg.UsageError, match="malformed"):
+        scene.restore(write_state(state))
+
+
+@pytest.mark.parametrize("target", [messages, saved_clients, identities], ids=lambda t: t.__name__)
+def test_a_fuzz_target_passes_on_its_seeds(target):
+    seeds = list(target.seeds())
+    for seed in random.Random(0).sample(seeds, min(len(seeds), 100)):
+        target.check(seed)
+
+
+@pytest.mark.parametrize("scene", SCENES, ids=lambda scene: scene.name)
+def test_unedited_fuzz_inputs_are_the_true_bytes(scene):
+    """Otherwise the fuzzers would stop at the envelope and report nothing."""
+    for mode in messages.MODES:
+        assert mode(scene.request, b"") == scene.request
+        assert wire.split(mode(scene.reply, b""))[0] == wire.split(scene.reply)[0]
+    for mode in saved_clients.MODES:
+        assert mode(scene.saved, b"") == scene.saved
