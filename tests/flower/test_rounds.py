@@ -3,14 +3,15 @@
 import subprocess
 import sys
 
-from flwr.app import ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from secagg import Identity
 from secagg.codecs import BitmapUnion
+from secagg.drivers.flower import wire
 from secagg.flower import Coordinator, Trust, answer_round
 from secagg.testing import check_aggregator
-from tests.flower.memory import EXCHANGES, FIRST_NODE, MemoryGrid, node_configs
+from tests.flower.memory import EXCHANGES, FIRST_NODE, MemoryGrid, copied, node_configs, record
 
 
 def test_the_driver_conforms():
@@ -71,3 +72,15 @@ except secagg.MissingExtra as error:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "secagg.flower needs an extra: pip install 'secagg[flower]'\n"
+
+
+def test_a_fingerprint_survives_the_wire_and_tells_like_records_apart():
+    class Alias(ConfigRecord):
+        pass
+
+    sent = RecordDict({"c": Alias({"a": [], "b": b"x", "nan": float("nan")}), "w": record(w=1.5)})
+    received = copied(Message(sent, FIRST_NODE, "train")).content
+    assert wire.fingerprint(received) == wire.fingerprint(sent)
+    records = [ConfigRecord({"a": value}) for value in (1, 1.0, True, "1", b"1", [1])]
+    records += [MetricRecord({"a": 1}), record(a=1, b=2), record(b=2, a=1)]
+    assert len(set(map(wire.fingerprint, records))) == len(records)

@@ -100,7 +100,7 @@ def to_input(reply: RecordDict, tensors: Sequence[Tensor], settings: Settings) -
     numbers = dict(next(iter(reply.metric_records.values())))
     weight: Any = numbers.pop(settings.weight_key, None)
     # A weight of 0 would count towards the quorum while hiding no one.
-    if not isinstance(weight, int | float) or not weight >= 1:
+    if weight is None or isinstance(weight, list) or not weight >= 1:
         raise InputError(f"the reply needs the metric {settings.weight_key!r}, of at least 1")
     lanes = metrics.to_lanes(numbers, settings.metric_bound)
     if tensors:

@@ -56,7 +56,8 @@ class SecureMod:
         return guarded(message, lambda: self._reply(message, context, call_next))
 
     def _reply(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        chosen = msgspec.structs.asdict(self._settings) | {"plain_queries": self._plain_queries}
+        chosen = msgspec.structs.asdict(self._settings)
+        chosen["plain_queries"] = self._plain_queries
         chosen |= own_settings(context.node_config, *chosen)
         plain_queries = _checked_queries(chosen.pop("plain_queries"))
         settings = averaging.Settings(**chosen)

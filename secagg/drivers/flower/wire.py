@@ -5,7 +5,7 @@ import json
 from typing import TypeVar
 
 import msgspec
-from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 
 from secagg.crypto.hashing import digest
 from secagg.errors import BadMessage, UsageError
@@ -90,4 +90,6 @@ def _as_json(value: Array | RecordDict | bytes) -> object:
         return {"bytes": hashlib.sha256(value).hexdigest()}
     if isinstance(value, Array):
         return [value.dtype, value.shape, value.stype, value.data]
-    return {type(value).__name__: list(value.items())}
+    # Not the name of its class: a subclass, such as a deprecated alias, arrives as its base.
+    kinds = [isinstance(value, kind) for kind in (ArrayRecord, ConfigRecord)]
+    return [kinds, list(value.items())]
