@@ -68,6 +68,7 @@ def find_bug(aggregator):
     try:
         check_aggregator(
             aggregator,
+            examples=500,
             kinds=["weighted mean"],
             structures=["array"],
             dtypes=["float64", "int64"],

@@ -43,8 +43,9 @@ def faults(
     """Faults for one round. Those in `HARMLESS` must not cost any client its place.
 
     >>> import hypothesis, secagg
-    >>> hypothesis.find(faults(secagg.plan(4), actions=["drop"]), bool)
-    [Fault(action='drop', client=0, phase='keys', leg='request', detail=0)]
+    >>> drawn = hypothesis.find(faults(secagg.plan(4), actions=["drop"], max_size=1), bool)
+    >>> [fault.action for fault in drawn]
+    ['drop']
     """
     fault = st.builds(
         Fault,

@@ -39,8 +39,8 @@ def threats_for(
     """Threats for so many clients: "malicious", "curious" on the complete graph, or "sparse".
 
     >>> from hypothesis import find
-    >>> plan(8, find(threats_for(8, ["sparse"]), lambda threat: True)).degree
-    2
+    >>> plan(8, find(threats_for(8, ["sparse"]), lambda threat: True)).complete
+    False
     """
     return _threats(clients, _chosen("threats", threats, THREATS, Threat))
 
@@ -91,13 +91,9 @@ def scenarios(
     - `clip`: True adds rounds whose values pass the bound, to be clipped.
 
     >>> from hypothesis import find
-    >>> find(scenarios(kinds=["bitmap union"]), lambda scenario: scenario.must_abort)
-    Scenario(
-        'bitmap union',
-        [set(), set(), set()],
-        drop={0: 'keys'},
-        universe=1,
-    )
+    >>> hard = find(scenarios(kinds=["histogram"]), lambda scenario: scenario.must_abort)
+    >>> hard.kind, bool(hard.drop)
+    ('histogram', True)
     """
     kinds = _chosen("kinds", kinds, KINDS)
     threats = _chosen("threats", threats, THREATS, Threat)
@@ -124,7 +120,9 @@ def scenarios(
         settings = {"inputs": inputs, "bound": bound, "precision": precision, "clip": clipped}
         if kind == "weighted mean":
             heaviest = draw(one_from((2, 1, 100, 60_000)))
-            weights = [draw(up_to(lightest, heaviest)) for _ in inputs]
+            # Only with every weight at its limit does a sum reach the end of its range.
+            floor = draw(one_from((lightest, lightest, heaviest)))
+            weights = [draw(up_to(floor, heaviest)) for _ in inputs]
             settings |= {"weights": weights, "max_weight": heaviest}
         return settings
 

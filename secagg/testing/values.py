@@ -65,7 +65,8 @@ def one_from(options: tuple[Any, ...]) -> st.SearchStrategy[Any]:
 
 @cache
 def up_to(least: int, most: int) -> st.SearchStrategy[int]:
-    return st.integers(least, most) | st.sampled_from([most, least])
+    # A limit is often a power of two, which a float holds exactly. Its neighbour is not.
+    return st.integers(least, most) | st.sampled_from([most, least, max(least, most - 1)])
 
 
 @cache
