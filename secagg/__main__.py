@@ -1,5 +1,6 @@
 """The `secagg` command. It is installed with the library, whether or not its extra is."""
 
+import io
 import sys
 from importlib.util import find_spec
 
@@ -11,6 +12,8 @@ def main() -> None:
         sys.exit(f"error: {MissingExtra('the secagg command', 'net')}")
     from secagg.cli.app import run
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
     sys.exit(run())
 
 

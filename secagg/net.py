@@ -19,11 +19,11 @@ The server is a `Hub` and each client is a `Session`:
 array([3., 3.])
 """
 
-from secagg.drivers.websocket.conduct import Progress, Report
 from secagg.drivers.websocket.errors import Disconnected, NotAdmitted
 from secagg.drivers.websocket.hub import Hub
 from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.offer import Offer, Outcome
+from secagg.drivers.websocket.reports import Progress, Report
 from secagg.drivers.websocket.session import Session
 
 __all__ = [

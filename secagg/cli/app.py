@@ -206,6 +206,7 @@ def join(
     timeout = positive_number("--timeout", timeout)
     entry = Entry(ledger or key.resolve().with_suffix(".sent"), identity, task.content())
     entry.check(again=again)
+    say(f"read {task.summary} from {file}")
     say(f"roster of {len(members)}, fingerprint {keyfiles.fingerprint(members)}")
     joining = parties.join(
         session,

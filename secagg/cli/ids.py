@@ -14,6 +14,7 @@ _PADDING = " \t\xa0,;\ufeff\u200b\x1a"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _NEEDS_QUOTES = re.compile(r'[\s,;"]')
 _HEADING = re.compile(r"(?i:(\w*_)?(ids?|identifiers?))|[a-z]+I[Dd]s?")
+_WRAPPING = re.compile(r"sep=\|?|```\w*")  # Excel's hint, and a code fence
 _NUMBER = re.compile(r"[0-9]{1,18}")
 
 
@@ -46,7 +47,7 @@ def _is_id(item: object) -> bool:
 
 
 def _written(item: str) -> str:
-    if _NEEDS_QUOTES.search(item) or _HEADING.fullmatch(item):
+    if _NEEDS_QUOTES.search(item) or _HEADING.fullmatch(item) or _WRAPPING.fullmatch(item):
         return '"' + item.replace('"', '""') + '"'
     return item
 
@@ -55,6 +56,8 @@ def _items(text: str) -> Iterator[tuple[int, str]]:
     first = True
     for number, raw in enumerate(text.split("\n"), start=1):
         item = raw.strip(_PADDING)
+        if _WRAPPING.fullmatch(item):
+            continue
         if quoted := _QUOTED.fullmatch(item):
             item = quoted[1].replace('""', '"').strip()
         elif _NEEDS_QUOTES.search(item):

@@ -81,6 +81,7 @@ class Task(ABC):
     codec: codecs.Codec[Any]
     value: Any
     suffix: str
+    summary: str
     largest_result: int
 
     @abstractmethod
@@ -117,6 +118,7 @@ class TensorTask(Task):
             self.value = self.value.astype(np.float64)
         self.codec = settings.tensor_codec(self.value)
         tensors = arrays.by_name(self.value)
+        self.summary = f"{sum(array.size for array in tensors.values()):,} values"
         self.largest_result = 2**16 + sum(
             8 * array.size + 6 * len(name.encode()) + 2_000 for name, array in tensors.items()
         )
@@ -154,6 +156,7 @@ class UnionTask(Task):
             text = read_text(path, ids.MAX_LIST_BYTES)
             with _naming(path):
                 self.value = self._parse(text)
+        self.summary = f"{len(self.value):,} ids"
 
     def content(self) -> Iterator[bytes]:
         yield "\n".join(sorted(map(str, self.value))).encode()

@@ -84,7 +84,7 @@ def read_text(path: File, limit: int) -> str:
 def _entries(path: File) -> Iterator[tuple[str, PublicIdentity, str]]:
     # A line may hold a secret key in the wrong place, so no error quotes one.
     for number, raw in enumerate(read_text(path, MAX_ROSTER_BYTES).split("\n"), start=1):
-        place, line = f"{path}, line {number}", raw.partition("#")[0].strip(_PADDING)
+        place, line = f"{path}, line {number}", _without_comment(raw.strip(_PADDING))
         keys = _KEY.findall(line)
         if len(keys) > 1:
             raise UsageError(f"{place}: write one identity on a line")
@@ -98,6 +98,13 @@ def _entries(path: File) -> Iterator[tuple[str, PublicIdentity, str]]:
             raise UsageError(f"{place}: this roster has a newer format; upgrade secagg to read it")
         elif _PIECE_OF_KEY.search(line):
             raise UsageError(f"{place}: this is only part of an identity, or a damaged one")
+
+
+def _without_comment(line: str) -> str:
+    # In "Site #2, KEY" the mark is part of a name, and must not hide the key.
+    key = None if line.startswith("#") else _KEY.search(line)
+    comment = line.find("#", key.end() if key else 0)
+    return line if comment < 0 else line[:comment]
 
 
 def _clean_name(name: str) -> str:

@@ -58,6 +58,11 @@ def test_rosters_as_people_save_them(tmp_path, text):
     assert read_roster(tmp_path / "roster") == {A: "Ann Lee", B: "Bo"}
 
 
+def test_a_hash_hides_a_key_only_at_the_start_of_a_line_or_after_another_key(tmp_path):
+    (tmp_path / "roster").write_text(f"Site #2, {A} # replaces {B}\n#{B}")
+    assert read_roster(tmp_path / "roster") == {A: "Site 2"}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -87,7 +92,7 @@ def test_the_fingerprint_follows_the_keys_alone(folder, secagg_command):
 
 
 def test_ids_as_people_save_them():
-    text = ' a1 \n\n"b 2",,\n;;\n\te\u0301\n#tag\na1\n"say ""hi"""\nid\n'
+    text = 'sep=;\n```\n a1 \n\n"b 2",,\n;;\n\te\u0301\n#tag\na1\n"say ""hi"""\nid\n'
     assert ids.read_ids(text, 64) == {"a1", "b 2", "é", "#tag", 'say "hi"', "id"}
 
 

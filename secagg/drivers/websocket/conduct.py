@@ -13,46 +13,14 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.link import Link
+from secagg.drivers.websocket.reports import Progress, Report
 from secagg.errors import BadMessage
 from secagg.protocol.messages import Phase
 from secagg.protocol.packing import packed_size
-from secagg.protocol.server import Result, Server
+from secagg.protocol.server import Server
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True)
-class Report(Result[T], Generic[T]):
-    """A `Result`, whose indices are places in `roster`, and why each dropout lost its place.
-
-    >>> report = Report(7, included=[0, 2], roster=("ann", "bo", "cy"), dropped={1: "declined"})
-    >>> [report.roster[index] for index in report.included]
-    ['ann', 'cy']
-    """
-
-    roster: tuple[PublicIdentity, ...]
-    dropped: Mapping[int, str]
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Where a round stands, when a phase opens and whenever a client answers or drops out.
-
-    >>> print(Progress(Phase.INPUT, answered=12, waiting=7, dropped={4: "declined"}))
-    input: 12 answered, 7 waited for, 1 dropped
-    """
-
-    phase: Phase
-    answered: int
-    waiting: int
-    dropped: Mapping[int, str]
-
-    def __str__(self) -> str:
-        return (
-            f"{self.phase}: {self.answered} answered, {self.waiting} waited for, "
-            f"{len(self.dropped)} dropped"
-        )
 
 
 @dataclass

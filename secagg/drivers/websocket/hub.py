@@ -1,11 +1,11 @@
 """The server: it keeps a connection to each member of its roster, and runs rounds over them."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from websockets.asyncio.server import Server as Listener
@@ -16,10 +16,11 @@ from secagg._checks import whole_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.websocket import tls, wire
-from secagg.drivers.websocket.conduct import Conductor, Member, Progress, Report
+from secagg.drivers.websocket.conduct import Conductor, Member
 from secagg.drivers.websocket.errors import NotAdmitted
 from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.link import Link, Socket, identify
+from secagg.drivers.websocket.reports import Ending, Progress, Report
 from secagg.errors import BadMessage, RoundAborted, UsageError
 from secagg.protocol.messages import Phase
 from secagg.protocol.round import Round, checked_identities
@@ -30,24 +31,7 @@ T = TypeVar("T")
 
 DEFAULT_PORT = 8765
 _SPARE_HANDSHAKES = 256
-
-
-@dataclass
-class _Ending:
-    """How a round ended. The last one is kept for clients that were away."""
-
-    round: bytes
-    included: set[PublicIdentity] = field(default_factory=set)
-    abort: str = RoundAborted.__name__
-    reason: str = "the server gave up the round"
-    payload: bytes = b""
-
-    def told_to(self, who: PublicIdentity) -> Iterable[wire.Envelope]:
-        included = who in self.included
-        payload = self.payload if included else b""
-        reason = self.reason[: wire.MAX_REASON_CHARS]
-        end = wire.End(self.round, included, len(self.included), self.abort, reason, len(payload))
-        return wire.with_payload(end, payload)
+_HANG_UPS_PER_COLLECTION = 16
 
 
 class Hub:
@@ -95,8 +79,9 @@ class Hub:
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="secagg")
         self._listener: Listener | None = None
         self._conductor: Conductor[Any] | None = None
-        self._ending: _Ending | None = None
+        self._ending: Ending | None = None
         self._busy = self._closed = False
+        self._hang_ups = 0
         self.set_roster(roster)
 
     async def __aenter__(self) -> Self:
@@ -140,7 +125,7 @@ class Hub:
         try:
             await self._listener.wait_closed()
         finally:
-            self._worker.shutdown(wait=False)
+            self._tidy()
 
     @property
     def url(self) -> str:
@@ -222,6 +207,16 @@ class Hub:
             return await self._conduct(conductor, roster, share)
         finally:
             self._busy = False
+            self._tidy()
+
+    def _tidy(self) -> None:
+        if self._closed and not self._busy:
+            self._worker.shutdown(wait=False)
+        # A closed connection is a reference cycle around large buffers. The collector counts
+        # objects, not bytes, and left alone lets hundreds of them pile up.
+        if self._hang_ups >= _HANG_UPS_PER_COLLECTION:
+            self._hang_ups = 0
+            gc.collect()
 
     async def _conduct(
         self,
@@ -229,18 +224,18 @@ class Hub:
         roster: tuple[PublicIdentity, ...],
         share: Callable[[Report[T]], bytes] | None,
     ) -> Report[T]:
-        self._conductor, ending = conductor, _Ending(conductor.id)
+        self._conductor, ending = conductor, Ending(conductor.id)
         wire.log.info("a round of %d clients begins", len(roster))
         try:
             report = await conductor.run()
-            ending = _Ending(conductor.id, {roster[i] for i in report.included}, "", "")
+            ending = Ending(conductor.id, {roster[i] for i in report.included}, "", "")
             wire.log.info("the round ended with %d of %d inputs", len(report.included), len(roster))
             if share is not None:
                 shared = await asyncio.to_thread(share, report)
                 ending.payload = wire.checked_bytes("what share returns", shared)
             return report
         except RoundAborted as error:
-            ending = _Ending(conductor.id, abort=type(error).__name__, reason=str(error))
+            ending = Ending(conductor.id, abort=type(error).__name__, reason=str(error))
             wire.log.info("the round was aborted: %s", error)
             raise
         finally:
@@ -269,6 +264,7 @@ class Hub:
         finally:
             self._strangers.pop(socket, None)
             wire.cut(socket)
+            self._hang_ups += 1
 
     async def _admit(self, socket: ServerConnection) -> tuple[PublicIdentity, bytes | None]:
         # The oldest goes, so that idle strangers cannot keep a member out.

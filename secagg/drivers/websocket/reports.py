@@ -1,0 +1,64 @@
+"""What a server tells its caller and its clients about a round."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.websocket import wire
+from secagg.errors import RoundAborted
+from secagg.protocol.messages import Phase
+from secagg.protocol.server import Result
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Report(Result[T], Generic[T]):
+    """A `Result`, whose indices are places in `roster`, and why each dropout lost its place.
+
+    >>> report = Report(7, included=[0, 2], roster=("ann", "bo", "cy"), dropped={1: "declined"})
+    >>> [report.roster[index] for index in report.included]
+    ['ann', 'cy']
+    """
+
+    roster: tuple[PublicIdentity, ...]
+    dropped: Mapping[int, str]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a round stands, when a phase opens and whenever a client answers or drops out.
+
+    >>> print(Progress(Phase.INPUT, answered=12, waiting=7, dropped={4: "declined"}))
+    input: 12 answered, 7 waited for, 1 dropped
+    """
+
+    phase: Phase
+    answered: int
+    waiting: int
+    dropped: Mapping[int, str]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.phase}: {self.answered} answered, {self.waiting} waited for, "
+            f"{len(self.dropped)} dropped"
+        )
+
+
+@dataclass
+class Ending:
+    """How a round ended. The last one is kept for clients that were away."""
+
+    round: bytes
+    included: set[PublicIdentity] = field(default_factory=set)
+    abort: str = RoundAborted.__name__
+    reason: str = "the server gave up the round"
+    payload: bytes = b""
+
+    def told_to(self, who: PublicIdentity) -> Iterable[wire.Envelope]:
+        included = who in self.included
+        payload = self.payload if included else b""
+        reason = self.reason[: wire.MAX_REASON_CHARS]
+        end = wire.End(self.round, included, len(self.included), self.abort, reason, len(payload))
+        return wire.with_payload(end, payload)
