@@ -2,15 +2,18 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from socket import SO_SNDBUF, SOL_SOCKET
 
 import pytest
+from websockets.asyncio.server import serve
+from websockets.frames import Frame, Opcode
 
 import secagg
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.conduct import Conductor
 from secagg.net import Hub, Limits, Outcome, Session
 from secagg.protocol.vector import Vector
-from tests.net.kit import Group, Relay, by_hand, close_code_after, hear
+from tests.net.kit import LOOPBACK, Group, Relay, by_hand, close_code_after, hear
 
 PHASES = ["keys", "shares", "input", "confirm", "unmask"]
 PATIENT = Limits(reconnect=100)
@@ -223,3 +226,44 @@ async def test_a_client_that_misses_the_end_is_told_so(hurry):
         await asyncio.gather(hub.run(group.codec, clients=group.roster[:3]), clients)
         relay.on_data = lambda upward, size: None
         assert (await away).included is None
+
+
+async def test_pings_from_a_stranger_that_never_reads_cannot_fill_the_server(monkeypatch):
+    monkeypatch.setattr(wire, "HANDSHAKE_SECONDS", 1_000)
+    ping = Frame(Opcode.PING, bytes(125)).serialize(mask=True)
+    async with Hub([], port=0) as hub, by_hand(hub.url) as deaf:
+        deaf.transport.pause_reading()
+        (far,) = hub._strangers
+        far.transport.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_SNDBUF, 4_096)
+        while not far.transport.is_closing():
+            assert far.transport.get_write_buffer_size() < 2**20
+            deaf.transport.write(ping * 100)
+            await asyncio.sleep(0)
+
+
+async def test_closing_the_hub_aborts_a_running_round():
+    group = Group()
+    async with Hub(group.roster, port=0, limits=Limits(reconnect=0.1)) as hub:
+        running = asyncio.create_task(hub.run(group.codec))
+        await asyncio.sleep(0)
+    with pytest.raises(secagg.TooFewClients):
+        await running
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [b"\xc1"],
+        [wire.encode(wire.Chunk(b"x"))],
+        [wire.encode(wire.Begin(bytes(16), 1)), wire.encode(wire.Chunk(b"xx"))],
+    ],
+)
+async def test_a_client_leaves_a_server_that_talks_nonsense(messages):
+    async def babble(socket):
+        for data in (*map(wire.encode, [wire.Challenge(bytes(32)), wire.Welcome()]), *messages):
+            await socket.send(data)
+        await socket.wait_closed()
+
+    async with serve(babble, LOOPBACK, 0, subprotocols=[wire.SUBPROTOCOL]) as server:
+        error = await Group().client(0, f"ws://{LOOPBACK}:{server.sockets[0].getsockname()[1]}")
+    assert isinstance(error, secagg.BadMessage)
