@@ -15,8 +15,8 @@ from fedrec.tiny import save_tiny_encoder
 from fedrec.training import Trainer
 
 # Only sizes and the step differ from the default recipe. No privacy setting does.
-SETTINGS = {"width": 24, "hidden": 8, "attention": 8, "history": 20, "recent": 5}
-SETTINGS_TRAINING = {"rounds": 60, "learning_rate": 0.02}
+_SIZES = {"width": 24, "hidden": 4, "attention": 4, "id_width": 4, "history": 20, "recent": 5}
+_STEPS = {"rounds": 60, "learning_rate": 0.02}
 
 
 class _ServerView:
@@ -57,11 +57,11 @@ class _ServerView:
 def demo_recipe(data: Dataset, scratch: Path) -> Recipe:
     save_tiny_encoder(data.articles.titles, scratch / "encoder")
     encoder = {"language_model": str(scratch / "encoder")}
-    return Recipe().updated({**SETTINGS, **SETTINGS_TRAINING, **encoder})
+    return Recipe().updated({**_SIZES, **_STEPS, **encoder})
 
 
 def run_demo(rounds: int | None = None) -> None:
-    data = generate(readers=1600)
+    data = generate(readers=3000, impressions=12)
     view = _ServerView()
     with tempfile.TemporaryDirectory() as scratch, progress_bars() as progress:
         cache = Path(scratch)

@@ -43,10 +43,10 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     seed: Count = 0
 
     privacy: Literal["protected", "paper"] = "protected"
-    clip: Positive = 1.0
-    noise: Positive = 1.0
+    clip: Positive = 0.1
+    noise: Positive = 3.0
     row_noise: Positive = 10.0
-    participations: Size = 2
+    participations: Size = 1
 
     aggregator: Literal["secure", "ideal"] = "secure"
     drop_rate: Chance = 0.05
