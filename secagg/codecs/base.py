@@ -117,17 +117,22 @@ def lift(lanes: Lanes, low: int, bits: int) -> NDArray[np.int64]:
 def blockwise(pieces: Iterator[Lanes], blocks: Iterable[Segment]) -> Iterator[Lanes]:
     """Copy a codec's pieces into one new array for each block."""
     piece: Lanes = np.empty(0, np.uint32)
-    for block in blocks:
-        lanes, filled = np.empty(block.length, block.dtype), 0
-        while filled < block.length:
+
+    def filled(lanes: Lanes) -> Lanes:
+        nonlocal piece
+        rest = lanes
+        while len(rest):
             if not len(piece):
                 following = next(pieces, None)
                 if following is None:
                     raise UsageError("the codec gave fewer lanes than its segments have")
                 piece = following
-            taken = min(len(piece), block.length - filled)
-            lanes[filled : filled + taken] = piece[:taken]
-            piece, filled = piece[taken:], filled + taken
-        yield lanes
+            taken = min(len(piece), len(rest))
+            rest[:taken] = piece[:taken]
+            piece, rest = piece[taken:], rest[taken:]
+        return lanes
+
+    for block in blocks:
+        yield filled(np.empty(block.length, block.dtype))
     if len(piece) or any(len(extra) for extra in pieces):
         raise UsageError("the codec gave more lanes than its segments have")

@@ -86,7 +86,7 @@ class Delivery(Message, frozen=True):
 
 class InputBlock(Message, frozen=True):
     number: Count
-    lanes: bytes
+    lanes: memoryview  # a view of the frame, to save a copy
 
 
 class Survivors(Message, frozen=True):

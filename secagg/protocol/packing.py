@@ -18,18 +18,22 @@ def packed_size(block: Segment) -> int:
     return sum(_plane_size(block.length, width) for _, width in _planes(block.bits))
 
 
-def pack(lanes: Lanes, bits: int) -> bytes:
-    odd_bits = _plane(lanes, bits - bits % 8, 8) if bits % 8 else lanes
-    planes = [
-        np.packbits(odd_bits & (1 << shift % 8), bitorder="little")
-        if width == 1
-        else _plane(lanes, shift, width)
-        for shift, width in _planes(bits)
-    ]
-    return b"".join(plane.data for plane in planes)
+def pack(lanes: Lanes, bits: int) -> memoryview:
+    packed, offset = np.empty(packed_size(Segment(len(lanes), bits)), np.uint8), 0
+    odd_bits = np.empty(len(lanes), np.uint8)
+    if bits % 8:
+        np.right_shift(lanes, bits - bits % 8, out=odd_bits, casting="unsafe")
+    for shift, width in _planes(bits):
+        plane = packed[offset : offset + _plane_size(len(lanes), width)]
+        if width == 1:
+            plane[:] = np.packbits(odd_bits & (1 << shift % 8), bitorder="little")
+        else:
+            np.right_shift(lanes, shift, out=plane.view(f"<u{width // 8}"), casting="unsafe")
+        offset += len(plane)
+    return packed.data
 
 
-def add_packed(total: Lanes, packed: bytes, bits: int) -> None:
+def add_packed(total: Lanes, packed: memoryview, bits: int) -> None:
     """Add `packed`, which must have `packed_size`, to `total` in place."""
     length, offset = len(total), 0
     odd_bits = np.zeros(length, np.uint8)
@@ -43,12 +47,6 @@ def add_packed(total: Lanes, packed: bytes, bits: int) -> None:
         offset += size
     if bits % 8:
         _add_shifted(total, odd_bits, bits - bits % 8)
-
-
-def _plane(lanes: Lanes, shift: int, width: int) -> Lanes:
-    plane = np.empty(len(lanes), f"<u{width // 8}")
-    np.right_shift(lanes, shift, out=plane, casting="unsafe")
-    return plane
 
 
 def _add_shifted(total: Lanes, plane: Lanes, shift: int) -> None:

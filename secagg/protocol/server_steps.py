@@ -42,7 +42,7 @@ class ServerSteps:
         self._seen_keys: set[bytes] = set()
         self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
         self._view = b""
-        self._staged: dict[int, dict[int, bytes]] = {}
+        self._staged: dict[int, dict[int, memoryview]] = {}
         self._sum = RunningSum(terms.vector)
         self._names = b""
         self._signatures: dict[int, bytes] = {}

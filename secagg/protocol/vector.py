@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -37,11 +38,15 @@ class Vector:
         large = sum(segment.length for segment in self.segments) >= _THREADED_LANES
         return min(os.cpu_count() or 1, _MAX_DEFAULT_THREADS) if large else 1
 
-    def masked_blocks(self, pieces: Iterator[Lanes], masks: Masks) -> Iterator[bytes]:
+    def masked_blocks(self, pieces: Iterator[Lanes], masks: Masks) -> Iterator[memoryview]:
         """Mask and pack a codec's output, holding one block at a time."""
-        for number, lanes in enumerate(self._plain_blocks(pieces)):
+
+        def masked(lanes: Lanes, number: int) -> memoryview:
             masks.apply(number, lanes)
-            yield pack(lanes, self.blocks[number].bits)
+            return pack(lanes, self.blocks[number].bits)
+
+        # Unlike a loop, `map` frees the lanes before the frame is built, which reuses their memory.
+        return map(masked, self._plain_blocks(pieces), count())
 
     def _plain_blocks(self, pieces: Iterator[Lanes]) -> Iterator[Lanes]:
         yield from blockwise(pieces, self._codec_blocks)
@@ -61,7 +66,7 @@ class RunningSum:
             for start in range(0, len(lanes), BLOCK_LANES)
         ]
 
-    def add(self, upload: Sequence[bytes]) -> None:
+    def add(self, upload: Sequence[memoryview]) -> None:
         for lanes, packed, block in zip(self._blocks, upload, self._vector.blocks, strict=True):
             add_packed(lanes, packed, block.bits)
 

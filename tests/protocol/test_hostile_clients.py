@@ -71,7 +71,7 @@ def test_flipped_bit_costs_the_senders_place(cohort, phase):
             "the share commitments do not match the holders",
         ),
         ("input", "lanes", lambda lanes: lanes[:-4], WRONG_LENGTH),
-        ("input", "lanes", lambda lanes: lanes + bytes(4), WRONG_LENGTH),
+        ("input", "lanes", lambda lanes: bytes(lanes) + bytes(4), WRONG_LENGTH),
         ("input", "number", lambda _: 2, BAD_NUMBER),
         (
             "confirm",

@@ -58,7 +58,7 @@ class Library:
 
     def pack(self, words, bits):
         lanes = np.frombuffer(words, "<u8").astype(Segment(1, bits).dtype)
-        return packing.pack(lanes, bits)
+        return bytes(packing.pack(lanes, bits))
 
     def plan(self, clients, threat):
         plan = secagg.plan(clients, threat_of(threat))
