@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: fuzz test-long demo flower test lint soak
+.PHONY: bench fuzz test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,10 @@ $(READY): pyproject.toml constraints.txt
 
 demo: $(READY)
 	$(BIN)/fedrec demo
+
+# Flower must not call home.
+bench: $(READY)
+	FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
 
 flower: $(READY)
 	$(BIN)/python -m tests.flower.deployment

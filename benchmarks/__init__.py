@@ -1,0 +1,1 @@
+"""Benchmarks of secagg. Run them with `make bench`."""

@@ -1,0 +1,52 @@
+"""Run the benchmarks, print each figure beside its target, and write JSON and a plot."""
+
+import argparse
+import json
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import masking, memory, scale, sweeps, unions, versus_flower
+from benchmarks.figures import Figure
+
+CASES = {
+    "masks": masking.mask_loop,
+    "flower": versus_flower.versus_flower,
+    "threads": masking.threads,
+    "planner": scale.planner,
+    "clients": scale.many_clients,
+    "traffic": scale.traffic,
+    "memory": memory.memory,
+    "union": unions.sketch_union,
+}
+
+
+def main() -> int:
+    names = [*CASES, "sweeps"]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--out", type=Path, default=Path("bench-results"))
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+
+    figures: list[Figure] = []
+    for name in filter(arguments.only.__contains__, CASES):
+        for figure in CASES[name]():
+            print(figure, flush=True)
+            figures.append(figure)
+    points = sweeps.sweep() if "sweeps" in arguments.only else []
+    if points:
+        sweeps.plot(points, arguments.out / "cost.png")
+    results = {
+        "python": platform.python_version(),
+        "packages": {name: version(name) for name in ("secagg", "cryptography", "numpy", "flwr")},
+        "figures": [asdict(figure) for figure in figures],
+        "sweeps": [asdict(point) for point in points],
+    }
+    (arguments.out / "results.json").write_text(json.dumps(results, indent=2))
+    return 0 if all(figure.met for figure in figures) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
