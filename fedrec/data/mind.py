@@ -105,6 +105,10 @@ def _read_news(paths: list[Path]) -> Articles:
         in_file: dict[str, tuple[str, str]] = {}
         for number, row in rows:
             article, category, _, title = map(_unquote, row[:4]) if quoted else row[:4]
+            if not (article and title):
+                raise DataError(
+                    f"{path}, line {number}: no id in column 1, or no title in column 4"
+                )
             if in_file.setdefault(article, (title, category))[0] != title:
                 raise DataError(f"{path}, line {number}: {article} already has another title")
         shared = in_file.keys() & found.keys()

@@ -86,6 +86,7 @@ def test_a_resaved_file_reads_the_same(tmp_path, resave):
         ({"behaviors": "id\tuser\ttime\thistory\tshown\n" + BEHAVIORS}, "line 1: .*no header"),
         ({"behaviors": ""}, "has no impressions"),
         ({"news": NEWS + "N1\t\t\tAnother\n"}, "line 5: N1 already has another title"),
+        ({"news": "Export\t\t\t\n" + NEWS}, "line 1: .*no title in column 4"),
         ({"encoding": "utf-16"}, "not UTF-8"),
         ({"splits": ["train"]}, "no dev/ folder"),
         ({"splits": ["train", "MINDsmall_train", "dev"]}, "holds both"),
