@@ -18,7 +18,8 @@ if len(sys.argv) < 3 or sys.argv[1] not in ("messages", "saved_clients", "identi
     sys.exit(f"{__doc__}\nTARGET is messages, saved_clients or identities.")
 program, name, corpus, *options = sys.argv
 
-with atheris.instrument_imports(include=["secagg"]):
+# atheris leaks the result of each comparison of arrays, and the planner makes hundreds in a call.
+with atheris.instrument_imports(include=["secagg"], exclude=["secagg.protocol.planner"]):
     target = importlib.import_module(f"fuzz.{name}")
 
 if not Path(corpus).is_file():
