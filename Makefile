@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: bench fuzz test-long demo flower test lint soak
+.PHONY: mutation bench fuzz test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -43,3 +43,9 @@ fuzz: $(READY)
 	for target in messages saved_clients identities; do \
 		$(BIN)/python -m fuzz $$target fuzz/output/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
+
+# Both work on a temporary copy. Linux only.
+mutation: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt 'mutmut==3.10.*'
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.disable_guards
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutate
