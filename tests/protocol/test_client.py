@@ -9,7 +9,7 @@ import pytest
 
 from secagg import Client, InputError, Policy, Round, Server, UsageError, codecs, simulate
 from secagg.crypto.hashing import digest
-from secagg.protocol.client_state import read_state, write_state
+from secagg.protocol.client_state import Peer, read_state, write_state
 from secagg.protocol.framing import read_frames
 from secagg.protocol.messages import Phase
 from tests.protocol.harness import CURIOUS, MALICIOUS, Cohort, Meeting, Script, Words, flip, raises
@@ -68,7 +68,8 @@ def test_no_secret_is_sent_in_the_clear_or_shown_in_a_repr():
     wire = b"".join(data for p in script.parties for pair in p.exchanges for data in pair)
     assert not any(secret in wire for secret in (*secrets, party.value.tobytes()))
     (frame,) = read_frames(party.exchanges[-1][1])
-    assert "\\x" not in repr(frame) + repr(frame.message()) + repr(vars(party.client))
+    assert repr(frame.message()) == "<Reveal>"
+    assert "\\x" not in repr(frame) + repr(vars(party.client))
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,10 @@ def test_no_secret_is_sent_in_the_clear_or_shown_in_a_repr():
         (lambda saved: flip(saved, 90), "the saved client is damaged: its checksum is wrong"),
         (lambda saved: saved[:15] + digest("client-state", b"\x90") + b"\x90", MALFORMED),
         (lambda saved: edited(saved, invite=None), MALFORMED),
+        (lambda saved: edited(saved, held={4: None}), MALFORMED),
+        (lambda saved: edited(saved, held={0: None}, invite=None, phase=Phase.KEYS), MALFORMED),
+        (lambda saved: edited(saved, peers={4: Peer(bytes(32), bytes(32))}), MALFORMED),
+        (lambda saved: edited(saved, peers={0: Peer(bytes(32), bytes(32))}), MALFORMED),
     ],
 )
 def test_damaged_state_is_rejected(damage, message):

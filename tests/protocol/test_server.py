@@ -90,6 +90,23 @@ def test_sparse_round_with_too_many_dropouts_aborts_before_unmasking():
     assert cohort.exposed() == []
 
 
+def test_dropped_dealer_whose_neighbours_all_dropped_needs_no_recovery():
+    meeting = Meeting(Cohort(100, Threat.curious(0, 0.2))).run_until("input")
+    lost = {0, *read_table(message_of(meeting.server.request(0)).sealed, 92, 100)}
+    meeting.faults = {(index, "input"): None for index in lost}
+    meeting.sums(sorted(set(range(100)) - lost))
+
+
+def test_server_keeps_no_upload_once_it_is_added_or_its_sender_dropped():
+    meeting = Meeting(Cohort()).run_until("input")
+    server = meeting.server
+    server.receive(0, meeting.reply(0))
+    server.receive(1, next(meeting.parties[1].client.stream(server.request(1))))
+    assert list(server._steps._staged) == [1]
+    server.drop(1)
+    assert server._steps._staged == {}
+
+
 def test_curious_round_on_the_complete_graph_needs_no_identities():
     cohort = Cohort(3, CURIOUS, min_contributors=2)
     cohort.identities = [None] * 3
@@ -98,7 +115,7 @@ def test_curious_round_on_the_complete_graph_needs_no_identities():
 
 
 def test_ring_is_regular_symmetric_and_in_the_order_of_the_lots(monkeypatch):
-    lots = np.array([50, 10, 70, 30, 0, 60, 20, 40], "<u8")  # the ring is 4 1 6 3 7 0 5 2
+    lots = np.array([5, 1, 7, 3, 0, 6, 2, 4], "<u8") << 61  # the ring is 4 1 6 3 7 0 5 2
     monkeypatch.setattr(entropy, "random_bytes", lambda count: lots.tobytes()[:count])
     graph = Graph(plan(8, SPARSE), range(8))
     assert graph.circle(4) == (1, 2, 4, 5, 6)

@@ -36,6 +36,13 @@ def test_every_width_packs_as_specified_and_sends_no_bit_above_the_ring(length):
         assert np.array_equal(total, start + (lanes & 2**bits - 1))
 
 
+def test_long_block_is_added_once_in_every_lane():
+    lanes = np.arange(100_003, dtype=np.uint32)
+    total = lanes.copy()
+    add_packed(total, pack(lanes, 25), 25)
+    assert np.array_equal(total, 2 * lanes)
+
+
 def test_padding_bits_are_ignored():
     total = np.zeros(3, np.uint32)
     add_packed(total, b"\xfd\xfe", 2)
