@@ -49,6 +49,7 @@ def _fednrm_user(recipe: Recipe) -> UserEncoder:
         id_width=recipe.id_width,
         recent=recipe.recent,
         dropout=recipe.dropout,
+        residual=recipe.residual,
         content_start=recipe.start == "content",
     )
 

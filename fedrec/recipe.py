@@ -32,6 +32,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     history: Size = 50
     recent: Size = 20
     dropout: Chance = 0.0
+    residual: bool = True
     start: Literal["content", "random"] = "content"
 
     rounds: Count = 150
@@ -55,6 +56,8 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def __post_init__(self) -> None:
         if self.hidden % self.heads:
             raise ValueError(f"heads={self.heads} does not divide hidden={self.hidden}")
+        if self.start == "content" and not self.residual:
+            raise ValueError("residual=false needs start=random")
         if self.noise_only and not self.protected:
             raise ValueError("noise_only needs a privacy level that adds noise")
 

@@ -11,6 +11,9 @@ from newsmodels.layers import (
     zero_,
 )
 
+# One number has to travel as far as a whole layer, which Adam moves by a step in each weight.
+_GATE_SPEED = 10
+
 
 class UserEncoder(nn.Module):
     """`forward(history, mask, personal)` gives `[batch, width]`.
@@ -27,8 +30,9 @@ class FedNRMUserEncoder(UserEncoder):
     """Long-term and short-term interest, joined by additive attention.
 
     Long term is self-attention pooled by personalised attention; short term is a GRU over the
-    last `recent` clicks. With `content_start` there is a residual around self-attention, and the
-    untrained output is half the mean of the history.
+    last `recent` clicks. `residual`, which the paper lacks, lets the clicks bypass self-attention
+    through a learned gate that starts closed. `content_start` holds that path open, and makes the
+    untrained output half the mean of the history.
     """
 
     def __init__(
@@ -41,12 +45,14 @@ class FedNRMUserEncoder(UserEncoder):
         id_width: int,
         recent: int,
         dropout: float = 0.0,
+        residual: bool = False,
         content_start: bool = False,
     ) -> None:
         super().__init__()
         self.personal_width = id_width
         self.recent = recent
-        self.residual = content_start
+        self.content_start = content_start
+        self.gate = nn.Parameter(torch.zeros(1)) if residual and not content_start else None
         self.dropout = nn.Dropout(dropout)
         self.default_id = nn.Parameter(torch.randn(id_width))
         self.self_attention = SelfAttention(width, hidden, heads)
@@ -66,8 +72,10 @@ class FedNRMUserEncoder(UserEncoder):
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
         history = self.dropout(history)
         clicks = self.long_output(self.self_attention(history, mask))
-        if self.residual:
+        if self.content_start:
             clicks = clicks + history
+        elif self.gate is not None:
+            clicks = clicks + _GATE_SPEED * self.gate * history
         long_term = self.personalised(clicks, mask, self.default_id + personal)
         short_term = self.short_output(
             self.gru(history[:, -self.recent :], mask[:, -self.recent :])

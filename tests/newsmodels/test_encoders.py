@@ -119,3 +119,12 @@ def test_the_loss_is_cross_entropy_on_the_first_score():
     scores = torch.randn(4, 5)
     expected = torch.nn.functional.cross_entropy(scores, torch.zeros(4).long(), reduction="none")
     torch.testing.assert_close(click_loss(scores), expected)
+
+
+def test_the_residual_gate_starts_closed_and_can_open():
+    gated, plain = user_encoder(residual=True), user_encoder()
+    plain.load_state_dict(gated.state_dict(), strict=False)
+    inputs = torch.randn(1, 6, 6), torch.ones(1, 6).bool(), torch.zeros(1, 2)
+    torch.testing.assert_close(gated(*inputs), plain(*inputs))
+    gated(*inputs).sum().backward()
+    assert gated.gate.grad.abs() > 0
