@@ -91,9 +91,9 @@ def test_sparse_round_with_too_many_dropouts_aborts_before_unmasking():
 
 
 def test_dropped_dealer_whose_neighbours_all_dropped_needs_no_recovery():
-    meeting = Meeting(Cohort(100, Threat.curious(0, 0.2))).run_until("input")
-    lost = {0, *read_table(message_of(meeting.server.request(0)).sealed, 92, 100)}
-    meeting.faults = {(index, "input"): None for index in lost}
+    meeting = Meeting(Cohort(100, Threat.curious(0, 0.2))).run_until("shares")
+    lost = read_table(message_of(meeting.server.request(0)).keys, 64, 100).keys()
+    meeting.faults = {(index, "shares" if index else "input"): None for index in lost}
     meeting.sums(sorted(set(range(100)) - lost))
 
 
