@@ -8,15 +8,15 @@ import msgspec
 from msgspec import Meta
 
 from fedrec.errors import RecipeError
+from fedrec.privacy import PrivacySettings
 
 Size = Annotated[int, Meta(ge=1, le=4096)]
 Count = Annotated[int, Meta(ge=0, le=2**32)]
 Rate = Annotated[float, Meta(ge=0, le=100)]
-Positive = Annotated[float, Meta(ge=1e-6, le=1000)]
 Chance = Annotated[float, Meta(ge=0, lt=1)]
 
 
-class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     news_encoder: str = "language"
     language_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     trained_layers: Count = 0
@@ -43,12 +43,6 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     personal_learning_rate: Rate = 0.1
     seed: Count = 0
 
-    privacy: Literal["protected", "paper"] = "protected"
-    clip: Positive = 0.1
-    noise: Positive = 3.0
-    row_noise: Positive = 10.0
-    participations: Size = 1
-
     aggregator: Literal["secure", "ideal"] = "secure"
     drop_rate: Chance = 0.05
     noise_only: bool = False
@@ -60,10 +54,6 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             raise ValueError("residual=false needs start=random")
         if self.noise_only and not self.protected:
             raise ValueError("noise_only needs a privacy level that adds noise")
-
-    @property
-    def protected(self) -> bool:
-        return self.privacy != "paper"
 
     def updated(self, changes: Mapping[str, Any]) -> "Recipe":
         """A checked copy with these keys changed. Numbers and booleans may come as text."""
