@@ -5,7 +5,8 @@ read. From then on it always answers, with zeros in place of an update that went
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import PADDING, Impressions, Indices
 from fedrec.errors import Refusal
+from fedrec.federation.ledger import Ledger
 from fedrec.federation.tasks import Task, UnionTask, check_download, context_of, decode_task
 from fedrec.federation.terms import PAPER_BOUND, Terms
 from fedrec.gradients import (
@@ -29,12 +31,9 @@ from newsmodels import UserEncoder
 
 @dataclass(repr=False)
 class DeviceState:
-    """What a device keeps between rounds. None of it ever leaves."""
+    """What a device learns between rounds. None of it leaves, and a checkpoint may restore it."""
 
     personal: Floats  # the ID embedding, as an offset from the shared default
-    participations: int = 0
-    closed_period: int = -1  # the latest whose union was answered or missed
-    offered: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
     blank_updates: int = 0
 
 
@@ -53,6 +52,7 @@ class Device:
     clicks: Impressions
     state: DeviceState
     terms: Terms
+    ledger: Ledger
 
     def admit(self, task: Task) -> None:
         """Raises `Refusal`, or spends what the task costs. An abort refunds nothing."""
@@ -62,15 +62,16 @@ class Device:
             return
         if task.members != self.terms.directory.cohort_of(self.reader):
             raise Refusal("the group is not this device's cohort")
-        if self.state.participations >= self.terms.recipe.participations:
-            raise Refusal("this device has taken part as often as it will")
-        if isinstance(task, UnionTask):
-            if self.state.closed_period >= task.period:
-                raise Refusal("this period's union has been formed")
-        else:
-            self.state.participations += 1
-        # An update closes the period too: a late offer would stand out against the first union.
-        self.state.closed_period = task.period
+        with self.ledger.account(self.reader) as spent:
+            if spent.participations >= self.terms.recipe.participations:
+                raise Refusal("this device has taken part as often as it will")
+            if isinstance(task, UnionTask):
+                if spent.closed_period >= task.period:
+                    raise Refusal("this period's union has been formed")
+            else:
+                spent.participations += 1
+            # An update closes the period too: a late offer would stand out against the union.
+            spent.closed_period = max(spent.closed_period, task.period)
 
     def offer(self, task: Task) -> set[int]:
         recipe = self.terms.recipe
@@ -116,8 +117,9 @@ class Device:
         """Those that training may sample and no union has had yet, now marked as offered."""
         shown = (self.clicks.candidates[row] for row in range(len(self.clicks)))
         held = np.concatenate([self.clicks.history.last(self.terms.recipe.history).ravel(), *shown])
-        fresh = np.setdiff1d(held[held != PADDING], self.state.offered).astype(np.int32)
-        self.state.offered = np.concatenate([self.state.offered, fresh])
+        with self.ledger.account(self.reader) as spent:
+            fresh = np.setdiff1d(held[held != PADDING], spent.offered).astype(np.int32)
+            spent.offered = np.concatenate([spent.offered, fresh])
         return fresh
 
 
@@ -134,6 +136,14 @@ def answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> list
     """
     if not devices:
         return []
+    # No answer is returned, and so none can be sent, until its cost is on disk.
+    with ExitStack() as stack:
+        for ledger in {device.ledger for device in devices}:
+            stack.enter_context(ledger.transaction())
+        return _answer(devices, payload, user)
+
+
+def _answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> list[Answer | Refusal]:
     terms = devices[0].terms
     try:
         task = decode_task(payload, terms)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 import secagg
 from fedrec.data.dataset import Dataset
 from fedrec.federation.device import Answer, Device, DeviceState, answer
+from fedrec.federation.ledger import Ledger
 from fedrec.federation.server import Aggregate, Request
 from fedrec.federation.tasks import UnionTask
 from fedrec.federation.terms import Directory, Terms
@@ -30,9 +32,13 @@ class Upload:
 
 
 class Fleet:
-    """The simulated devices, each made when it is first asked for."""
+    """The simulated devices, each made when it is first asked for.
 
-    def __init__(self, data: Dataset, recipe: Recipe) -> None:
+    `ledger` is the file of their spending, which is made if it is missing.
+    """
+
+    def __init__(self, data: Dataset, recipe: Recipe, ledger: Path | None = None) -> None:
+        self.ledger = Ledger(ledger)
         self._clicks = data.train
         self._rows = data.train.rows_by_reader()
         self._identities: dict[int, secagg.Identity] = {}
@@ -51,7 +57,7 @@ class Fleet:
     def device(self, reader: int) -> Device:
         new = DeviceState(np.zeros(self.user.personal_width, np.float32))
         clicks = self._clicks.take(self._rows[reader])
-        return Device(reader, clicks, self.states.setdefault(reader, new), self.terms)
+        return Device(reader, clicks, self.states.setdefault(reader, new), self.terms, self.ledger)
 
     def personal(self) -> dict[int, Floats]:
         return {reader: state.personal for reader, state in self.states.items()}

@@ -169,7 +169,7 @@ def test_malformed_tasks_are_refused_and_cost_nothing(group):
     assert refused(group.ask(task, members=group.members[:3]), "fewer than 7")
     assert refused(group.ask(task, members=(*group.members, 999)), "not enrolled")
     assert refused(group.ask(task, version=2), "malformed")
-    assert not any(device.state.participations for device in group.devices)
+    assert not any(device.ledger[device.reader].participations for device in group.devices)
 
 
 def test_devices_sent_other_bytes_than_the_round_names_give_no_sum(group):
