@@ -89,10 +89,10 @@ class Skellam(Noise):
 
 
 def secret_generator() -> np.random.Generator:
-    """Return a ChaCha20 generator under a new key from the operating system."""
+    """Return an AES-128-CTR generator under a new key from the operating system."""
     try:
-        from randomgen import ChaCha
+        from randomgen import AESCounter
     except ImportError:
         raise MissingExtra("Noise", "noise") from None
-    key = int.from_bytes(entropy.random_bytes(32), "little")
-    return np.random.Generator(ChaCha(key=key, rounds=20))
+    key = int.from_bytes(entropy.random_bytes(16), "little")
+    return np.random.Generator(AESCounter(key=key))
