@@ -24,7 +24,7 @@ class LanguageNewsEncoder(NewsEncoder):
     """FedNRM's news encoder: a language model, additive attention over tokens, a projection.
 
     It reads the output of `SplitLanguageModel.frozen` and the token mask. With `normalise`, which
-    the paper lacks, every vector has the same length.
+    the paper lacks, every vector has the same length, before the projection and after it.
     """
 
     def __init__(
@@ -37,7 +37,11 @@ class LanguageNewsEncoder(NewsEncoder):
         self.normalise = normalise
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        vectors: Tensor = self.project(self.pool(self.language(states, mask), mask))
+        return self._scaled(
+            self.project(self._scaled(self.pool(self.language(states, mask), mask)))
+        )
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
         if self.normalise:
             return VECTOR_LENGTH * nn.functional.normalize(vectors, dim=-1)
         return vectors
@@ -51,7 +55,8 @@ class LanguageNewsEncoder(NewsEncoder):
                 pool(self.language(states, mask), states.new_zeros(mask.shape), mask)
                 for states, mask in batches
             ]
-        ).double()
+        )
+        means = self._scaled(means).double()
         centre = means.mean(0)
         centred = means - centre
         components = torch.linalg.eigh(centred.T @ centred).eigenvectors.T.flip(0)
