@@ -2,19 +2,43 @@
 
 
 class SecAggError(Exception):
-    """Root of every error that the library raises."""
+    """Root of every error that the library raises.
+
+    >>> import secagg
+    >>> try:
+    ...     secagg.secure_sum([1.0, 2.0])
+    ... except SecAggError as error:
+    ...     print(error)
+    the number of clients must be a whole number from 3 to 10,000,000, not 2
+    """
 
 
 class UsageError(SecAggError):
-    """The caller's fault: an impossible setting, or a call at the wrong time."""
+    """The caller's fault: an impossible setting, or a call at the wrong time.
+
+    >>> import secagg
+    >>> secagg.Threat.curious(colluding=0.5, dropout=0.5)
+    Traceback (most recent call last):
+    secagg.errors.UsageError: colluding + dropout must be at most 0.9
+    """
 
 
 class InputError(UsageError):
-    """The caller's fault: a value does not fit its codec. Nothing of it has been sent."""
+    """The caller's fault: a value does not fit its codec. Nothing of it has been sent.
+
+    >>> import secagg
+    >>> secagg.secure_sum([{"loss": 1.0}, {"loss": 2.0}, {"loss": float("nan")}])
+    Traceback (most recent call last):
+    secagg.errors.InputError: client 2: tensor 'loss' holds NaN or infinity
+    """
 
 
 class MissingExtra(UsageError, ImportError):
-    """A feature needs an optional part of the distribution."""
+    """A feature needs an optional part of the distribution.
+
+    >>> print(MissingExtra("Noise", "noise"))
+    Noise needs an extra: pip install 'secagg[noise]'
+    """
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f"{feature} needs an extra: pip install 'secagg[{extra}]'")
@@ -25,28 +49,77 @@ class MissingExtra(UsageError, ImportError):
 
 
 class PeerError(SecAggError):
-    """The other side's fault. On a server it costs the sender's place, and the round goes on."""
+    """The other side's fault. On a server it costs the sender's place, and the round goes on.
+
+    >>> import secagg
+    >>> round = secagg.Round(3, secagg.codecs.Sum(0.0), threat=secagg.Threat.curious())
+    >>> server = secagg.Server(round)
+    >>> try:
+    ...     server.receive(0, b"junk")
+    ... except PeerError:
+    ...     print(sorted(server.waiting))
+    [1, 2]
+    """
 
 
 class BadMessage(PeerError):
-    """A message is malformed, damaged, out of turn or from another round."""
+    """A message is malformed, damaged, out of turn or from another round.
+
+    >>> import secagg
+    >>> policy = secagg.Policy(None, secagg.codecs.Sum(0.0), threat=secagg.Threat.curious())
+    >>> secagg.Client(None, policy).respond(b"junk")
+    Traceback (most recent call last):
+    secagg.errors.BadMessage: a message is cut short
+    """
 
 
 class Refusal(PeerError):
-    """A client will not go on: the server broke the protocol or the client's policy."""
+    """A client will not go on: the server broke the protocol or the client's policy.
+
+    >>> import secagg
+    >>> me, codec = secagg.Identity.generate(), secagg.codecs.Sum(0.0)
+    >>> weaker = secagg.Server(secagg.Round(3, codec, threat=secagg.Threat.curious()))
+    >>> secagg.Client(me, secagg.Policy([me.public], codec)).respond(weaker.request(0))
+    Traceback (most recent call last):
+    secagg.errors.Refusal: the round is not set up for a malicious server
+    """
 
 
 class RoundAborted(SecAggError):
-    """The round has ended without a result. A client cannot tell this from a server's lie."""
+    """The round has ended without a result. A client cannot tell this from a server's lie.
+
+    >>> import secagg
+    >>> secagg.secure_mean([1.0, 2.0, 3.0], weights=[0, 0, 0], max_weight=10)
+    Traceback (most recent call last):
+    secagg.errors.RoundAborted: the included clients all have weight 0, so there is no mean
+    """
 
 
 class TooFewClients(RoundAborted):
-    """More clients dropped out than the threat model allows."""
+    """More clients dropped out than the threat model allows.
+
+    >>> import secagg
+    >>> secagg.secure_sum([1.0, 2.0, 3.0], drop={0: "input"})
+    Traceback (most recent call last):
+    secagg.errors.TooFewClients: only 2 clients sent an input; 3 are needed
+    """
 
 
 class CorruptRound(RoundAborted):
-    """A client dealt false shares or masked wrongly, so the sum cannot be trusted."""
+    """A client dealt false shares or masked wrongly, so the sum cannot be trusted.
+
+    Catch it with the other aborts:
+
+    >>> issubclass(CorruptRound, RoundAborted)
+    True
+    """
 
 
 class CapacityExceeded(RoundAborted):
-    """A union has more items than its sketch was sized for."""
+    """A union has more items than its sketch was sized for.
+
+    >>> import secagg
+    >>> secagg.secure_union([{"a"}, {"b"}, {"c"}], capacity=2)
+    Traceback (most recent call last):
+    secagg.errors.CapacityExceeded: the union does not fit a sketch of capacity 2
+    """

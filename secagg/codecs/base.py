@@ -20,7 +20,11 @@ MAX_BITS = 64
 
 @dataclass(frozen=True)
 class Segment:
-    """`length` lanes that are added modulo 2^`bits`."""
+    """`length` lanes that are added modulo 2^`bits`.
+
+    >>> Segment(length=3, bits=26).zeros()
+    array([0, 0, 0], dtype=uint32)
+    """
 
     length: int
     bits: int
@@ -41,7 +45,12 @@ class Segment:
 
 
 class Setting(NamedTuple):
-    """What a codec may know of its round."""
+    """What a codec may know of its round.
+
+    >>> import secagg
+    >>> secagg.codecs.Histogram(9, bound=5).encoding(Setting(10, honest=4, salt=b"")).segments
+    [Segment(length=9, bits=6)]
+    """
 
     clients: int
     honest: int
@@ -51,7 +60,10 @@ class Setting(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """An input that has been checked in full, and is turned into lanes as `pieces` is read."""
+    """An input that has been checked in full, and is turned into lanes as `pieces` is read.
+
+    >>> encoded = Encoded(iter([np.array([1, -2]), np.array([3])]))
+    """
 
     pieces: Iterator[Lanes]
     """Flat integer arrays of any lengths that add up to the segments'. Negative values wrap."""
@@ -59,7 +71,15 @@ class Encoded(NamedTuple):
 
 
 class Encoding(ABC, Generic[T_co]):
-    """A codec fitted to one round."""
+    """A codec fitted to one round.
+
+    >>> import secagg
+    >>> encoding = secagg.codecs.Histogram(3, bound=5).encoding(Setting(10, honest=4, salt=b""))
+    >>> list(encoding.encode({1: 2}).pieces)
+    [array([0, 2, 0])]
+    >>> encoding.decode([np.array([0, 7, 1], np.uint32)], contributors=10)
+    {1: 7, 2: 1}
+    """
 
     segments: Sequence[Segment]
 
@@ -73,7 +93,28 @@ class Encoding(ABC, Generic[T_co]):
 
 
 class Codec(ABC, Generic[T_co]):
-    """Subclass this and `Encoding` to aggregate a new kind of value."""
+    """Subclass this and `Encoding` to aggregate a new kind of value.
+
+    >>> import secagg
+    >>> class Parity(Codec, Encoding):
+    ...     description, segments = "parity", [Segment(length=1, bits=1)]
+    ...
+    ...     def check(self, value):
+    ...         if value not in (0, 1):
+    ...             raise secagg.InputError("expected a bit")
+    ...
+    ...     def encoding(self, setting):
+    ...         return self
+    ...
+    ...     def encode(self, value):
+    ...         self.check(value)
+    ...         return Encoded(iter([np.array([value])]))
+    ...
+    ...     def decode(self, sums, contributors):
+    ...         return int(sums[0][0])
+    >>> secagg.simulate(Parity(), [1, 0, 1]).value
+    0
+    """
 
     description: str
     """Every setting that parties must agree on. A client refuses a round with another."""

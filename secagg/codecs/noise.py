@@ -24,6 +24,9 @@ class Noise(ABC):
 
     Each client adds variance std^2 / plan.honest, so the target holds with the worst dropout and
     collusion that the threat allows. With fewer of those the sum is noisier.
+
+    >>> Gaussian(1.0).client_deviation(step=0.01, setting=Setting(10, honest=4, salt=b""))
+    50.0
     """
 
     std: float

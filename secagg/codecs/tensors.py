@@ -17,7 +17,10 @@ MAX_WEIGHT = 2**32
 
 
 class Weighted(NamedTuple):
-    """An input with its weight, or a mean with the total weight."""
+    """An input with its weight, or a mean with the total weight.
+
+    >>> value, weight = Weighted(np.zeros(2), weight=600)
+    """
 
     value: Any
     weight: int

@@ -24,7 +24,13 @@ _END = object()
 
 @dataclass(frozen=True)
 class Simulation(Result[T], Generic[T]):
-    """A `Result`, with what only a simulation can know."""
+    """A `Result`, with what only a simulation can know.
+
+    >>> import secagg
+    >>> done = secagg.secure_sum([1.0, 2.0, 99.0], bound=8, clip=True)
+    >>> done.value, done.clipped, list(done.cost.server)
+    (11.0, 1, ['keys', 'shares', 'input', 'confirm', 'unmask'])
+    """
 
     cost: Cost
     clipped: int

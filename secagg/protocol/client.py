@@ -155,7 +155,7 @@ class Client:
 
     def _check_turn(self, frame: Frame) -> None:
         if self.done or frame.kind is not EXCHANGES[self.phase][0]:
-            raise BadMessage(f"a {frame.kind.__name__} message is out of turn for {self!r}")
+            raise BadMessage(f"the {frame.kind.__name__} message is out of turn for {self!r}")
         if self._steps is None:
             return
         if frame.round_digest != self._steps.terms.digest:

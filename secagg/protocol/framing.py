@@ -38,7 +38,7 @@ class Frame:
         try:
             return _DECODERS[self.kind].decode(self.body)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise BadMessage(f"the body of a {self.kind.__name__} message is malformed") from None
+            raise BadMessage(f"the body of the {self.kind.__name__} message is malformed") from None
 
 
 def write_frame(message: Message, client: int, round_digest: bytes) -> bytes:

@@ -18,7 +18,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result(Generic[T]):
-    """The aggregate, and the sorted indices of the clients whose inputs it holds."""
+    """The aggregate, and the sorted indices of the clients whose inputs it holds.
+
+    >>> import secagg
+    >>> result = secagg.secure_sum([1.0, 2.0, 4.0, 8.0], drop={1: "input"})
+    >>> result.value, result.included
+    (13.0, [0, 2, 3])
+    """
 
     value: T
     included: list[int]
@@ -151,7 +157,7 @@ class Server(Generic[T]):
         if frame.client != index:
             raise BadMessage("the reply was written by another client")
         if index not in self._waiting or frame.kind is not EXCHANGES[self._phase][1]:
-            raise BadMessage(f"a {frame.kind.__name__} message is out of turn in '{self._phase}'")
+            raise BadMessage(f"the {frame.kind.__name__} message is out of turn in '{self._phase}'")
         if self._steps.accept(index, frame.message()):
             self._waiting.remove(index)
             self._answered.add(index)

@@ -57,7 +57,12 @@ MALICIOUS = Threat.malicious()
 
 @dataclass(frozen=True)
 class Plan:
-    """The parameters of a round, from `plan`."""
+    """The parameters of a round, from `plan`.
+
+    >>> chosen = plan(10)
+    >>> chosen.threshold, chosen.colluding, chosen.dropouts, chosen.honest
+    (7, 3, 3, 4)
+    """
 
     clients: int
     malicious: bool

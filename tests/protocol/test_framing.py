@@ -69,7 +69,7 @@ def test_bad_header_under_a_right_checksum_is_rejected(header, message):
 
 @pytest.mark.parametrize("body", [[], [1], [0, b"", 0], [-1, b""], [2**32, b""], [0, "text"], {}])
 def test_body_of_another_shape_is_rejected(body):
-    with raises(BadMessage, "the body of a InputBlock message is malformed"):
+    with raises(BadMessage, "the body of the InputBlock message is malformed"):
         message_of(framed(msgspec.msgpack.encode(body), kind=6))
 
 

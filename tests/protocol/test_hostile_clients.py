@@ -62,7 +62,7 @@ def test_flipped_bit_costs_the_senders_place(cohort, phase):
             lambda k: flip(k, 0),
             "the keys are not signed by the identity on the roster",
         ),
-        ("keys", "seal_key", lambda k: k[:-1], "the body of a Keys message is malformed"),
+        ("keys", "seal_key", lambda k: k[:-1], "the body of the Keys message is malformed"),
         ("shares", "sealed", lambda s: s[:-92], "the sealed shares do not match the neighbours"),
         (
             "shares",
@@ -153,7 +153,7 @@ def test_reply_from_another_round_costs_the_senders_place(cohort):
 @pytest.mark.parametrize("phase", ["keys", "confirm"])
 def test_input_in_another_phase_costs_the_senders_place_and_is_not_added(cohort, phase):
     early_or_late = write_frame(InputBlock(0, bytes(16)), 3, cohort.round.terms.digest)
-    reason = f"a InputBlock message is out of turn in '{phase}'"
+    reason = f"the InputBlock message is out of turn in '{phase}'"
     loses_only_its_place(cohort, phase, lambda _: early_or_late, reason)
 
 
@@ -161,7 +161,7 @@ def test_second_dealing_costs_the_senders_place(cohort):
     def fault(reply):
         return reply + rewrite(reply, seed_commitment=bytes(32))
 
-    loses_only_its_place(cohort, "shares", fault, "a Shares message is out of turn in 'shares'")
+    loses_only_its_place(cohort, "shares", fault, "the Shares message is out of turn in 'shares'")
 
 
 def test_second_input_costs_the_senders_place_and_the_first_counts(cohort):

@@ -174,7 +174,7 @@ def test_survivor_list_with_a_repeat_or_a_stranger_is_not_signed(names):
 
 def test_second_survivor_list_is_not_signed():
     script = script_at("confirm").confirm(survivors={0, 1, 2, 3}).confirm([0, 1], {0, 1, 3})
-    script[0].ignored("a Survivors message is out of turn for <Client in phase unmask>")
+    script[0].ignored("the Survivors message is out of turn for <Client in phase unmask>")
     script.unmask([2]).unmask([0, 1], {0, 1, 2, 3})
     assert list(script.signed) == [write_indices(range(4))]
     assert script.cohort.exposed() == [{0, 1, 2}]
@@ -204,7 +204,7 @@ def test_asking_for_the_other_share_under_the_first_lists_signatures_is_refused(
 
 def test_asking_for_both_shares_in_two_requests_gets_one():
     script = script_at("done").unmask([1, 2], {1, 2, 3})
-    script[1].ignored("a Unmask message is out of turn for <Client in phase done>")
+    script[1].ignored("the Unmask message is out of turn for <Client in phase done>")
     assert script[0] not in script.cohort.knowledge().mask_keys
     assert script.cohort.exposed() == [{0, 1, 2}]
 
@@ -246,7 +246,7 @@ def test_borrowed_signature_is_refused(source):
 
 def test_skipping_the_confirm_phase_gets_no_share():
     script = script_at("confirm").unmask()
-    script[0].ignored("a Unmask message is out of turn for <Client in phase confirm>")
+    script[0].ignored("the Unmask message is out of turn for <Client in phase confirm>")
     assert script.cohort.exposed() == []
 
 

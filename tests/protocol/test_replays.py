@@ -49,7 +49,7 @@ def test_requests_and_replies_of_earlier_phases_are_ignored(phase):
     assert [victim.send(old) for old in (*requests[:-1], *replies)] == [None] * (
         2 * len(replies) - 1
     )
-    victim.ignored(f"a Invite message is out of turn for <Client in phase {phase}>")
+    victim.ignored(f"the Invite message is out of turn for <Client in phase {phase}>")
     assert victim.client.save() == before
     assert script.cohort.exposed() == ([{0, 1, 2, 3}] if phase == "done" else [])
 
@@ -72,7 +72,7 @@ def test_second_request_for_the_input_gets_nothing(dealers, crash):
     if crash:
         script.cohort.restore(script[0], script[0].client.save())
     assert script.ask(0, script.delivery(0, dealers)) is None
-    out_of_turn = "a Delivery message is out of turn for <Client in phase confirm>"
+    out_of_turn = "the Delivery message is out of turn for <Client in phase confirm>"
     script[0].ignored(REPEAT if len(dealers) == 3 else out_of_turn)
     assert script.confirm().unmask().cohort.exposed() == [{0, 1, 2}]
 

@@ -60,7 +60,7 @@ def test_input_that_arrives_after_the_deadline_is_left_out_and_stays_hidden():
     meeting = Meeting(cohort, {(0, "input"): None}).run_until("input")
     late = meeting.reply(0)
     meeting.run_until("unmask")
-    with raises(BadMessage, "client 0: a InputBlock message is out of turn in 'unmask'"):
+    with raises(BadMessage, "client 0: the InputBlock message is out of turn in 'unmask'"):
         meeting.server.receive(0, late)
     assert meeting.sums([1, 2, 3]).server.dropped == {0: "no reply in phase 'input'"}
     assert cohort.exposed() == [{1, 2, 3}]

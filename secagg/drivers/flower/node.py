@@ -31,7 +31,7 @@ def answer_round(
     trust: Trust = _DEFAULT_TRUST,
     settings: bytes = b"",
 ) -> Message:
-    """Answer any message from a `Coordinator`, and refuse all others. `Coordinator` has an example.
+    """Answer any message from a `Coordinator`, and refuse all others.
 
     - `codec` builds the round's codec from the server's `spec`. Take only shapes from there: the
       bound, clip and noise must be the node's own. It runs in every phase, and must not touch
@@ -40,6 +40,13 @@ def answer_round(
       its result is never stored. If it fails, the server learns only that.
     - `trust` holds defaults, which the node config overrides.
     - `settings` are public bytes that the server can read with `Coordinator.settings`.
+
+    >>> from flwr.clientapp import ClientApp
+    >>> from secagg.codecs import BitmapUnion
+    >>> app = ClientApp()
+    >>> @app.query("union")
+    ... def offer(message, context):
+    ...     return answer_round(message, context, lambda _: BitmapUnion(100), lambda _: {3, 7})
     """
 
     def reply() -> Message:
