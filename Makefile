@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: mutation bench fuzz test-long demo flower test lint soak
+.PHONY: installation mutation bench fuzz test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -18,6 +18,9 @@ bench: $(READY)
 
 flower: $(READY)
 	$(BIN)/python -m tests.flower.deployment
+
+installation:
+	$(PYTHON) tests/installation.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
