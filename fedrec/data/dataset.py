@@ -1,6 +1,6 @@
 """Click data in columns, so that millions of clicks cost a few bytes each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -89,7 +89,16 @@ class Articles:
 
     ids: list[str]
     titles: list[str]
-    categories: list[str]
+    categories: list[str]  # this and the next two are "" where the data has none
+    subcategories: list[str] = field(default_factory=list)
+    abstracts: list[str] = field(default_factory=list)
+    published: list[int] = field(default_factory=list)  # on the clicks' clock, or NO_TIME
+
+    def __post_init__(self) -> None:
+        """Fills the columns that were left out, so that each has an entry for every article."""
+        for name, blank in ("subcategories", ""), ("abstracts", ""), ("published", NO_TIME):
+            if not getattr(self, name):
+                object.__setattr__(self, name, [blank] * len(self))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -103,3 +112,5 @@ class Dataset:
     validation: Impressions  # settings are chosen on this split
     test: Impressions  # and reported on this one
     test_name: str = "test"  # what the data itself calls that split
+    format: str = "generated"
+    skipped: dict[str, int] = field(default_factory=dict)  # what the reader left out, by reason

@@ -1,0 +1,37 @@
+"""`fedrec predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedrec.data.mind import one_release, read_to_rank
+from fedrec.data.mind_writer import write_predictions
+from fedrec.display import err, out, progress_bars
+from fedrec.errors import FedRecError
+
+
+def predict(
+    folder: Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")],
+    data: Annotated[Path, Argument(help="A MIND split, or a folder with test (or else dev).")],
+    target: Annotated[Path, Option("--out", help="A new .zip file.")] = Path("prediction.zip"),
+) -> None:
+    """Rank the candidates of MIND's test set, in the file that its leaderboard takes."""
+    if target.suffix.lower() != ".zip" or target.exists() or not target.parent.is_dir():
+        raise FedRecError(f"--out must be a new .zip file in an existing folder, not {target}")
+    dataset, ids = read_to_rank(data)
+    for reason, count in dataset.skipped.items():
+        err.print(f"Skipped {count:,} {reason}.")
+
+    from fedrec.evaluation import score_impressions
+    from fedrec.runs import load_catalogue, load_run
+
+    with progress_bars() as progress:
+        run = load_run(folder, dataset, progress=progress)
+    personal = run.personal
+    if not one_release(load_catalogue(folder), dataset.articles):
+        err.print("The run trained on another release of MIND, so every reader counts as new.")
+        personal = {}
+    scores = score_impressions(run.model, run.manifest.recipe, dataset.test, personal)
+    write_predictions(ids, scores, target)
+    out.print(f"Ranked {len(ids):,} impressions in {target}")

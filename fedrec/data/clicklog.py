@@ -1,0 +1,82 @@
+"""A log of clicks with nothing about what else was shown, and its view as impressions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedrec.data.dataset import DAY, PADDING, Articles, Dataset, Impressions, Indices, Ragged
+from fedrec.data.negatives import Negatives, draw_negatives
+from fedrec.errors import DataError
+
+_VALIDATION_STEP = 5  # every fifth held-out click, so that no seed moves one between splits
+
+
+@dataclass(frozen=True, repr=False)
+class ClickLog:
+    """One row for each click, oldest first."""
+
+    articles: Articles
+    readers: list[str]
+    reader: Indices
+    article: Indices
+    time: Indices  # seconds since 1970 on the data's own clock
+    train_from: int  # earlier clicks are only history
+    test_from: int
+    format: str
+    skipped: dict[str, int]
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @staticmethod
+    def order(reader: Indices, article: Indices, time: Indices) -> Indices:
+        """Breaks ties too, so that the order of a file's rows changes nothing."""
+        return np.lexsort((article, reader, time))
+
+
+def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
+    """Makes each click from `train_from` on an impression, beside drawn negatives.
+
+    Its history is the reader's clicks before that day or, if later, before its split began.
+    """
+    first, held = (int(row) for row in np.searchsorted(log.time, [log.train_from, log.test_from]))
+    if first == held or held == len(log):
+        raise DataError(
+            f"the {len(log):,} clicks cannot be split by time: "
+            f"none is left to {'train' if first == held else 'test'} on"
+        )
+    time = log.time[first:]
+    start = np.where(time < log.test_from, log.train_from, log.test_from)
+    history = _histories(log, log.reader[first:], np.maximum(time // DAY * DAY, start))
+
+    shown = draw_negatives(log.reader, log.article, log.time, first, negatives, seed)
+    shown = np.column_stack([shown, log.article[first:].astype(shown.dtype)])
+    shown.sort(axis=1)  # so that a candidate's place says nothing about its label
+    real = shown != PADDING
+    impressions = Impressions(
+        reader=log.reader[first:],
+        time=time,
+        history=history,
+        candidates=Ragged.from_lengths(shown[real], real.sum(axis=1)),
+        clicked=(shown == log.article[first:, None])[real],
+    )
+    held_out = np.arange(held - first, len(time))
+    validates = np.arange(len(held_out)) % _VALIDATION_STEP == _VALIDATION_STEP - 1
+    return Dataset(
+        log.articles,
+        log.readers,
+        train=impressions.take(np.arange(held - first)),
+        validation=impressions.take(held_out[validates]),
+        test=impressions.take(held_out[~validates]),
+        format=log.format,
+        skipped=log.skipped,
+    )
+
+
+def _histories(log: ClickLog, readers: Indices, before: Indices) -> Ragged:
+    """Each reader's clicks before a time, as slices of one copy of the log."""
+    order = np.argsort(log.reader, kind="stable")
+    keys = log.reader[order].astype(np.int64) * len(log) + order
+    base = readers.astype(np.int64) * len(log)
+    ends = np.searchsorted(keys, base + np.searchsorted(log.time, before))
+    return Ragged(log.article[order], np.searchsorted(keys, base), ends)

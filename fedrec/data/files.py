@@ -1,0 +1,120 @@
+"""What all readers share: limits, numbered lines, and errors that name the file."""
+
+import csv
+import io
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from fedrec.errors import DataError
+
+File = Path | zipfile.Path
+Rows = Iterator[tuple[int, list[str]]]  # each with the line on which it starts
+
+MOST_BYTES = 16 * 2**30  # of one file, unpacked
+MOST_CHARACTERS = 2**20  # of one line
+MOST_ROWS = 50_000_000  # clicks or impressions
+MOST_ARTICLES = 2_000_000
+# A few articles get withdrawn. More than this share means that the files do not belong together.
+MOST_UNKNOWN = 0.05
+PREAMBLE = 30  # lines searched for the start of a table
+SEPARATORS = "\t,;|"
+
+_UNDECODED = re.compile("[\x00\udc80-\udcff]")
+_UNREADABLE = OSError, EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError
+
+
+def damaged(file: object, line: int, cause: object, unit: str = "line") -> DataError:
+    return DataError(f"{file}, {unit} {line}: {cause}")
+
+
+def check_limit(file: object, count: int, most: int, what: str) -> None:
+    if count > most:
+        raise DataError(f"{file} has more than {most:,} {what}, which is the limit")
+
+
+def children(folder: File) -> list[File]:
+    with reading(folder):
+        return sorted(folder.iterdir(), key=lambda child: child.name)
+
+
+@contextmanager
+def reading(file: object) -> Iterator[None]:
+    try:
+        yield
+    except _UNREADABLE as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise DataError(f"cannot read {file}: {cause}") from None
+
+
+def check_archive(path: Path, magic: bytes, kind: str) -> None:
+    with reading(path), path.open("rb") as file:
+        start = file.read(256)
+    if not start.startswith(magic):
+        page = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<", b"{"))
+        found = "a web page or a server's error message, not" if page else "not"
+        raise DataError(f"{path} is {found} a {kind} archive; download it again")
+
+
+def open_zip(path: Path) -> zipfile.Path:
+    check_archive(path, b"PK", "zip")
+    with reading(path):
+        return zipfile.Path(path)
+
+
+def lines(file: File) -> Iterator[tuple[int, str]]:
+    with reading(file):
+        if isinstance(file, Path):
+            size = file.stat().st_size
+        else:
+            size = file.root.getinfo(file.at).file_size
+        try:
+            stream = file.open("rb")
+        except RuntimeError as error:  # a zip with a password, or an unknown compression
+            raise DataError(f"cannot read {file}: unpack it first ({error})") from None
+        yield from stream_lines(file, stream, size)
+
+
+def stream_lines(name: object, stream: IO[bytes], size: int) -> Iterator[tuple[int, str]]:
+    """Numbered lines with their endings, as UTF-8 whatever the locale."""
+    with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text:
+        check_limit(name, size, MOST_BYTES, "bytes")
+        for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
+            if len(line) > MOST_CHARACTERS:
+                raise damaged(name, number, f"over the limit of {MOST_CHARACTERS:,} characters")
+            if ("\x00" in line or not line.isascii()) and _UNDECODED.search(line):
+                raise damaged(name, number, "this is not UTF-8 text; save the file as UTF-8")
+            yield number, line
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """A lenient split, for finding where a table starts."""
+    return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+
+
+def csv_rows(file: File, numbered: Iterable[tuple[int, str]], first: int, separator: str) -> Rows:
+    """Rows that are not blank. `numbered` starts at line `first`.
+
+    Polars parses CSV faster, but cannot tell on which line a damaged row stands.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS))
+    text = (line for _, line in numbered)
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
+    number = first
+    try:
+        for row in reader:
+            if "".join(row).strip():
+                yield number, row
+            number = first + reader.line_num
+    except csv.Error:
+        raise damaged(
+            file,
+            number,
+            'a field opens with a quote but does not end with one; write "A" b as """A"" b"',
+        ) from None

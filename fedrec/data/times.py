@@ -1,0 +1,107 @@
+"""A column of times, however it was spelled, as seconds since 1970."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+import polars as pl
+
+from fedrec.data.dataset import DAY
+from fedrec.errors import DataError
+
+Blame = Callable[[int, str], DataError]  # makes the error for a row's position and a cause
+
+_EPOCH = datetime(1970, 1, 1)
+_EPOCH_RANGE = 631_152_000, 4_102_444_800  # 1990 to 2100, so that the size tells the unit
+_STAMP = (
+    r"(?i)^(?<date>[^:]+?)(?:(?:T|,? +)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])"
+    r"(?::(?<second>[0-5][0-9])(?:[.,][0-9]+)?)?\s*(?<half>[AP]M)?"
+    r" *(?<zone>Z|UTC|GMT|(?<sign>[+-])(?<hours>[01][0-9]):?(?<minutes>[0-5][0-9])?)?)?$"
+)
+_PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y"]
+
+
+def parse_times(text: pl.Series, blame: Blame, *, american: bool = False) -> pl.Series:
+    """Nulls stay null. Times with a zone become UTC, and the others stay on their own clock.
+
+    The whole column settles whether 1/2/2024 starts with the day. With `american`, AM or PM
+    settles it too.
+    """
+    seconds = _from_numbers(text)
+    spelled = text.set(seconds.is_not_null(), None)
+    if spelled.null_count() == len(text):
+        return seconds
+    parts = spelled.str.extract_groups(_STAMP).struct.unnest()
+    zoned, clocked = parts["zone"].is_not_null(), parts["hour"].is_not_null()
+    if zoned.any() and (bare := clocked & ~zoned).any():
+        row = bare.arg_true()[0]
+        raise blame(row, f"time {text[row][:40]!r} has no zone, while others have one")
+
+    dates = parts["date"].drop_nulls().unique().to_list()
+    month_first, day_first = (
+        parts["date"].replace_strict(
+            dates, [_midnight(date, order) for date in dates], default=None, return_dtype=pl.Int64
+        )
+        for order in ("%m %d", "%d %m")
+    )
+    differ = (month_first != day_first).fill_null(False)
+    settled = american and parts["half"].is_not_null().any()
+    both_fit = month_first.null_count() == day_first.null_count() == spelled.null_count()
+    if both_fit and differ.any() and not settled:
+        row = differ.arg_true()[0]
+        raise blame(
+            row,
+            f"time {text[row][:40]!r} may start with the day or with the month; "
+            "write times like 2024-01-31 18:42:51",
+        )
+    midnight = min(month_first, day_first, key=pl.Series.null_count)
+    seconds = seconds.fill_null(midnight + parts.select(_clock()).to_series())
+    if (unread := seconds.is_null() & text.is_not_null()).any():
+        row = unread.arg_true()[0]
+        raise blame(
+            row,
+            f"time {text[row][:40]!r} is not like 2024-01-31 18:42:51, nor seconds since 1970, "
+            "nor a date in the order of the other rows",
+        )
+    return seconds
+
+
+def _from_numbers(text: pl.Series) -> pl.Series:
+    # No exponents: a spreadsheet's 1.7E+12 has lost its digits.
+    number = pl.lit(text.str.replace(r"\.[0-9]*$", "").cast(pl.Int64, strict=False))
+    units = (number // 1000**power for power in range(4))
+    return pl.select(
+        pl.coalesce(pl.when(value.is_between(*_EPOCH_RANGE)).then(value) for value in units)
+    ).to_series()
+
+
+def _midnight(date: str, order: str) -> int | None:
+    if re.fullmatch(r"\d+\.\d+\.\d\d(\d\d)?", date):
+        order = "%d %m"  # no country puts the month first between dots
+    formats = [*_PLAIN, f"{order} %Y"]
+    if "-" not in date:  # 24-01-05 may start with the year
+        formats.append(f"{order} %y")
+    if len(date) == 8:
+        formats.append("%Y%m%d")
+    for spelling in formats:
+        with suppress(ValueError):
+            day = datetime.strptime(" ".join(re.findall(r"\w+", date)), spelling)
+            return (day - _EPOCH).days * DAY
+    return None
+
+
+def _clock() -> pl.Expr:
+    hour, minute, second, hours, minutes = (
+        pl.col(name).cast(pl.Int64).fill_null(0)
+        for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    half = pl.col("half").str.to_uppercase()
+    hour = (
+        pl.when(half.is_null())
+        .then(hour)
+        .when(hour <= 12)
+        .then(hour % 12 + 12 * (half == "PM").cast(pl.Int64))
+    )
+    offset = (60 * hours + minutes) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    return 3600 * hour + 60 * (minute - offset) + second
