@@ -1,7 +1,9 @@
-"""Checks on the numbers that callers pass as settings."""
+"""Checks on the numbers and flags that callers pass as settings."""
 
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from secagg.errors import UsageError
 
@@ -12,7 +14,7 @@ def is_number(value: object) -> bool:
 
 def is_whole(value: Any, low: int, high: int) -> bool:
     """A float such as 6e4 passes if it is whole."""
-    return is_number(value) and bool(low <= value <= high and value == int(value))
+    return is_number(value) and bool(low <= _plain(value) <= high and value == int(value))
 
 
 def whole_number(name: str, value: Any, low: int, high: int) -> int:
@@ -23,6 +25,18 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 def positive_number(name: str, value: Any) -> float:
     """Return `value` as a float that is far from overflow and underflow."""
-    if is_number(value) and 1e-30 <= value <= 1e30:
+    if is_number(value) and 1e-30 <= _plain(value) <= 1e30:
         return float(value)
     raise UsageError(f"{name} must be a positive number from 1e-30 to 1e30, not {value!r:.60}")
+
+
+def flag(name: str, value: object) -> bool:
+    """Refuse text, since "false" from a config file or the environment would count as true."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise UsageError(f"{name} must be True or False, not {value!r:.60}")
+
+
+def _plain(number: Any) -> Any:
+    # NumPy would cast the limits to the scalar's own type, where they can be 0 or infinite.
+    return number.item() if isinstance(number, np.generic) else number

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from secagg._checks import is_whole, whole_number
+from secagg._checks import flag, is_whole, whole_number
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe
 from secagg.codecs.fields import Field, pieces_of
 from secagg.codecs.layout import Checked, Layout, PerTensor
@@ -45,7 +45,7 @@ class _Tensors(Codec[Any]):
         max_norm: PerTensor[float | None] = None,
         noise: PerTensor[Noise | None] = None,
     ) -> None:
-        self._layout = Layout(like, bound, precision, clip, max_norm, noise)
+        self._layout = Layout(like, bound, precision, flag("clip", clip), max_norm, noise)
         self.description = describe(self._NAME, max_weight=self.max_weight, **self._layout.summary)
 
     @property

@@ -71,3 +71,20 @@ def test_example_counts_travel_masked(monkeypatch):
     assert len(transcript) > 1000
     assert weight.to_bytes(4, "little") not in transcript
     assert weight.to_bytes(4, "big") not in transcript
+
+
+def test_text_does_not_turn_clipping_on():
+    with pytest.raises(UsageError, match="clip must be True or False"):
+        secure_sum([np.array([100.0])] * 3, clip="False")
+
+
+@pytest.mark.filterwarnings("error")
+def test_narrow_numpy_scalars_are_checked_at_their_value():
+    half = np.float16
+    mean = secure_mean([1.0, 2.0, 4.5], half(8), weights=map(half, [1, 1, 2]), max_weight=100_000)
+    assert mean.value == 3
+    for senseless in (half(0), half("inf")):
+        with pytest.raises(UsageError, match="bound must be"):
+            secure_sum([1.0] * 3, bound=senseless)
+        with pytest.raises(UsageError, match="max_weight must be"):
+            secure_mean([1.0] * 3, weights=[1] * 3, max_weight=senseless)

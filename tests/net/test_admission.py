@@ -96,6 +96,8 @@ def test_bad_settings_name_their_cause(tmp_path, certificate):
         "must start wss": lambda: Session(f"ws://{LOOPBACK}", ME, ca=own),
         "not an address": lambda: Session(f"{LOOPBACK}:1", ME),
         "not a phase": lambda: Limits(deadline={"upload": 1}),
+        "not 'false'": lambda: Hub([], allow_plaintext="false"),
+        "not '0'": lambda: Session(f"ws://{LOOPBACK}", ME, allow_plaintext="0"),
         "positive": lambda: Limits(deadline=0),
     }
     for cause, mistake in mistakes.items():

@@ -12,7 +12,7 @@ from websockets.asyncio.server import Server as Listener
 from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 
-from secagg._checks import whole_number
+from secagg._checks import flag, whole_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.websocket import tls, wire
@@ -63,6 +63,7 @@ class Hub:
     ) -> None:
         if (certificate is None) != (key is None):
             raise UsageError("TLS needs both a certificate and its key")
+        allow_plaintext = flag("allow_plaintext", allow_plaintext)
         if certificate is None and not (tls.is_loopback(host) or allow_plaintext):
             raise UsageError(
                 f"listening on {host!r} needs a TLS certificate and key, or allow_plaintext=True"

@@ -8,7 +8,7 @@ from typing import Self
 
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
-from secagg._checks import positive_number, whole_number
+from secagg._checks import flag, positive_number, whole_number
 from secagg.crypto.identity import Identity
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.errors import Disconnected, NotAdmitted
@@ -61,6 +61,7 @@ class Session:
     ) -> None:
         if not isinstance(identity, Identity):
             raise UsageError(f"a session needs its own Identity, not {type(identity).__name__}")
+        allow_plaintext = flag("allow_plaintext", allow_plaintext)
         self._dialler = Dialler(url, ca, allow_plaintext, positive_number("silence", silence))
         self._identity = identity
         self._patience = positive_number("patience", patience)
