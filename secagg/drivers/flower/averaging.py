@@ -12,6 +12,7 @@ from secagg._checks import positive_number, whole_number
 from secagg.codecs.fields import MAX_INTEGER
 from secagg.codecs.tensors import MAX_WEIGHT, Weighted, WeightedMean
 from secagg.drivers.flower import metrics
+from secagg.drivers.flower.joined import Joined
 from secagg.errors import InputError, UsageError
 
 # The precision at which whole numbers are exact, while their mean keeps its fraction.
@@ -70,16 +71,17 @@ SETTINGS = msgspec.msgpack.Decoder(Settings)
 TENSORS = msgspec.msgpack.Decoder(list[Tensor])
 
 
-def mean_codec(tensors: Sequence[Tensor], settings: Settings) -> WeightedMean:
+def mean_codec(tensors: Sequence[Tensor], settings: Settings) -> Joined:
+    """Return the codec of the metrics, joined by that of any arrays."""
     steps = _ROOM / settings.max_weight
-    lanes: dict[str, tuple[NDArray[Any], float, float]] = {
-        metrics.NAMES: (np.zeros(metrics.NAME_LANES), 255, _WHOLE),
-        metrics.VALUES: (
-            np.zeros(metrics.MAX_VALUES),
-            settings.metric_bound,
-            settings.metric_bound / steps,
-        ),
-    }
+    numbers = metrics.MetricMean(
+        settings.metric_bound, settings.metric_bound / steps, settings.max_weight
+    )
+    return Joined([numbers, _array_codec(tensors, settings, steps)] if tensors else [numbers])
+
+
+def _array_codec(tensors: Sequence[Tensor], settings: Settings, steps: float) -> WeightedMean:
+    lanes: dict[str, tuple[NDArray[Any], float, float]] = {}
     for tensor in tensors:
         lanes[tensor.floats] = tensor.zeros(tensor.floats), settings.bound, settings.precision
         if tensor.counter:
@@ -93,7 +95,7 @@ def mean_codec(tensors: Sequence[Tensor], settings: Settings) -> WeightedMean:
     )
 
 
-def to_input(reply: RecordDict, tensors: Sequence[Tensor], settings: Settings) -> Weighted:
+def to_input(reply: RecordDict, tensors: Sequence[Tensor], settings: Settings) -> list[Weighted]:
     """Take the arrays, metrics and weight from the app's reply. All else in it is discarded."""
     if len(reply.metric_records) != 1:
         raise InputError("the reply must hold exactly one MetricRecord")
@@ -102,23 +104,25 @@ def to_input(reply: RecordDict, tensors: Sequence[Tensor], settings: Settings) -
     # A weight of 0 would count towards the quorum while hiding no one.
     if weight is None or isinstance(weight, list) or not weight >= 1:
         raise InputError(f"the reply needs the metric {settings.weight_key!r}, of at least 1")
-    lanes = metrics.to_lanes(numbers, settings.metric_bound)
+    parts = [Weighted(metrics.to_lanes(numbers, settings.metric_bound), weight)]
     if tensors:
         if len(reply.array_records) != 1:
             raise InputError("the reply must hold exactly one ArrayRecord")
         arrays = next(iter(reply.array_records.values()))
         if unlike := arrays.keys() ^ {tensor.name for tensor in tensors}:
             raise InputError(f"{min(unlike)!r} is in only one of the request and the reply")
+        lanes: dict[str, NDArray[Any]] = {}
         for tensor in tensors:
             lanes |= _tensor_lanes(tensor, arrays[tensor.name].numpy())
-    return Weighted(lanes, weight)
+        parts.append(Weighted(lanes, weight))
+    return parts
 
 
 def to_reply(
-    mean: Weighted, tensors: Sequence[Tensor], settings: Settings, arrays_key: str
+    means: Sequence[Weighted], tensors: Sequence[Tensor], settings: Settings, arrays_key: str
 ) -> RecordDict:
-    numbers = MetricRecord({**metrics.from_lanes(mean.value), settings.weight_key: mean.weight})
-    arrays = ArrayRecord({tensor.name: _array(tensor, mean.value) for tensor in tensors})
+    numbers = MetricRecord({**means[0].value, settings.weight_key: means[0].weight})
+    arrays = ArrayRecord({tensor.name: _array(tensor, means[1].value) for tensor in tensors})
     return RecordDict({"metrics": numbers, **({arrays_key: arrays} if tensors else {})})
 
 

@@ -6,8 +6,9 @@ import msgspec
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
-from secagg.codecs.tensors import Weighted, WeightedMean
+from secagg.codecs.tensors import Weighted
 from secagg.drivers.flower import averaging, storage, wire
+from secagg.drivers.flower.joined import Joined
 from secagg.drivers.flower.node import answer_round, guarded, touching_private_data
 from secagg.drivers.flower.trust import Trust, own_settings
 from secagg.errors import InputError, Refusal, UsageError
@@ -68,13 +69,13 @@ class SecureMod:
             raise Refusal(f"this node refuses {kind!a}, which is not among its plain queries")
         tensors: list[averaging.Tensor] = []
 
-        def codec(spec: bytes) -> WeightedMean:
+        def codec(spec: bytes) -> Joined:
             tensors.extend(wire.decode(averaging.TENSORS, spec))
             if tensors and kind.startswith("evaluate"):
                 raise Refusal("an evaluation round may hold no arrays")
             return averaging.mean_codec(tensors, settings)
 
-        def value(request: Message) -> Weighted:
+        def value(request: Message) -> list[Weighted]:
             return averaging.to_input(_content(call_next(request, context)), tensors, settings)
 
         announced = msgspec.msgpack.encode(settings)
