@@ -1,11 +1,16 @@
 """The real protocol over real bytes, with every party in this process. It protects no one."""
 
+import copy
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from secagg._checks import whole_number
 from secagg.codecs.base import Codec, blockwise
+from secagg.codecs.trees import MAX_DEPTH
 from secagg.crypto.identity import Identity
 from secagg.drivers.cost import Cost, PartyCost
 from secagg.errors import InputError, Refusal, UsageError
@@ -58,7 +63,7 @@ def simulate(
     """
     values, count = counted(inputs, clients)
     malicious = plan(count, threat).malicious
-    silent_from = _checked_drop(drop or {}, count)
+    silent_from = _checked_drop({} if drop is None else drop, count)
     identities = [Identity.generate() for _ in range(count if malicious else 0)]
     roster = [identity.public for identity in identities]
     cost = Cost(PartyCost(), [PartyCost() for _ in range(count)])
@@ -93,6 +98,8 @@ def ideal_sum(round: Round[T], inputs: Iterable[object]) -> T:
     >>> ideal_sum(round, [{1}, {2}, {2}])
     {1, 2}
     """
+    if not isinstance(round, Round):
+        raise UsageError(f"ideal_sum needs a Round, not {type(round).__name__}")
     encoding = round.terms.encoding
     sums = [segment.zeros() for segment in encoding.segments]
     contributors = 0
@@ -109,12 +116,32 @@ def ideal_sum(round: Round[T], inputs: Iterable[object]) -> T:
 
 
 def counted(inputs: Iterable[object], clients: int | None) -> tuple[Iterator[Any], int]:
-    if not isinstance(inputs, Iterable) or isinstance(inputs, Mapping | str | bytes):
+    if not np.iterable(inputs) or isinstance(inputs, Mapping | str | bytes):
         raise UsageError(f"expected a list with one input per client, not {type(inputs).__name__}")
     if clients is None:
-        sized = inputs if isinstance(inputs, Sized) else list(inputs)
+        sized = inputs if isinstance(inputs, Sized) else list(map(_snapshot, inputs))
         return iter(sized), len(sized)
     return iter(inputs), whole_number("clients", clients, MIN_CLIENTS, MAX_CLIENTS)
+
+
+def _snapshot(value: Any, depth: int = 0) -> Any:
+    """Copy what a generator yields, since it may yield one model again and again as it trains.
+
+    `copy.deepcopy` refuses a tensor that is part of a graph.
+    """
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if depth > MAX_DEPTH:
+        return value
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        for key, part in value.items():
+            twin[key] = _snapshot(part, depth + 1)
+        return twin
+    if type(value) in (list, tuple) or hasattr(value, "_make"):
+        return getattr(value, "_make", type(value))(_snapshot(part, depth + 1) for part in value)
+    return value.copy() if isinstance(value, np.ndarray | set) else value
 
 
 def _next_input(values: Iterator[object], count: int) -> object:
@@ -129,7 +156,7 @@ def _checked_drop(drop: Mapping[int, str], count: int) -> dict[int, int]:
         raise UsageError("drop maps a client's index to a phase, as in {3: 'input'}")
     for index, phase in drop.items():
         whole_number("a client in drop", index, 0, count - 1)
-        if phase not in _PHASES:
+        if not isinstance(phase, str) or phase not in _PHASES:
             raise UsageError(f"{phase!r:.60} is not one of the phases: {', '.join(_PHASES)}")
     return {index: _PHASES.index(Phase(phase)) for index, phase in drop.items()}
 

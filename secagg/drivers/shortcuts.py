@@ -4,7 +4,7 @@ These simulate: they run the real protocol with every party in one process, so t
 A deployment uses `Client` and `Server`. `threat`, `drop` and `clients` are those of `simulate`.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -60,6 +60,8 @@ def secure_mean(
     if weights is None:
         mean = Mean(peeked.first, bound, precision=precision, clip=clip)
         return simulate(mean, peeked, threat=threat, drop=drop, clients=peeked.count)
+    if isinstance(weights, Mapping | Set):
+        raise UsageError(f"weights are a list in the inputs' order, not a {type(weights).__name__}")
     listed = items_of(list(weights) if isinstance(weights, Iterator) else weights)
     if len(listed) != peeked.count:
         raise UsageError(f"there are {len(listed)} weights for {peeked.count} inputs")

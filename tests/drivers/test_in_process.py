@@ -2,6 +2,7 @@ import weakref
 
 import numpy as np
 import pytest
+import torch
 
 import secagg
 from secagg import Threat, TooFewClients, UsageError, codecs, secure_sum
@@ -92,3 +93,46 @@ def test_the_protocol_and_the_ideal_sum_agree_bit_for_bit_over_several_blocks(th
     ideal = secagg.ideal_sum(secagg.Round(4, codec, threat=Threat.curious()), inputs[:3])
     assert real["w"].tobytes() == ideal["w"].tobytes()
     assert real["n"].tolist() == sum(value["n"] for value in inputs[:3]).tolist()
+
+
+@pytest.mark.parametrize("clients", [None, 3])
+@pytest.mark.parametrize("view", [torch.nn.Module.state_dict, lambda m: [m.weight.T]])
+def test_a_generator_may_train_one_model_for_every_client(clients, view):
+    model = torch.nn.Linear(1, 1, bias=False)
+
+    def trained():
+        for value in (1.0, 2.0, 6.0):
+            torch.nn.init.constant_(model.weight, value)
+            yield view(model)
+
+    mean = secagg.secure_mean(trained(), clients=clients).value
+    assert mean["weight" if isinstance(mean, dict) else 0].item() == 3
+
+
+def test_a_generator_may_refill_one_array_or_set():
+    array, items = np.zeros(1), set()
+    weighted = (array.fill(x) or codecs.Weighted((array,), x) for x in (1, 2, 5))
+    mean = secagg.simulate(codecs.WeightedMean((array,), max_weight=5), weighted).value
+    assert (mean.value[0].tolist(), mean.weight) == ([3.75], 8)
+    sets = (items.clear() or items.add(x) or items for x in range(3))
+    assert secagg.secure_union(sets, universe=3).value == {0, 1, 2}
+
+
+@pytest.mark.parametrize("weights", [{0: 10, 1: 10, 2: 10}, {30, 2, 100}])
+def test_weights_that_are_not_in_the_order_of_the_inputs_are_refused(weights):
+    with pytest.raises(UsageError, match="in the inputs' order"):
+        secagg.secure_mean([1.0, 2.0, 3.0], weights=weights, max_weight=100)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: secure_sum(np.array(1.0)), "one input per client"),
+        (lambda: secure_sum([1.0] * 4, drop=np.array([1, 2])), "drop maps"),
+        (lambda: secure_sum([1.0] * 4, drop={1: np.array([1, 2])}), "not one of the phases"),
+        (lambda: secagg.ideal_sum(codecs.Sum(1.0), [1.0] * 3), "needs a Round"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_a_usage_error(call, cause):
+    with pytest.raises(UsageError, match=cause):
+        call()
