@@ -48,9 +48,9 @@ def read_adressa(source: File) -> ClickLog:
     """The last day is held out and the one before it trains. Times are on Oslo's clock."""
     events = _Events()
     days: list[date] = []
-    archived = isinstance(source, Path) and source.is_file()
+    packed = source if isinstance(source, Path) and source.is_file() else None
     with files.reading(source):
-        for name, lines in _archived_days(Path(str(source))) if archived else _days(source):
+        for name, lines in _archived_days(packed) if packed else _days(source):
             days.append(_date(name))
             events.read(name, lines)
     _check_days(source, sorted(days))
@@ -92,7 +92,7 @@ def _archived_days(path: Path) -> Iterator[tuple[str, _Lines]]:
             check_limit(name, member.size, files.MOST_BYTES, "bytes")
             is_day = member.isfile() and _DAY_FILE.fullmatch(PurePosixPath(name).name)
             if is_day and (stream := archive.extractfile(member)):
-                yield name, files.stream_lines(name, stream, member.size)
+                yield name, files.stream_lines(name, stream)
         # The checksum stands after tar's end marker and padding.
         unzipped.read(2**24)
 

@@ -68,23 +68,29 @@ def open_zip(path: Path) -> zipfile.Path:
         return zipfile.Path(path)
 
 
-def lines(file: File) -> Iterator[tuple[int, str]]:
+@contextmanager
+def opened(file: File) -> Iterator[IO[bytes]]:
     with reading(file):
-        if isinstance(file, Path):
-            size = file.stat().st_size
-        else:
-            size = file.root.getinfo(file.at).file_size
+        size = (
+            file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
+        )
+        check_limit(file, size, MOST_BYTES, "bytes")
         try:
             stream = file.open("rb")
         except RuntimeError as error:  # a zip with a password, or an unknown compression
             raise DataError(f"cannot read {file}: unpack it first ({error})") from None
-        yield from stream_lines(file, stream, size)
+        with stream:
+            yield stream
 
 
-def stream_lines(name: object, stream: IO[bytes], size: int) -> Iterator[tuple[int, str]]:
+def lines(file: File) -> Iterator[tuple[int, str]]:
+    with opened(file) as stream:
+        yield from stream_lines(file, stream)
+
+
+def stream_lines(name: object, stream: IO[bytes]) -> Iterator[tuple[int, str]]:
     """Numbered lines with their endings, as UTF-8 whatever the locale."""
     with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text:
-        check_limit(name, size, MOST_BYTES, "bytes")
         for number, line in enumerate(iter(partial(text.readline, MOST_CHARACTERS + 1), ""), 1):
             if len(line) > MOST_CHARACTERS:
                 raise damaged(name, number, f"over the limit of {MOST_CHARACTERS:,} characters")

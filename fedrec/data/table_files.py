@@ -82,8 +82,8 @@ def _check_header(file: File, header: Sequence[str], required: Headings) -> None
 
 def _read_parquet(file: File, required: Headings, optional: Headings, most: int) -> pl.DataFrame:
     try:
-        with files.reading(file):
-            source = file.absolute() if isinstance(file, Path) else file.read_bytes()
+        with files.opened(file) as stream:
+            source = file.absolute() if isinstance(file, Path) else stream.read()
             scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
             header = scan.collect_schema().names()
             _check_header(file, header, required)

@@ -38,13 +38,7 @@ def parse_times(text: pl.Series, blame: Blame, *, american: bool = False) -> pl.
         row = bare.arg_true()[0]
         raise blame(row, f"time {text[row][:40]!r} has no zone, while others have one")
 
-    dates = parts["date"].drop_nulls().unique().to_list()
-    month_first, day_first = (
-        parts["date"].replace_strict(
-            dates, [_midnight(date, order) for date in dates], default=None, return_dtype=pl.Int64
-        )
-        for order in ("%m %d", "%d %m")
-    )
+    month_first, day_first = _midnights(parts["date"])
     differ = (month_first != day_first).fill_null(False)
     settled = american and parts["half"].is_not_null().any()
     both_fit = month_first.null_count() == day_first.null_count() == spelled.null_count()
@@ -74,6 +68,24 @@ def _from_numbers(text: pl.Series) -> pl.Series:
     return pl.select(
         pl.coalesce(pl.when(value.is_between(*_EPOCH_RANGE)).then(value) for value in units)
     ).to_series()
+
+
+def _midnights(dates: pl.Series) -> list[pl.Series]:
+    """With the month first, and with the day first. Null from the first that fits neither."""
+    readings = {}
+    for date in dates.drop_nulls().unique(maintain_order=True):
+        readings[date] = _midnight(date, "%m %d"), _midnight(date, "%d %m")
+        if readings[date] == (None, None):
+            break  # a column of other things has millions of values, each slow to rule out
+    return [
+        dates.replace_strict(
+            list(readings),
+            [pair[side] for pair in readings.values()],
+            default=None,
+            return_dtype=pl.Int64,
+        )
+        for side in (0, 1)
+    ]
 
 
 def _midnight(date: str, order: str) -> int | None:
