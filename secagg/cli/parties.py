@@ -9,7 +9,7 @@ from typing import Any
 from secagg.cli.outputs import write_new
 from secagg.cli.tasks import Task
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import Refusal, RoundAborted, SecAggError
+from secagg.errors import Refusal, RoundAborted, SecAggError, UsageError
 from secagg.net import Disconnected, Hub, Outcome, Progress, Report, Session
 from secagg.protocol.messages import Phase
 from secagg.protocol.policy import Policy
@@ -34,6 +34,7 @@ async def serve(
     wait: float,
 ) -> Report[Any]:
     names, told = list(roster.values()), set[object]()
+    unsaved: list[UsageError] = []
 
     def show(progress: Progress) -> None:
         if progress.phase not in told:
@@ -44,13 +45,17 @@ async def serve(
 
     def save(report: Report[Any]) -> bytes:
         data = task.result_bytes(report.value)
-        write_new(out, data)
+        try:
+            write_new(out, data)
+        except UsageError as error:
+            # The inputs are spent, so the parties' copies must not be lost with this one.
+            unsaved.append(error)
         return data if share else b""
 
     async with hub:
         say(f"listening on {hub.url}; waiting up to {wait:g} s for {len(roster)} clients")
         await _gather(hub, roster, wait)
-        return await hub.run(
+        report = await hub.run(
             task.codec,
             share=save,
             threat=threat,
@@ -58,6 +63,9 @@ async def serve(
             min_contributors=min_contributors,
             on_progress=show,
         )
+    if unsaved:
+        raise unsaved[0]
+    return report
 
 
 async def _gather(hub: Hub, roster: Mapping[PublicIdentity, str], wait: float) -> None:
@@ -94,6 +102,8 @@ async def join(
             say("connected; waiting for the round to begin")
             offer = await session.next_offer()
             outcome = await offer.contribute(policy, task.value, context=context, on_phase=on_phase)
+        if offer.clipped:
+            say(f"clipped {offer.clipped:,} of the input's values to the bound")
         if outcome.included is None:
             raise Disconnected("the round ended while this client was cut off")
         if not outcome.included:

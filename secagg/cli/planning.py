@@ -109,6 +109,7 @@ def _size(message: m.Message) -> int:
 def _upload(terms: Terms) -> int:
     blocks = terms.vector.blocks
     # Each kind of block is measured once, as number 0; larger numbers take more room.
-    first = {block: _size(m.InputBlock(0, bytes(packed_size(block)))) for block in set(blocks)}
+    zeros = {block: memoryview(bytes(packed_size(block))) for block in set(blocks)}
+    first = {block: _size(m.InputBlock(0, lanes)) for block, lanes in zeros.items()}
     encode = msgspec.msgpack.encode
     return sum(first[block] + len(encode(number)) - 1 for number, block in enumerate(blocks))

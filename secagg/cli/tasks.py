@@ -112,7 +112,7 @@ class TensorTask(Task):
         if self.suffix not in arrays.SUFFIXES:
             raise UsageError(f"{path} must be a {' or '.join(arrays.SUFFIXES)} file")
         with _naming(path):
-            self._stored = self.value = arrays.from_bytes(path.read_bytes(), self.suffix)
+            self.value = arrays.from_bytes(path.read_bytes(), self.suffix)
         # A model's integer counters must stay integers, but a table's mean has fractions.
         if settings.kind is Kind.mean and self.suffix == ".npy" and self.value.dtype.kind != "f":
             self.value = self.value.astype(np.float64)
@@ -124,9 +124,10 @@ class TensorTask(Task):
         )
 
     def content(self) -> Iterator[bytes]:
-        for name, array in arrays.by_name(self._stored).items():
-            yield f"{array.dtype.name} {name}".encode()
-            yield array.tobytes()
+        for name, array in arrays.by_name(self.value).items():
+            yield name.encode()
+            # The same numbers reveal as much in another dtype. Adding zero turns -0 into 0.
+            yield np.add(array, 0.0, dtype="<f8").tobytes()
 
     def result_bytes(self, result: Any) -> bytes:
         return arrays.to_bytes(result)

@@ -135,7 +135,7 @@ def test_a_client_on_other_terms_stays_out_and_the_result_is_not_shared_unasked(
 def test_an_input_goes_into_one_round_only(play, secagg_command):
     save_numbers()
     assert play("sum", ".npy", "", "--like ann.npy --out first.npy") == [0] * 5
-    np.save("copy", np.load("ann.npy").astype(">i8"))
+    np.save("copy", np.load("ann.npy").astype(">f4"))
     line = "join mean copy.npy --bound 9 --key ann.key --roster roster.txt"
     status, _, err = secagg_command(line)
     assert status == 1 and "--again" in err
@@ -143,6 +143,25 @@ def test_an_input_goes_into_one_round_only(play, secagg_command):
     again = {name: "--again" for name in NAMES if name != "bo"}
     assert play("sum", ".npy", "", "--like ann.npy --out second.npy", again) == [0] * 5
     assert np.load("second.npy").tolist() == [1_121, -4]
+
+
+def test_join_says_what_it_clipped(play, capsys):
+    save_numbers()
+    terms = "--bound 100 --clip"
+    assert play("mean", ".npy", terms, "--like ann.npy --out mean.npy") == [0] * 5
+    assert np.load("mean.npy").tolist() == [52.75, -1]
+    assert re.findall(r"clipped (\d+) of", capsys.readouterr().err) == ["1"]
+
+
+def test_a_server_that_cannot_write_still_shares_the_result(play, monkeypatch, capsys):
+    def full(path, data):
+        raise secagg.UsageError(f"cannot write {path}: No space left on device")
+
+    save_numbers()
+    monkeypatch.setattr(parties, "write_new", full)
+    serve = "--like ann.npy --out sum.npy --share"
+    assert play("sum", ".npy", "", serve, {"bo": "--out mine.npy"}) == [1, 0, 0, 0, 0]
+    assert np.load("mine.npy").tolist() == [1_111, -4] and "No space" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("trick", ["rerun", "subset"])

@@ -103,6 +103,8 @@ class Offer:
     def __init__(self, mailbox: Mailbox, identity: Identity, payload: bytes) -> None:
         self.payload = payload
         """What the server sent with the offer. A round has a result only if all got the same."""
+        self.clipped = 0
+        """How many values of the input were clipped. The count never leaves this client."""
         self._mailbox = mailbox
         self._identity = identity
         self._spent = False
@@ -162,7 +164,7 @@ class Offer:
                 if on_phase and inspect.isawaitable(called := on_phase(client.phase)):
                     await called
                 frames = await asyncio.to_thread(client.stream, request.frame)
-                answer = _Answer(request.frame, frames)
+                answer, self.clipped = _Answer(request.frame, frames), client.clipped
             await self._send(answer, request, line)
         if isinstance(mailbox.ending, Exception):
             raise mailbox.ending
