@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: installation mutation bench fuzz test-long demo flower test lint soak
+.PHONY: fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,12 @@ flower: $(READY)
 
 installation:
 	$(PYTHON) tests/installation.py
+
+fedrec-flower: $(READY)
+	$(BIN)/python -m tests.fedrec.deployment
+
+fednrm-paper: $(READY)
+	$(BIN)/python -m tests.fedrec.full_size
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Terminal output. Results go to standard output; progress and errors to standard error."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -13,7 +14,8 @@ from fedrec.metrics import Evaluation
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
-_HEADINGS = {"auc": "AUC", "mrr": "MRR", "ndcg5": "nDCG@5", "ndcg10": "nDCG@10"}
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+HEADINGS = {"auc": "AUC", "mrr": "MRR", "ndcg5": "nDCG@5", "ndcg10": "nDCG@10"}
 
 
 class Bars:
@@ -44,7 +46,7 @@ def progress_bars() -> Iterator[Bars]:
 
 def print_metrics(heading: str, rows: Mapping[str, Evaluation]) -> None:
     first = next(iter(rows.values()))
-    columns = (Column(_HEADINGS.get(name, name), justify="right") for name in first.metrics)
+    columns = (Column(HEADINGS.get(name, name), justify="right") for name in first.metrics)
     table = Table(heading, *columns, box=None, pad_edge=False)
     for name, result in rows.items():
         table.add_row(name, *(f"{value:.4f}" for value in result.metrics.values()))
@@ -55,3 +57,19 @@ def print_metrics(heading: str, rows: Mapping[str, Evaluation]) -> None:
 def counts(result: Evaluation) -> str:
     left_out = f"; {result.skipped:,} with one class only left out" if result.skipped else ""
     return f"{result.scored:,} impressions scored{left_out}."
+
+
+def printable(text: str) -> str:
+    """The user's text, with nothing that a terminal would obey."""
+    return _CONTROLS.sub(" ", text)
+
+
+def print_table(lines: list[list[str]], text_columns: int) -> None:
+    """Headings first. It is never cut to the terminal's width, which would hide digits."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            cell.ljust(width) if place < text_columns else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(line, widths, strict=True))
+        )
+        out.print(printable("  ".join(cells).rstrip()))

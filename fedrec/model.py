@@ -1,5 +1,8 @@
 """Builds the model that a recipe names, and runs its news encoder over a catalogue."""
 
+import importlib
+import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,9 +14,11 @@ from torch import Tensor, nn
 
 from fedrec.data.dataset import Articles, Indices
 from fedrec.errors import RecipeError
+from fedrec.hardware import accelerated, accelerator
 from fedrec.recipe import Recipe, suggest
 from fedrec.titles import Progress, TitleStates, load_language_model, no_progress
-from newsmodels import FedNRMUserEncoder, LanguageNewsEncoder, NewsEncoder, UserEncoder
+from fedrec.words import WordNews
+from newsmodels import LanguageNewsEncoder, NewsEncoder, UserEncoder
 
 _CHUNK = 128
 _CONTENT_SAMPLE = 8192
@@ -34,34 +39,29 @@ def _language_news(
     recipe: Recipe, articles: Articles, cache: Path | None, progress: Progress
 ) -> tuple[NewsEncoder, NewsInputs]:
     tokenizer, language = load_language_model(recipe.language_model, recipe.trained_layers)
+    language.to(accelerator())
     return (
         LanguageNewsEncoder(language, recipe.width, recipe.attention, recipe.normalise),
         TitleStates(articles.titles, tokenizer, language, recipe.title_tokens, cache, progress),
     )
 
 
-def _fednrm_user(recipe: Recipe) -> UserEncoder:
-    return FedNRMUserEncoder(
-        recipe.width,
-        hidden=recipe.hidden,
-        heads=recipe.heads,
-        attention=recipe.attention,
-        id_width=recipe.id_width,
-        recent=recipe.recent,
-        dropout=recipe.dropout,
-        residual=recipe.residual,
-        content_start=recipe.start == "content",
-    )
-
-
 NEWS_ENCODERS: dict[
     str, Callable[[Recipe, Articles, Path | None, Progress], tuple[NewsEncoder, NewsInputs]]
-] = {"language": _language_news}
-USER_ENCODERS: dict[str, Callable[[Recipe], UserEncoder]] = {"fednrm": _fednrm_user}
+] = {
+    "language": _language_news,
+    "attention": WordNews(convolution=False, self_attention=True),
+    "cnn": WordNews(convolution=True, self_attention=False),
+    "cnn-attention": WordNews(convolution=True, self_attention=True),
+    "fields": WordNews(convolution=True, self_attention=False, all_fields=True),
+}
 
 
 class Model(nn.Module):
-    """What the server holds: both encoders and the public catalogue, and nothing of any reader."""
+    """What the server holds: both encoders and the public catalogue, and nothing of any reader.
+
+    The news encoder may be on a GPU. Its vectors and the user encoder are always on the CPU.
+    """
 
     def __init__(self, news: NewsEncoder, user: UserEncoder, inputs: NewsInputs) -> None:
         super().__init__()
@@ -72,10 +72,14 @@ class Model(nn.Module):
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
+    def batch(self, articles: Indices) -> tuple[Tensor, ...]:
+        device = next(self.news.parameters()).device
+        return tuple(part.to(device) for part in self.inputs.batch(articles))
+
     @torch.no_grad()
     def encode(self, articles: Indices) -> Tensor:
         parts = list(self._chunks(articles))
-        vectors = torch.cat([self.news(*self.inputs.batch(articles[part])) for part in parts])
+        vectors = torch.cat([self._vectors(articles[part]) for part in parts])
         return vectors[np.argsort(np.concatenate(parts))]
 
     def backpropagate(self, articles: Indices, rows: Tensor) -> None:
@@ -84,7 +88,13 @@ class Model(nn.Module):
         Each chunk is encoded again, so memory does not grow with the number of articles.
         """
         for part in self._chunks(articles):
-            self.news(*self.inputs.batch(articles[part])).backward(rows[part])
+            torch.autograd.backward(self._vectors(articles[part]), rows[part])
+
+    def _vectors(self, articles: Indices) -> Tensor:
+        batch = self.batch(articles)
+        with accelerated(batch[0].device):
+            vectors: Tensor = self.news(*batch)
+        return vectors.float().cpu()
 
     def _chunks(self, articles: Indices) -> list[Indices]:
         order = np.argsort(self.inputs.lengths[articles], kind="stable")
@@ -100,24 +110,41 @@ def seeded(*key: int) -> Iterator[None]:
 
 
 def build_user_encoder(recipe: Recipe) -> UserEncoder:
-    build = _look_up(USER_ENCODERS, "user_encoder", recipe.user_encoder)
+    """Each argument of the encoder's constructor gets the recipe's value of that name."""
+    for module in os.environ.get("FEDREC_PLUGINS", "").replace(",", " ").split():
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise RecipeError(f"cannot import {module} of FEDREC_PLUGINS: {error}") from None
+    kind = _look_up(UserEncoder.named, "user_encoder", recipe.user_encoder)
+    keys = [key for key in inspect.signature(kind).parameters if hasattr(recipe, key)]
+    if recipe.content_start and "content_start" not in keys:
+        raise RecipeError(f"user_encoder={recipe.user_encoder} needs start=random")
     with seeded(recipe.seed, 1):
-        return build(recipe)
+        return kind(**{key: getattr(recipe, key) for key in keys})
 
 
 def build_model(
     recipe: Recipe, articles: Articles, cache: Path | None = None, progress: Progress = no_progress
 ) -> Model:
     """The untrained model. `cache` replaces the user's cache folder."""
+    model = assemble_model(recipe, articles, cache, progress)
+    if recipe.content_start:
+        sample = np.random.default_rng(0).permutation(len(articles))[:_CONTENT_SAMPLE]
+        parts = np.split(sample, range(_CHUNK, len(sample), _CHUNK))
+        model.news.start_from_content(model.batch(part) for part in parts)
+    return model
+
+
+def assemble_model(
+    recipe: Recipe, articles: Articles, cache: Path | None = None, progress: Progress = no_progress
+) -> Model:
+    """The architecture alone, for weights that are about to be loaded."""
     user = build_user_encoder(recipe)
     build_news = _look_up(NEWS_ENCODERS, "news_encoder", recipe.news_encoder)
     with seeded(recipe.seed, 2):
         news, inputs = build_news(recipe, articles, cache, progress)
-    if recipe.start == "content":
-        sample = np.random.default_rng(0).permutation(len(articles))[:_CONTENT_SAMPLE]
-        parts = np.split(sample, range(_CHUNK, len(sample), _CHUNK))
-        news.start_from_content(inputs.batch(part) for part in parts)
-    return Model(news, user, inputs).eval()
+    return Model(news.to(accelerator()), user, inputs).eval()
 
 
 def _look_up(builders: Mapping[str, T], key: str, name: str) -> T:

@@ -1,4 +1,4 @@
-"""Everything that decides what a run trains and how. docs/fedrec.md explains each key."""
+"""Everything that decides what a run trains and how. docs/recipes.md explains each key."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,7 @@ from fedrec.errors import RecipeError
 from fedrec.privacy import PrivacySettings
 
 Size = Annotated[int, Meta(ge=1, le=4096)]
+SizeOrNone = Annotated[int, Meta(ge=0, le=4096)]
 Count = Annotated[int, Meta(ge=0, le=2**32)]
 Rate = Annotated[float, Meta(ge=0, le=100)]
 Chance = Annotated[float, Meta(ge=0, lt=1)]
@@ -22,25 +23,33 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     trained_layers: Count = 0
     title_tokens: Annotated[int, Meta(ge=3, le=512)] = 30
     normalise: bool = True
+    word_width: Size = 64
+    train_words: bool = False
 
     user_encoder: str = "fednrm"
-    width: Size = 64
+    width: Size = 128
     hidden: Size = 32
     heads: Size = 2
     attention: Size = 32
-    id_width: Size = 16
-    history: Size = 50
-    recent: Size = 20
+    id_width: SizeOrNone = 16
+    history: Size = 100
+    recent: SizeOrNone = 20
     dropout: Chance = 0.0
     residual: bool = True
     start: Literal["content", "random"] = "content"
 
+    training: Literal["federated", "central", "local-noise"] = "federated"
     rounds: Count = 150
+    checkpoint_every: Annotated[int, Meta(ge=1, le=2**32)] = 30
     group_size: Annotated[int, Meta(ge=3, le=4096)] = 50
     negatives: Size = 4
+    sampled_negatives: Literal["uniform", "recent"] = "uniform"
+    data_seed: Count = 0
     learning_rate: Rate = 1e-3
     news_learning_rate: Rate = 1e-3
     personal_learning_rate: Rate = 0.1
+    local_clip: Annotated[float, Meta(gt=0, le=1000)] = 0.005
+    local_noise: Rate = 0.015
     seed: Count = 0
 
     aggregator: Literal["secure", "ideal"] = "secure"
@@ -52,8 +61,27 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
             raise ValueError(f"heads={self.heads} does not divide hidden={self.hidden}")
         if self.start == "content" and not self.residual:
             raise ValueError("residual=false needs start=random")
+        if self.training != "federated" and self.protected:
+            raise ValueError(
+                f"training={self.training} cannot give privacy={self.privacy}; "
+                "it needs privacy=paper"
+            )
         if self.noise_only and not self.protected:
             raise ValueError("noise_only needs a privacy level that adds noise")
+
+    @property
+    def content_start(self) -> bool:
+        return self.start == "content"
+
+    @property
+    def mode(self) -> str:
+        """One word for how the run treats clicks."""
+        return self.privacy if self.training == "federated" else self.training
+
+    def differences(self, other: "Recipe") -> dict[str, Any]:
+        """The keys in which this recipe differs from `other`, with their values here."""
+        mine = msgspec.structs.asdict(self)
+        return {key: value for key, value in mine.items() if value != getattr(other, key)}
 
     def updated(self, changes: Mapping[str, Any]) -> "Recipe":
         """A checked copy with these keys changed. Numbers and booleans may come as text."""

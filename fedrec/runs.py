@@ -1,41 +1,33 @@
-"""The run folder. The server's state and the simulated devices' are stored apart."""
+"""The files of a run folder. The server's state and the simulated devices' are stored apart."""
 
-import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 
-from fedrec.data.dataset import Dataset
+from fedrec.data.dataset import Articles, Dataset, Indices
 from fedrec.errors import RunError
 from fedrec.gradients import Floats
-from fedrec.metrics import Evaluation
-from fedrec.model import Model, build_model
-from fedrec.recipe import Recipe
+from fedrec.manifest import Manifest, read_manifest
+from fedrec.model import Model, assemble_model
+from fedrec.storage import write_file
 from fedrec.titles import Progress, no_progress
-from fedrec.training import Trainer
 
-FORMAT = 1
-_MANIFEST = "run.json"
-_WEIGHTS = "server/model.safetensors"
-_READERS = "devices/readers.json"
-_PERSONAL = "devices/personal.safetensors"
-
-
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-class Manifest(_Versioned):
-    recipe: Recipe
-    source: str  # the fingerprint of the pretrained encoder, whose frozen weights are not stored
-    rounds_done: int
-    rounds_lost: int
-    validation: dict[int, Evaluation]  # by rounds done
+DEVICES = "devices"
+LEDGER = "devices/ledger.sqlite"
+_CATALOGUE = "server/catalogue.json"
+_UNIONS = "server/unions"
+_WEIGHTS = "server/model-{}.safetensors"
+_OPTIMIZER = "server/optimizer-{}.safetensors"
+_PERSONAL = "devices/personal-{}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -43,80 +35,147 @@ class Run:
     manifest: Manifest
     model: Model
     personal: dict[int, Floats]
-
-
-def claim_folder(folder: Path) -> None:
-    """Makes an empty folder, so that a run fails before training if it could not be saved."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise RunError(f"{folder} is not empty, and a run never overwrites; choose another")
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise RunError(f"cannot write to {folder}: {error.strerror}") from None
-
-
-def save_run(
-    folder: Path, trainer: Trainer, data: Dataset, validation: dict[int, Evaluation]
-) -> None:
-    model, personal = trainer.model, trainer.fleet.personal()
-    manifest = Manifest(
-        FORMAT,
-        trainer.recipe,
-        model.inputs.source,
-        trainer.rounds_done,
-        trainer.rounds_lost,
-        validation,
-    )
-    table = np.array(list(personal.values()), np.float32)
-    # The manifest goes last, so a folder that has one is whole.
-    files = {
-        _WEIGHTS: safetensors.torch.save({n: w.detach() for n, w in model.trained().items()}),
-        _READERS: msgspec.json.encode([data.readers[reader] for reader in personal]),
-        _PERSONAL: safetensors.numpy.save({"personal": table}),
-        _MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)) + b"\n",
-    }
-    try:
-        for name, content in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("xb") as file:
-                file.write(content)
-    except OSError as error:
-        raise RunError(f"cannot write {error.filename or folder}: {error.strerror}") from None
-
-
-def read_manifest(folder: Path) -> Manifest:
-    try:
-        text = (folder / _MANIFEST).read_bytes()
-        if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            raise RunError(f"{folder} has run format {found}, and this release reads {FORMAT}")
-        return msgspec.json.decode(text, type=Manifest)
-    except OSError as error:
-        raise RunError(f"{folder} is not a run: {_MANIFEST}: {error.strerror}") from None
-    except msgspec.DecodeError as error:
-        raise RunError(f"{folder / _MANIFEST} is damaged: {error}") from None
+    round: int
 
 
 def load_run(
-    folder: Path, data: Dataset, cache: Path | None = None, progress: Progress = no_progress
+    folder: Path,
+    data: Dataset,
+    cache: Path | None = None,
+    progress: Progress = no_progress,
+    *,
+    last: bool = False,
 ) -> Run:
-    """The run's model over this data's catalogue. Readers are matched by their ids."""
+    """The best checkpoint, over this data's catalogue. Readers are matched by their ids."""
     manifest = read_manifest(folder)
-    try:
-        weights = safetensors.torch.load((folder / _WEIGHTS).read_bytes())
-        names = msgspec.json.decode((folder / _READERS).read_bytes(), type=list[str])
-        table = safetensors.numpy.load((folder / _PERSONAL).read_bytes())["personal"]
-        by_name = dict(zip(names, table, strict=True))
-    except (OSError, KeyError, ValueError, SafetensorError) as error:
-        raise RunError(f"the run in {folder} is damaged: {error}") from None
-    model = build_model(manifest.recipe, data.articles, cache, progress)
+    number = manifest.rounds_done if last else manifest.best
+    model = load_model(folder, manifest, number, data.articles, cache, progress)
+    return Run(manifest, model, load_personal(folder, number, data.readers), number)
+
+
+def require_checkpoint(folder: Path, manifest: Manifest) -> None:
+    if not manifest.checkpoints:
+        raise RunError(f"{folder} has no checkpoint yet; continue it with --resume")
+
+
+def load_model(
+    folder: Path,
+    manifest: Manifest,
+    number: int,
+    articles: Articles,
+    cache: Path | None = None,
+    progress: Progress = no_progress,
+) -> Model:
+    require_checkpoint(folder, manifest)
+    model = assemble_model(manifest.recipe, articles, cache, progress)
+    load_weights(folder, manifest, number, model)
+    return model
+
+
+def save_weights(folder: Path, number: int, model: Model) -> None:
+    weights = {name: weight.detach().cpu().contiguous() for name, weight in model.trained().items()}
+    if not all(weight.isfinite().all() for weight in weights.values()):
+        raise RunError(f"training diverged by round {number}; lower the learning rates")
+    write_file(folder / _WEIGHTS.format(number), safetensors.torch.save(weights))
+
+
+def load_weights(folder: Path, manifest: Manifest, number: int, model: Model) -> None:
     if model.inputs.source != manifest.source:
         raise RunError(
             f"{manifest.recipe.language_model} is no longer the encoder that {folder} trained with"
         )
+    with _reading(folder):
+        weights = safetensors.torch.load((folder / _WEIGHTS.format(number)).read_bytes())
     shapes = {name: weight.shape for name, weight in model.trained().items()}
     if shapes != {name: weight.shape for name, weight in weights.items()}:
         raise RunError(f"the weights in {folder} do not fit its recipe")
     model.load_state_dict(weights, strict=False)
-    personal = {n: by_name[name] for n, name in enumerate(data.readers) if name in by_name}
-    return Run(manifest, model, personal)
+
+
+def save_optimizer(folder: Path, number: int, optimizer: torch.optim.Optimizer) -> None:
+    tensors = {
+        f"{place}.{name}": value.cpu().contiguous()
+        for place, state in optimizer.state_dict()["state"].items()
+        for name, value in state.items()
+    }
+    write_file(folder / _OPTIMIZER.format(number), safetensors.torch.save(tensors))
+
+
+def load_optimizer(folder: Path, number: int, optimizer: torch.optim.Optimizer) -> None:
+    states: dict[int, dict[str, Any]] = {}
+    with _reading(folder):
+        tensors = safetensors.torch.load((folder / _OPTIMIZER.format(number)).read_bytes())
+        for key, value in tensors.items():
+            place, name = key.split(".")
+            states.setdefault(int(place), {})[name] = value.clone()
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+
+
+def save_personal(
+    folder: Path, number: int, personal: Mapping[int, Floats], readers: list[str]
+) -> None:
+    moved = {readers[n]: personal[n] for n in sorted(personal) if personal[n].any()}
+    tensors: dict[str, Any] = {
+        "readers": np.frombuffer(msgspec.json.encode(list(moved)), np.uint8),
+        "personal": np.array(list(moved.values()), np.float32),
+    }
+    write_file(folder / _PERSONAL.format(number), safetensors.numpy.save(tensors), 0o600)
+
+
+def personal_by_id(folder: Path, number: int) -> dict[str, Floats]:
+    """Empty for a run that was passed on without its `devices` folder."""
+    path = folder / _PERSONAL.format(number)
+    if not path.parent.exists():
+        return {}
+    with _reading(folder):
+        tensors = safetensors.numpy.load(path.read_bytes())
+        names = msgspec.json.decode(tensors["readers"].tobytes(), type=list[str])
+        return dict(zip(names, tensors["personal"], strict=True))
+
+
+def load_personal(folder: Path, number: int, readers: list[str]) -> dict[int, Floats]:
+    by_id = personal_by_id(folder, number)
+    return {reader: by_id[name] for reader, name in enumerate(readers) if name in by_id}
+
+
+class StoredUnions(dict[tuple[int, ...], Indices]):
+    """Unions by cohort. A cohort answers once, so each is stored at once and not by checkpoint."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / _UNIONS
+        paths = self._folder.glob("*.safetensors")
+        with _reading(folder):
+            stored = (safetensors.numpy.load(path.read_bytes()) for path in paths)
+            super().__init__((tuple(each["members"].tolist()), each["union"]) for each in stored)
+
+    def __setitem__(self, members: tuple[int, ...], union: Indices) -> None:
+        # One that failed may be asked for again after a restart. Devices that answered refuse.
+        if len(union):
+            content = safetensors.numpy.save({"members": np.array(members), "union": union})
+            write_file(self._folder / f"{members[0]}.safetensors", content)
+        super().__setitem__(members, union)
+
+
+def save_catalogue(folder: Path, articles: Articles) -> None:
+    write_file(folder / _CATALOGUE, msgspec.json.encode(articles))
+
+
+def load_catalogue(folder: Path) -> Articles:
+    with _reading(folder):
+        return msgspec.json.decode((folder / _CATALOGUE).read_bytes(), type=Articles)
+
+
+def prune(folder: Path, manifest: Manifest) -> None:
+    """Keeps the last checkpoint whole, and of the best what scoring needs."""
+    scored = {manifest.rounds_done, manifest.best}
+    for pattern, kept in (_WEIGHTS, scored), (_PERSONAL, scored), (_OPTIMIZER, {max(scored)}):
+        for number in {each.round for each in manifest.checkpoints} - kept:
+            (folder / pattern.format(number)).unlink(missing_ok=True)
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, ValueError, SafetensorError, msgspec.DecodeError) as error:
+        raise RunError(f"the run in {folder} is damaged: {error}") from None

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from fedrec.data.dataset import Indices
 from fedrec.errors import RecipeError
+from fedrec.hardware import accelerated
 from newsmodels import SplitLanguageModel
 
 # Called with the name of a long task, the work done and the work in all.
@@ -63,6 +64,13 @@ def fingerprint(tokenizer: Any, language: SplitLanguageModel) -> str:
     return digest.hexdigest()
 
 
+def cache_entry(cache: Path | None, kind: str, key: list[Any]) -> Path:
+    root = cached_assets_path(
+        "fedrec", subfolder=kind, assets_dir=cache or os.environ.get("FEDREC_CACHE")
+    )
+    return root / hashlib.sha256(msgspec.msgpack.encode([_CACHE_FORMAT, *key])).hexdigest()[:32]
+
+
 class TitleStates:
     """The frozen token states of every title, as half floats in a memory-mapped file."""
 
@@ -76,11 +84,8 @@ class TitleStates:
         progress: Progress = no_progress,
     ) -> None:
         self.source = fingerprint(tokenizer, language)
-        key = [_CACHE_FORMAT, self.source, language.trained_layers, max_tokens, titles]
-        root = cached_assets_path(
-            "fedrec", subfolder="titles", assets_dir=cache or os.environ.get("FEDREC_CACHE")
-        )
-        folder = root / hashlib.sha256(msgspec.msgpack.encode(key)).hexdigest()[:32]
+        key = [self.source, language.trained_layers, max_tokens, titles]
+        folder = cache_entry(cache, "titles", key)
         if not (folder / "lengths.npy").exists():
             tokens = tokenizer(list(titles), truncation=True, max_length=max_tokens)["input_ids"]
             _write_states(folder, tokens, language, progress)
@@ -102,6 +107,7 @@ class TitleStates:
 def _write_states(
     folder: Path, tokens: list[list[int]], language: SplitLanguageModel, progress: Progress
 ) -> None:
+    device = next(language.parameters()).device
     lengths = np.array([len(title) for title in tokens])
     starts = np.cumsum(lengths) - lengths
     with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
@@ -114,9 +120,10 @@ def _write_states(
         for length in np.unique(lengths[lengths > 0]):
             alike = np.flatnonzero(lengths == length)
             for part in np.split(alike, range(_BATCH, len(alike), _BATCH)):
-                batch = torch.tensor([tokens[title] for title in part])
-                output = language.frozen(batch, torch.ones_like(batch, dtype=torch.bool))
-                states[starts[part, None] + np.arange(length)] = output.half().numpy()
+                batch = torch.tensor([tokens[title] for title in part], device=device)
+                with accelerated(batch.device):
+                    output = language.frozen(batch, torch.ones_like(batch, dtype=torch.bool))
+                states[starts[part, None] + np.arange(length)] = output.half().cpu().numpy()
                 done += len(part)
                 progress("Encoding titles, once", done, int((lengths > 0).sum()))
         states.flush()

@@ -1,21 +1,107 @@
-"""The trainer: one loop for every model and privacy level."""
+"""Trainers. `Trainer` is the federated one, for every model and privacy level."""
 
-from collections.abc import Callable
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Generic, TypeVar
+
+import torch
 
 from fedrec.data.dataset import Dataset, Impressions
-from fedrec.errors import FedRecError
+from fedrec.errors import FedRecError, RecipeError
 from fedrec.evaluation import evaluate
-from fedrec.federation.server import RoundReport, Server
+from fedrec.federation.server import Aggregate, Link, Request, RoundReport, Server
 from fedrec.federation.simulation import Fleet, SimulatedLink, Upload
+from fedrec.gradients import Floats
+from fedrec.manifest import Cost
 from fedrec.metrics import Evaluation
-from fedrec.model import build_model
+from fedrec.model import Model, build_model
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, no_progress
 
+Report = TypeVar("Report")
 
-class Trainer:
+
+class BaseTrainer(ABC, Generic[Report]):
+    """The loop, and the state that a checkpoint holds. A round depends on nothing else."""
+
+    model: Model
+    optimizer: torch.optim.Optimizer
+
+    def __init__(self, recipe: Recipe, progress: Progress) -> None:
+        self.recipe = recipe
+        self.progress = progress
+        self.rounds_done = 0
+        self.rounds_lost = 0
+        self.cost = Cost()
+
+    @property
+    def rounds(self) -> int:
+        return self.recipe.rounds
+
+    @abstractmethod
+    def personal(self) -> dict[int, Floats]: ...
+
+    @abstractmethod
+    def restore_personal(self, personal: Mapping[int, Floats]) -> None: ...
+
+    @abstractmethod
+    def _round(self, number: int) -> Report: ...
+
+    def step(self) -> Report:
+        wall, cpu = time.perf_counter(), time.process_time()
+        report = self._round(self.rounds_done)
+        self.rounds_done += 1
+        self.cost.seconds += time.perf_counter() - wall
+        self.cost.cpu_seconds += time.process_time() - cpu
+        return report
+
+    def run(self, on_round: Callable[[Report], None] | None = None) -> None:
+        while self.rounds_done < self.rounds:
+            report = self.step()
+            self.progress("Training", self.rounds_done, self.rounds)
+            if on_round:
+                on_round(report)
+        if self.rounds_done and self.rounds_lost == self.rounds_done:
+            raise FedRecError(
+                "no round gave an update: too many devices dropped out, or none has a click"
+            )
+
+    def evaluate(self, split: Impressions) -> Evaluation:
+        return evaluate(self.model, self.recipe, split, self.personal())
+
+
+class ServerTrainer(BaseTrainer[RoundReport]):
+    """Federated training, with whatever devices are behind `link`."""
+
+    def __init__(self, server: Server, link: Link, progress: Progress = no_progress) -> None:
+        super().__init__(server.terms.recipe, progress)
+        self.server = server
+        self.link = link
+        self.model = server.model
+        self.optimizer = server.optimizer
+
+    @property
+    def rounds(self) -> int:
+        return self.server.rounds
+
+    def personal(self) -> dict[int, Floats]:
+        return {}
+
+    def restore_personal(self, personal: Mapping[int, Floats]) -> None:
+        """Real devices keep their own."""
+
+    def _round(self, number: int) -> RoundReport:
+        report = self.server.run_round(number, _Metered(self.link, self.cost))
+        self.rounds_lost += report.update is None
+        return report
+
+
+class Trainer(ServerTrainer):
     """Joins a server, which gets only the catalogue, to simulated devices, which get the clicks."""
+
+    link: SimulatedLink
 
     def __init__(
         self,
@@ -25,32 +111,29 @@ class Trainer:
         cache: Path | None = None,
         progress: Progress = no_progress,
         tap: Callable[[Upload], None] | None = None,
+        ledger: Path | None = None,
     ) -> None:
-        self.recipe = recipe
-        self.progress = progress
-        self.fleet = Fleet(data, recipe)
-        self.link = SimulatedLink(self.fleet, tap)
-        self.model = build_model(recipe, data.articles, cache, progress)
-        self.server = Server(self.model, self.fleet.terms)
-        self.rounds_done = 0
-        self.rounds_lost = 0
+        if recipe.training != "federated":
+            raise RecipeError(f"this needs training=federated, not {recipe.training}")
+        self.fleet = Fleet(data, recipe, ledger=ledger)
+        server = Server(build_model(recipe, data.articles, cache, progress), self.fleet.terms)
+        super().__init__(server, SimulatedLink(self.fleet, tap), progress)
 
-    def step(self) -> RoundReport:
-        report = self.server.run_round(self.rounds_done, self.link)
-        self.rounds_done += 1
-        self.rounds_lost += report.update is None
-        return report
+    def personal(self) -> dict[int, Floats]:
+        return self.fleet.personal()
 
-    def run(self, on_round: Callable[[RoundReport], None] | None = None) -> None:
-        while self.rounds_done < self.server.rounds:
-            report = self.step()
-            self.progress("Training", self.rounds_done, self.server.rounds)
-            if on_round:
-                on_round(report)
-        if self.rounds_done and self.rounds_lost == self.rounds_done:
-            raise FedRecError(
-                "no round gave an update: too many devices dropped out, or none has a click"
-            )
+    def restore_personal(self, personal: Mapping[int, Floats]) -> None:
+        for reader, values in personal.items():
+            self.fleet.device(reader).state.personal = values
 
-    def evaluate(self, split: Impressions) -> Evaluation:
-        return evaluate(self.model, self.recipe, split, self.fleet.personal())
+
+class _Metered:
+    def __init__(self, link: Link, cost: Cost) -> None:
+        self._link = link
+        self._cost = cost
+
+    def aggregate(self, request: Request) -> Aggregate | None:
+        segments = request.description.terms.encoding.segments
+        self._cost.download += len(request.payload)
+        self._cost.upload += sum(part.length * part.bits for part in segments) // 8
+        return self._link.aggregate(request)

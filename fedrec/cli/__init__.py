@@ -5,7 +5,18 @@ import sys
 import typer
 
 import secagg
-from fedrec.cli import demo, evaluate, train
+from fedrec.cli import (
+    audit,
+    data,
+    demo,
+    enrol,
+    evaluate,
+    experiment,
+    predict,
+    recommend,
+    report,
+    train,
+)
 from fedrec.display import err
 from fedrec.errors import FedRecError
 
@@ -17,8 +28,15 @@ app = typer.Typer(
 )
 
 app.command()(demo.demo)
+app.command()(data.data)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(audit.audit)
+app.command()(recommend.recommend)
+app.command()(experiment.experiment)
+app.command()(report.report)
+app.command()(enrol.enrol)
 
 
 def run() -> None:

@@ -6,50 +6,63 @@ from typing import Annotated
 from typer import Option
 
 from fedrec.cli.arguments import Data
-from fedrec.data import read_dataset
-from fedrec.display import err, out, print_metrics, progress_bars
-from fedrec.metrics import can_score
-from fedrec.recipe import Recipe, parse_settings
+from fedrec.cli.settings import (
+    Aggregator,
+    Central,
+    Layers,
+    Privacy,
+    Rounds,
+    Settings,
+    changes_from,
+    notices,
+    read_for,
+)
+from fedrec.display import out, print_metrics, progress_bars
+from fedrec.manifest import MANIFEST, Manifest, read_manifest
+from fedrec.recipe import Recipe
+from fedrec.recipes import layered
 
 
 def train(
     data: Data,
     folder: Annotated[Path, Option("--out", help="A new folder for the run.")],
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")
-    ] = None,
-    rounds: Annotated[int | None, Option(help="0 saves the untrained model.")] = None,
+    recipes: Layers = None,
+    settings: Settings = None,
+    rounds: Rounds = None,
     seed: Annotated[int | None, Option(help="Never reaches keys, masks or noise.")] = None,
-    privacy: Annotated[str | None, Option(help="protected (the default) or paper.")] = None,
-    aggregator: Annotated[
-        str | None, Option(help="secure (the default), or ideal: the same sums, no cryptography.")
-    ] = None,
+    privacy: Privacy = None,
+    aggregator: Aggregator = None,
+    central: Central = False,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
 ) -> None:
-    """Train FedNRM, and save the run."""
-    options = {"rounds": rounds, "seed": seed, "privacy": privacy, "aggregator": aggregator}
-    given = {key: value for key, value in options.items() if value is not None}
-    recipe = Recipe().updated({**parse_settings(settings or []), **given})
-    dataset = read_dataset(data)
+    """Train a recommender, and save the run."""
+    changes = changes_from(
+        settings, central, rounds=rounds, seed=seed, privacy=privacy, aggregator=aggregator
+    )
+    start = read_manifest(folder).recipe if resume and (folder / MANIFEST).exists() else Recipe()
+    recipe = start.updated({**layered(recipes or []), **changes})
+    dataset = read_for(recipe, data)
 
-    from fedrec.runs import claim_folder, save_run
-    from fedrec.training import Trainer
+    from fedrec.fitting import fit
 
-    claim_folder(folder)
-    validation = {}
+    for notice in notices(recipe):
+        out.print(notice)
     with progress_bars() as progress:
-        trainer = Trainer(dataset, recipe, progress=progress)
-        if trainer.server.rounds < recipe.rounds:
-            err.print(
-                f"Training for {trainer.server.rounds} rounds, not {recipe.rounds}: by then every "
-                f"reader has reached participations={recipe.participations}."
-            )
-        if validated := can_score(dataset.validation):
-            validation[0] = trainer.evaluate(dataset.validation)
-        trainer.run()
-        if validated:
-            validation[trainer.rounds_done] = trainer.evaluate(dataset.validation)
-    save_run(folder, trainer, dataset, validation)
-    if validation:
-        print_metrics("Validation", {f"round {n}": result for n, result in validation.items()})
-    lost = f" ({trainer.rounds_lost} lost to dropouts)" if trainer.rounds_lost else ""
-    out.print(f"Saved {trainer.rounds_done} rounds{lost} at privacy {recipe.privacy} in {folder}")
+        run = fit(folder, dataset, recipe, resume=resume, progress=progress)
+    _print_outcome(folder, run.manifest)
+
+
+def _print_outcome(folder: Path, manifest: Manifest) -> None:
+    recipe, done = manifest.recipe, manifest.rounds_done
+    if manifest.validation:
+        print_metrics("Validation", {f"round {n}": each for n, each in manifest.validation.items()})
+    if done < recipe.rounds:
+        out.print(
+            f"Stopped after {done} rounds, not {recipe.rounds}: every reader has reached "
+            f"participations={recipe.participations}."
+        )
+    lost = f", {count} lost" if (count := manifest.checkpoints[-1].lost) else ""
+    out.print(
+        f"Saved {done} rounds ({recipe.mode}{lost}) in {folder}. "
+        f"The checkpoint in use is round {manifest.best}."
+    )

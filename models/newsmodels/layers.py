@@ -65,6 +65,18 @@ class SelfAttention(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
 
+class Convolution(nn.Module):
+    """A window of three items and a ReLU."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.window = nn.Conv1d(width, hidden, 3, padding=1)
+
+    def forward(self, items: Tensor, mask: Tensor) -> Tensor:
+        mixed: Tensor = self.window((items * mask.unsqueeze(-1)).transpose(1, 2))
+        return mixed.transpose(1, 2).relu()
+
+
 class MaskedGRU(nn.Module):
     """The last state of a GRU that skips padding. `nn.GRU` has no mask and no vmap rule."""
 
@@ -73,8 +85,8 @@ class MaskedGRU(nn.Module):
         self.from_input = nn.Linear(width, 3 * hidden)
         self.from_state = nn.Linear(hidden, 3 * hidden)
 
-    def forward(self, items: Tensor, mask: Tensor) -> Tensor:
-        state = items.new_zeros(len(items), self.from_state.in_features)
+    def forward(self, items: Tensor, mask: Tensor, first: Tensor | None = None) -> Tensor:
+        state = items.new_zeros(len(items), self.from_state.in_features) if first is None else first
         for step, real in zip(self.from_input(items).unbind(1), mask.unbind(1), strict=True):
             reset_input, keep_input, new_input = step.chunk(3, -1)
             reset_state, keep_state, new_state = self.from_state(state).chunk(3, -1)

@@ -1,5 +1,7 @@
 """User encoders: from the vectors of a reader's clicks to the reader's vector."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -21,18 +23,32 @@ class UserEncoder(nn.Module):
     `history` is `[batch, length, width]`, oldest first and padded on the left. `personal` is
     `[batch, personal_width]`: parameters that belong to one reader, zero for a new one. They are
     an argument so that no table of readers has to exist. `forward` must work under `torch.vmap`.
+
+    `class Mine(UserEncoder, name="mine")` enters a subclass in `named`.
     """
 
+    named: ClassVar[dict[str, type["UserEncoder"]]] = {}
     personal_width = 0
 
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        super().__init_subclass__()
+        if name:
+            UserEncoder.named[name] = cls
 
-class FedNRMUserEncoder(UserEncoder):
+
+def _output(hidden: int, width: int) -> nn.Module:
+    """The published sizes need no output layer."""
+    return nn.Identity() if hidden == width else nn.Linear(hidden, width)
+
+
+class FedNRMUserEncoder(UserEncoder, name="fednrm"):
     """Long-term and short-term interest, joined by additive attention.
 
-    Long term is self-attention pooled by personalised attention; short term is a GRU over the
-    last `recent` clicks. `residual`, which the paper lacks, lets the clicks bypass self-attention
-    through a learned gate that starts closed. `content_start` holds that path open, and makes the
-    untrained output half the mean of the history.
+    Long term is self-attention pooled by personalised attention, or by additive attention where
+    `id_width` is 0. Short term is a GRU over the last `recent` clicks, or absent where that is 0.
+    `residual`, which the paper lacks, lets the clicks bypass self-attention through a learned gate
+    that starts closed. `content_start` holds that path open, and makes the untrained output a
+    multiple of the mean of the history.
     """
 
     def __init__(
@@ -54,32 +70,93 @@ class FedNRMUserEncoder(UserEncoder):
         self.content_start = content_start
         self.gate = nn.Parameter(torch.zeros(1)) if residual and not content_start else None
         self.dropout = nn.Dropout(dropout)
-        self.default_id = nn.Parameter(torch.randn(id_width))
+        self.default_id = nn.Parameter(torch.randn(id_width)) if id_width else None
         self.self_attention = SelfAttention(width, hidden, heads)
-        self.personalised = PersonalisedAttention(width, id_width, attention)
-        self.gru = MaskedGRU(width, hidden)
-        self.join = AdditiveAttention(width, attention)
-        # The paper's sizes need no output layers.
-        output = nn.Linear if content_start or hidden != width else nn.Identity
+        if id_width:
+            self.personalised = PersonalisedAttention(width, id_width, attention)
+        else:
+            self.additive = AdditiveAttention(width, attention)
+        if recent:
+            self.gru = MaskedGRU(width, hidden)
+            self.join = AdditiveAttention(width, attention)
+        output = nn.Linear if content_start else _output
         self.long_output = output(hidden, width)
-        self.short_output = output(hidden, width)
+        if recent:
+            self.short_output = output(hidden, width)
         if content_start:
-            for layer in self.long_output, self.short_output:
-                zero_(layer)
-            zero_(self.personalised.query)
-            zero_(self.join.score)
+            zero_(self.long_output)
+            zero_(self.personalised.query if id_width else self.additive.score)
+            if recent:
+                zero_(self.short_output)
+                zero_(self.join.score)
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
         history = self.dropout(history)
-        clicks = self.long_output(self.self_attention(history, mask))
-        if self.content_start:
-            clicks = clicks + history
-        elif self.gate is not None:
-            clicks = clicks + _GATE_SPEED * self.gate * history
-        long_term = self.personalised(clicks, mask, self.default_id + personal)
+        long_term = self._long_term(history, mask, personal)
+        if not self.recent:
+            return long_term
         short_term = self.short_output(
             self.gru(history[:, -self.recent :], mask[:, -self.recent :])
         )
         both = torch.stack([long_term, short_term], dim=1)
         reader: Tensor = self.join(both, mask.new_ones(len(mask), 2))
+        return reader
+
+    def _long_term(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        clicks = self.long_output(self.self_attention(history, mask))
+        if self.content_start:
+            clicks = clicks + history
+        elif self.gate is not None:
+            clicks = clicks + _GATE_SPEED * self.gate * history
+        pooled: Tensor = (
+            self.additive(clicks, mask)
+            if self.default_id is None
+            else self.personalised(clicks, mask, self.default_id + personal)
+        )
+        return pooled
+
+
+class NRMSUserEncoder(FedNRMUserEncoder, name="nrms"):
+    """Self-attention and additive attention over the clicks (Wu et al. 2019)."""
+
+    def __init__(
+        self, width: int, *, hidden: int, heads: int, attention: int, dropout: float = 0.0
+    ) -> None:
+        super().__init__(
+            width,
+            hidden=hidden,
+            heads=heads,
+            attention=attention,
+            id_width=0,
+            recent=0,
+            dropout=dropout,
+        )
+
+
+class NAMLUserEncoder(UserEncoder, name="naml"):
+    """Additive attention over the clicks (Wu et al. 2019)."""
+
+    def __init__(self, width: int, *, attention: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.pool = AdditiveAttention(width, attention)
+
+    def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        reader: Tensor = self.pool(self.dropout(history), mask)
+        return reader
+
+
+class LSTURUserEncoder(UserEncoder, name="lstur"):
+    """A GRU that starts from the ID embedding, masked half the time (An et al. 2019)."""
+
+    def __init__(self, width: int, *, hidden: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.personal_width = hidden
+        self.dropout = nn.Dropout(dropout)
+        self.gru = MaskedGRU(width, hidden)
+        self.output = _output(hidden, width)
+
+    def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        kept = nn.functional.dropout(torch.ones_like(personal[:, :1]), 0.5, self.training) > 0
+        reader: Tensor = self.output(self.gru(self.dropout(history), mask, personal * kept))
         return reader

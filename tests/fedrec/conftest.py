@@ -1,5 +1,9 @@
+import sys
+
 import pytest
 
+from fedrec.__main__ import main
+from fedrec.data import write_mind
 from fedrec.data.synthetic import generate
 from fedrec.recipe import Recipe
 from fedrec.tiny import save_tiny_encoder
@@ -33,3 +37,27 @@ def make_trainer(data, small):
         return Trainer(data, Recipe().updated({**small, "drop_rate": 0, **changes}), tap=tap)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def folder(data, tmp_path_factory):
+    path = tmp_path_factory.mktemp("data")
+    write_mind(data, path)
+    return path
+
+
+@pytest.fixture
+def fedrec(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fedrec", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def train(fedrec, folder, small, tmp_path):
+    settings = [f"--set={key}={value}" for key, value in small.items()]
+    return lambda *more: fedrec("train", folder, "--out", tmp_path / "run", *settings, *more)

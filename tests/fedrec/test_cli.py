@@ -5,34 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from fedrec.__main__ import main
-from fedrec.data import read_dataset, write_mind
-from fedrec.runs import load_run, read_manifest
+from fedrec.data import read_dataset
+from fedrec.manifest import read_manifest
+from fedrec.runs import load_run
 from fedrec.tiny import save_tiny_encoder
-
-
-@pytest.fixture(scope="module")
-def folder(data, tmp_path_factory):
-    path = tmp_path_factory.mktemp("data")
-    write_mind(data, path)
-    return path
-
-
-@pytest.fixture
-def fedrec(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["fedrec", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return call
-
-
-@pytest.fixture
-def train(fedrec, folder, small, tmp_path):
-    settings = [f"--set={key}={value}" for key, value in small.items()]
-    return lambda *more: fedrec("train", folder, "--out", tmp_path / "run", *settings, *more)
 
 
 def failed(outcome, cause):
@@ -45,13 +21,13 @@ def test_a_saved_run_scores_as_it_did_in_training(fedrec, train, folder, tmp_pat
     assert train("--rounds", 4, *settings)[0] == 0
     run = tmp_path / "run"
     validation = read_manifest(run).validation
-    _, printed, _ = fedrec("evaluate", run, folder, "--json", "--split", "validation")
+    _, printed, _ = fedrec("evaluate", run, folder, "--json", "--split=validation", "--last")
     assert json.loads(printed) == validation[4].metrics != validation[0].metrics
     assert list(json.loads(fedrec("evaluate", run, folder, "--json")[1])) == [
         *("auc", "mrr", "ndcg5", "ndcg10")
     ]
     assert "Dev" in fedrec("evaluate", run, folder)[1]
-    assert np.any(list(load_run(run, read_dataset(folder)).personal.values()))
+    assert np.any(list(load_run(run, read_dataset(folder), last=True).personal.values()))
 
 
 def test_zero_rounds_saves_the_untrained_model(fedrec, train, folder, tmp_path):
@@ -79,7 +55,7 @@ def test_a_run_never_overwrites(train, tmp_path):
         ("--set=heads=3", "does not divide"),
         ("--set=user_encoder=fednrn", "did you mean 'fednrm'?"),
         ("--set=trained_layers=9", "9 layers of an encoder with 2"),
-        ("--privacy=none", "choose from paper, protected"),
+        ("--privacy=none", "choose from dp, paper, protected"),
         ("--rounds=-1", "`rounds`"),
     ],
 )
@@ -91,8 +67,8 @@ def test_a_missing_damaged_or_newer_run_is_one_line(fedrec, train, folder, tmp_p
     run = tmp_path / "run"
     assert failed(fedrec("evaluate", run, folder), "is not a run")
     train("--rounds", 0)
-    assert failed(fedrec("evaluate", run, tmp_path / "[red]none"), "[red]none is not a folder")
-    (run / "server" / "model.safetensors").write_bytes(b"cut")
+    assert failed(fedrec("evaluate", run, tmp_path / "[red]none"), "[red]none does not exist")
+    (run / "server" / "model-0.safetensors").write_bytes(b"cut")
     assert failed(fedrec("evaluate", run, folder), "is damaged")
     (run / "run.json").write_text('{"format": 2}')
     assert failed(fedrec("evaluate", run, folder), "format 2")

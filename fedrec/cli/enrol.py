@@ -1,0 +1,32 @@
+"""`fedrec enrol`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fedrec.cli.arguments import Data
+from fedrec.cli.settings import Layers, Privacy, Rounds, Settings, changes_from, notices, read_for
+from fedrec.display import out
+from fedrec.recipes import load_recipe
+
+
+def enrol(
+    data: Data,
+    folder: Annotated[Path, Option("--out", help="A new folder.")],
+    nodes: Annotated[int, Option(min=3, help="How many readers become nodes.")],
+    recipes: Layers = None,
+    settings: Settings = None,
+    rounds: Rounds = None,
+    privacy: Privacy = None,
+) -> None:
+    """Deal readers out to folders, one each, for a trial on Flower."""
+    changes = changes_from(settings, False, rounds=rounds, privacy=privacy)
+    recipe = load_recipe(*recipes or [], **changes)
+
+    from fedrec.flower import folders
+
+    folders.enrol(folder, read_for(recipe, data), recipe, nodes)
+    for notice in notices(recipe):
+        out.print(notice)
+    out.print(f"Wrote app, public and node-0 to node-{nodes - 1} in {folder}")

@@ -1,0 +1,56 @@
+"""The options that choose a recipe, which several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fedrec.data import Dataset, read_dataset
+from fedrec.errors import RecipeError
+from fedrec.recipe import Recipe, parse_settings
+from fedrec.recipes import CENTRAL, built_in
+
+RECIPE_HELP = f"A TOML file, or one of {', '.join(built_in())}."
+
+Layers = Annotated[
+    list[str] | None,
+    Option("--recipe", metavar="NAME|FILE", help=f"{RECIPE_HELP} Repeat it to layer them."),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")
+]
+Rounds = Annotated[int | None, Option(help="0 saves the untrained model.")]
+Privacy = Annotated[str | None, Option(help="protected (the default), dp or paper.")]
+Aggregator = Annotated[
+    str | None, Option(help="secure (the default), or ideal: the same sums, no cryptography.")
+]
+Central = Annotated[bool, Option("--central", help="Train on pooled clicks, with no privacy.")]
+
+_WEAKER = {
+    "paper": "privacy is paper, the published protocol. Its sums and unions give histories away.",
+    "central": "central training pools all clicks, and has no privacy.",
+    "local-noise": "FedRec has no secure sum. The server sees each reader's noised gradient.",
+}
+
+
+def changes_from(settings: list[str] | None, central: bool, **options: Any) -> dict[str, Any]:
+    given = {key: value for key, value in options.items() if value is not None}
+    changes = {**parse_settings(settings or []), **given}
+    if central and changes.get("privacy", "paper") != "paper":
+        raise RecipeError(f"--central pools all clicks, so privacy cannot be {changes['privacy']}")
+    return {**changes, **CENTRAL} if central else changes
+
+
+def read_for(recipe: Recipe, data: Path) -> Dataset:
+    return read_dataset(data, negatives=recipe.sampled_negatives, seed=recipe.data_seed)
+
+
+def notices(recipe: Recipe) -> list[str]:
+    if not recipe.protected:
+        return [f"Note: {_WEAKER[recipe.mode]}"]
+    if not recipe.content_start:
+        return [
+            f"Note: at privacy {recipe.privacy} a news encoder learns little from a random start. "
+            "Published figures are for --privacy paper or --central."
+        ]
+    return []

@@ -1,0 +1,1 @@
+"""Many runs on one data set: recipes by settings by seeds, their summary and the report."""

@@ -1,0 +1,71 @@
+"""The report's charts, as SVG images inside data URLs, where no script can run."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fedrec.experiments.summary import Difference, Spread
+
+_STYLE = matplotlib.RcParams(
+    {
+        "text.parse_math": False,  # labels are the user's text
+        "font.size": 9,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "grid.alpha": 0.25,
+        "legend.frameon": False,
+        "svg.hashsalt": "fedrec",
+    }
+)
+_MODE_COLOURS = {"paper": "C0", "central": "C1", "protected": "C2", "dp": "C4"}
+
+
+@contextmanager
+def _axes(width: float, height: float) -> Iterator[Axes]:
+    with matplotlib.rc_context(_STYLE):
+        yield Figure((width, height), layout="constrained").add_subplot()
+
+
+def _url(axes: Axes) -> str:
+    image, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def lines(
+    series: Mapping[str, Mapping[int, Spread]],
+    x_label: str,
+    y_label: str,
+    y_range: tuple[float, float] | None = None,
+) -> str:
+    """Means joined by lines, with one deviation either side."""
+    with _axes(3.6, 2.5) as axes:
+        drawn = []
+        for place, points in enumerate(series.items()):
+            name, by_x = points
+            x = sorted(by_x)
+            errors = [by_x[each].deviation or 0 for each in x]
+            colour = _MODE_COLOURS.get(name, f"C{(5 + place) % 10}")
+            means = [by_x[each].mean for each in x]
+            drawn.append(axes.errorbar(x, means, errors, fmt="o-", ms=3, capsize=2, color=colour))
+        axes.legend(drawn, list(series), fontsize=8)
+        axes.set(xlabel=x_label, ylabel=y_label, ylim=y_range)
+        return _url(axes)
+
+
+def differences(gaps: Sequence[tuple[str, Difference]]) -> str:
+    with _axes(7.2, 0.8 + 0.3 * len(gaps)) as axes:
+        places = range(len(gaps))
+        values, margins = zip(*(gap for _, gap in gaps), strict=True)
+        axes.axvline(0, color="black", linewidth=0.8)
+        axes.errorbar(values, places, xerr=margins, fmt="o", capsize=3)
+        axes.set_yticks(places, [name for name, _ in gaps])
+        axes.set(xlabel="AUC less the whole model's", ylim=(len(gaps) - 0.5, -0.5))
+        return _url(axes)

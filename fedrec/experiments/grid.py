@@ -1,0 +1,68 @@
+"""Which runs an experiment asks for, and in which order."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from fedrec.errors import RecipeError
+from fedrec.recipe import Recipe, parse_settings
+from fedrec.recipes import CENTRAL, built_in, layered
+
+_DATA_KEYS = ("sampled_negatives", "data_seed")
+_MAX_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    varied: dict[str, Any]  # the varied keys in which it differs from its recipe
+    recipe: Recipe
+
+    @property
+    def path(self) -> Path:
+        variant = [self.recipe.mode, *(f"{key}={value}" for key, value in self.varied.items())]
+        parts = self.name, ",".join(variant), f"seed-{self.recipe.seed}"
+        return Path(*(quote(part, safe="=,+") for part in parts))
+
+
+def plan_trials(
+    names: Sequence[str],
+    changes: Mapping[str, Any],
+    *,
+    seeds: int,
+    base: Sequence[str] = (),
+    vary: Sequence[str] = (),
+    with_central: bool = False,
+) -> list[Trial]:
+    """Every run at one seed comes before any at the next, so a part is already a whole table."""
+    choices = {key: values.split(",") for key, values in sorted(parse_settings(vary).items())}
+    if "seed" in {*changes, *choices}:
+        raise RecipeError("an experiment sets the seed itself; use --seeds")
+    rows: dict[Path, Trial] = {}
+    for name in names:
+        keys = {**layered([*base, name]), **changes}
+        label = name.lower() if name.lower() in built_in() else Path(name).stem.strip(".") or "own"
+        plain = Recipe().updated(keys)
+        for values in itertools.product(*choices.values()):
+            recipe = Recipe().updated(
+                {**keys, **dict(zip(choices, map(str.strip, values), strict=True))}
+            )
+            varied = recipe.differences(plain)
+            for key in "privacy", "training":  # the mode shows these
+                varied.pop(key, None)
+            for each in [recipe, recipe.updated(CENTRAL)] if with_central else [recipe]:
+                trial = Trial(label, varied, each)
+                if rows.setdefault(trial.path, trial) != trial:
+                    raise RecipeError(f"two different recipes are named {label!r}; rename one")
+            if len(rows) * seeds > _MAX_RUNS:
+                raise RecipeError(f"an experiment takes at most {_MAX_RUNS:,} runs")
+    if len({tuple(getattr(row.recipe, key) for key in _DATA_KEYS) for row in rows.values()}) > 1:
+        raise RecipeError(f"the recipes of an experiment must agree on {' and '.join(_DATA_KEYS)}")
+    return [
+        Trial(row.name, row.varied, row.recipe.updated({"seed": seed}))
+        for seed in range(seeds)
+        for row in rows.values()
+    ]

@@ -1,0 +1,208 @@
+"""One self-contained HTML page about runs and experiments."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+import numpy as np
+
+import fedrec
+from fedrec.errors import RunError
+from fedrec.experiments import charts
+from fedrec.experiments.records import EXPERIMENT
+from fedrec.experiments.summary import Row, Spread, Summary, read_summary, spread
+from fedrec.manifest import MANIFEST, Manifest, read_manifest
+from fedrec.recipe import Recipe
+from fedrec.storage import write_file
+
+AUDIT = "audit.json"
+_START = b'<!doctype html>\n<meta name="generator" content="fedrec report">'
+_ABLATIONS = ("no-personal", "no-gru", "no-plm")
+_SWEEPS = {"group_size": "Readers in a group", "recent": "Clicks read by the GRU"}
+_EXAMPLES = 3
+
+Table = list[list[str]]  # headings first
+Chart = tuple[str, str]  # caption and image
+
+
+class _Attack(msgspec.Struct):
+    name: str
+    success: float
+    chance: float
+    low: float | None = None
+    high: float | None = None
+
+
+class _Audit(msgspec.Struct):
+    attacks: list[_Attack]
+    privacy: str = "not stated"
+
+
+@dataclass
+class _Section:
+    title: str
+    curves: list[Chart]
+    costs: Table
+    settings: Table
+    scored_on: str = ""
+    comparison: Table = field(default_factory=list)
+    ablations: str = ""
+    sweeps: list[Chart] = field(default_factory=list)
+    example_run: str = ""
+    examples: Table = field(default_factory=list)
+
+
+def write_report(
+    folders: Sequence[Path], path: Path, audits: Iterable[Path] = (), examples: bool = True
+) -> None:
+    """It replaces an earlier report at `path`, and no other file."""
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(_START)) != _START:
+                raise RunError(f"{path} exists and is not a report; choose another")
+    found = [*audits, *(folder / AUDIT for folder in folders if (folder / AUDIT).exists())]
+    tables = [_audit_table(each) for each in dict.fromkeys(found)]
+    sections = [_section(folder, examples) for folder in folders]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
+    write_file(path, template.render(sections=sections, audits=tables).encode())
+
+
+def _section(folder: Path, examples: bool) -> _Section:
+    if (folder / MANIFEST).exists():
+        manifest = read_manifest(folder)
+        rows = [Row(folder.resolve().name, manifest.recipe.mode, {}, [], {folder: manifest})]
+        section, shown = _runs_section(rows[0].name, rows), rows[0]
+    elif (folder / EXPERIMENT).exists():
+        summary = read_summary(folder)
+        if (reference := summary.reference()) is None:
+            raise RunError(f"no run in {folder} has finished yet")
+        rows, data = [row for row in summary.rows if row.runs], summary.experiment
+        section = _runs_section(f"{folder.resolve().name}: {data.data}", rows)
+        section.scored_on = f"{reference.scored[0].test.scored:,} {data.split} impressions"
+        section.comparison = summary.table()
+        section.ablations = _ablations(summary)
+        section.sweeps = list(_sweeps(rows))
+        shown = next((row for row in rows if row.name == "default" and not row.varied), reference)
+    else:
+        raise RunError(f"{folder} is neither a run nor an experiment")
+    if examples:
+        section.example_run = f"{shown.label} ({shown.mode})"
+        section.examples = _examples(next(iter(shown.runs)))
+    return section
+
+
+def _runs_section(title: str, rows: list[Row]) -> _Section:
+    costs = [["Recipe", "Training", "Rounds", "Lost", "Down, MB", "Up, MB", "CPU, s", "Wall, s"]]
+    settings = [["Recipe", "Training", "Keys that differ from the default"]]
+    for row in rows:
+        if ends := [run.checkpoints[-1] for run in row.runs.values() if run.rounds_done]:
+            totals = [
+                (
+                    end.cost.download / 1e6,
+                    end.cost.upload / 1e6,
+                    end.cost.cpu_seconds,
+                    end.cost.seconds,
+                )
+                for end in ends
+            ]
+            each = np.sum(totals, axis=0) / sum(end.round for end in ends)
+            counts = np.mean([(end.round, end.lost) for end in ends], axis=0)
+            figures = [*(f"{count:.0f}" for count in counts), *(f"{x:.2f}" for x in each)]
+            costs.append([row.label, row.mode, *figures])
+        changes = _recipe(row).differences(Recipe(seed=_recipe(row).seed))
+        settings.append([row.label, row.mode, ", ".join(f"{k}={v}" for k, v in changes.items())])
+    return _Section(
+        title, _curves([row for row in rows if not row.varied] or rows), costs, settings
+    )
+
+
+def _recipe(row: Row) -> Recipe:
+    return next(iter(row.runs.values())).recipe
+
+
+def _curve(runs: Iterable[Manifest]) -> dict[int, Spread]:
+    scores: dict[int, list[float]] = {}
+    for run in runs:
+        for number, result in run.validation.items():
+            scores.setdefault(number, []).append(result.metrics["auc"])
+    return {number: spread(values) for number, values in scores.items()}
+
+
+def _curves(rows: list[Row]) -> list[Chart]:
+    panels: dict[str, dict[str, dict[int, Spread]]] = {}
+    for row in rows:
+        if curve := _curve(row.runs.values()):
+            panels.setdefault(row.label, {})[row.mode] = curve
+    means = [
+        p.mean for panel in panels.values() for curve in panel.values() for p in curve.values()
+    ]
+    shared = min(means, default=0) - 0.03, max(means, default=1) + 0.03
+    return [
+        (name, charts.lines(panel, "Round", "Validation AUC", shared))
+        for name, panel in panels.items()
+    ]
+
+
+def _ablations(summary: Summary) -> str:
+    gaps = [
+        (f"{row.label} ({row.mode})", row.minus(whole))
+        for row in summary.rows
+        if row.name in _ABLATIONS
+        and (whole := summary.reference(row.mode))
+        and whole.name in ("fednrm", "fednrm-paper")
+    ]
+    return charts.differences(gaps) if gaps else ""
+
+
+def _sweeps(rows: list[Row]) -> Iterator[Chart]:
+    """Any whole-number key that was varied alone. Rows of the plain recipe join their sweep."""
+    swept = {
+        (row.name, row.mode, key)
+        for row in rows
+        for key, value in row.varied.items()
+        if len(row.varied) == 1 and type(value) is int and key != "rounds"
+    }
+    for name, mode, key in sorted(swept):
+        points = {
+            getattr(_recipe(row), key): row
+            for row in rows
+            if (row.name, row.mode) == (name, mode) and row.varied.keys() <= {key}
+        }
+        label = _SWEEPS.get(key, key)
+        auc = {x: row.metrics["auc"] for x, row in points.items()}
+        time = {x: _seconds_a_round(row) for x, row in points.items()}
+        yield f"{name}: AUC by {key}", charts.lines({mode: auc}, label, "AUC")
+        yield f"{name}: time by {key}", charts.lines({mode: time}, label, "CPU seconds a round")
+
+
+def _seconds_a_round(row: Row) -> Spread:
+    ends = [run.checkpoints[-1] for run in row.runs.values()]
+    return spread([end.cost.cpu_seconds / max(1, end.round) for end in ends])
+
+
+def _examples(run: Path) -> Table:
+    """For made-up histories of one article, so that the page holds no reader's clicks."""
+    recommender = fedrec.load(run)
+    articles = recommender.articles
+    table = [["After reading only", "It recommends"]]
+    for read in np.random.default_rng(0).permutation(len(articles))[:_EXAMPLES]:
+        for place, each in enumerate(recommender.recommend([articles.ids[read]], _EXAMPLES)):
+            table.append(["" if place else articles.titles[read], each.title])
+    return table
+
+
+def _audit_table(path: Path) -> dict[str, Any]:
+    try:
+        audit = msgspec.json.decode(path.read_bytes(), type=_Audit)
+    except msgspec.DecodeError as error:
+        raise RunError(f"{path} is not what `fedrec audit --json` prints: {error}") from None
+    table = [["Attack", "Success", "95% interval", "Chance"]]
+    for each in audit.attacks:
+        known = each.low is not None and each.high is not None
+        interval = f"{each.low:.1%} to {each.high:.1%}" if known else ""
+        table.append([each.name, f"{each.success:.1%}", interval, f"{each.chance:.1%}"])
+    return {"privacy": audit.privacy, "table": table}

@@ -1,0 +1,21 @@
+"""How a task travels in Flower's messages."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from fedrec.federation.terms import Terms
+
+HANDLER = "fedrec"
+MESSAGE_TYPE = f"train.{HANDLER}"
+RECORD = "task"
+
+
+class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """All that a node needs for the codec. It comes with every phase; the task comes once."""
+
+    dense: Annotated[int, msgspec.Meta(ge=0, le=2**26)]
+    union: Annotated[int, msgspec.Meta(ge=1)] | None  # None while the union itself is formed
+
+    def codec(self, terms: Terms) -> Any:
+        return terms.union_codec() if self.union is None else terms.update_codec(self.union)

@@ -1,0 +1,70 @@
+"""`run.json`, which says what a run folder holds. A checkpoint exists once it is listed here."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from fedrec.data.dataset import Dataset, Impressions
+from fedrec.errors import RunError
+from fedrec.metrics import Evaluation
+from fedrec.recipe import Recipe
+from fedrec.storage import Versioned, read_json
+
+MANIFEST = "run.json"
+
+
+class Cost(msgspec.Struct):
+    """Totals over the rounds so far. Bytes are one member's, without the protocol's keys."""
+
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    download: int = 0
+    upload: int = 0
+
+
+class Checkpoint(msgspec.Struct):
+    round: int
+    lost: int  # rounds so far that gave no update
+    validation: Evaluation | None
+    cost: Cost
+
+
+class Manifest(Versioned):
+    recipe: Recipe
+    data: str  # a fingerprint of what it trains and validates on
+    source: str = ""  # one of the pretrained encoder, whose frozen weights are not stored
+    checkpoints: list[Checkpoint] = []  # noqa: RUF012
+
+    @property
+    def rounds_done(self) -> int:
+        return self.checkpoints[-1].round if self.checkpoints else 0
+
+    @property
+    def validation(self) -> dict[int, Evaluation]:
+        return {each.round: each.validation for each in self.checkpoints if each.validation}
+
+    @property
+    def best(self) -> int:
+        """The round whose first validation metric is highest, or the last if there is none."""
+        scores = {n: next(iter(result.metrics.values())) for n, result in self.validation.items()}
+        return max(scores, key=lambda n: (scores[n], n), default=self.rounds_done)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise RunError(f"{folder} is not a run: it has no {MANIFEST}")
+    return read_json(folder / MANIFEST, Manifest)
+
+
+def data_fingerprint(data: Dataset, *splits: Impressions) -> str:
+    digest = hashlib.sha256(msgspec.msgpack.encode([data.articles.ids, data.articles.titles]))
+    digest.update(msgspec.msgpack.encode(data.readers))
+    for split in splits:
+        columns = [split.reader, split.time, split.clicked]
+        for rows in split.history, split.candidates:
+            columns += [rows.values, rows.starts, rows.ends]
+        for column in columns:
+            digest.update(np.ascontiguousarray(column).data)
+    return digest.hexdigest()

@@ -1,0 +1,81 @@
+"""Files that are whole or absent, whenever the process or the machine stops."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+import msgspec
+
+from fedrec.errors import RunError
+
+FORMAT = 1
+PARTIAL = ".partial"
+LOCK = ".lock"
+
+
+class Versioned(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+
+
+V = TypeVar("V", bound=Versioned)
+
+
+def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
+    staged = path.with_name(path.name + PARTIAL)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        staged.touch(mode)
+        with staged.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        staged.replace(path)
+        if os.name == "posix":
+            folder = os.open(path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_json(path: Path, value: Versioned) -> None:
+    write_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def read_json(path: Path, kind: type[V]) -> V:
+    try:
+        text = path.read_bytes()
+        if (found := msgspec.json.decode(text, type=Versioned).format) != FORMAT:
+            raise RunError(f"{path} has format {found}, and this release reads {FORMAT}")
+        return msgspec.json.decode(text, type=kind)
+    except OSError as error:
+        raise RunError(f"cannot read {path}: {error.strerror}") from None
+    except msgspec.DecodeError as error:
+        raise RunError(f"{path} is damaged: {error}") from None
+
+
+def is_unused(folder: Path, first_file: str) -> bool:
+    """Missing, or with no more than a command leaves that dies before its first file is whole."""
+    return not folder.is_dir() or all(
+        child.name in (LOCK, first_file + PARTIAL) for child in folder.iterdir()
+    )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder and keeps other commands out. The lock ends with the process."""
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise RunError(f"another command is writing to {folder}") from None
+    except OSError as error:
+        raise RunError(f"cannot write to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()

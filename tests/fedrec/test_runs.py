@@ -1,0 +1,150 @@
+"""Checkpoints, resuming, and using a saved run."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedrec as package
+from fedrec.errors import DataError, RunError
+from fedrec.evaluation import score_impressions
+from fedrec.federation.ledger import Ledger
+from fedrec.fitting import fit
+from fedrec.manifest import read_manifest
+from fedrec.recipes import CENTRAL, load_recipe
+from fedrec.runs import LEDGER, load_run
+from fedrec.storage import locked
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def recipe(small):
+    keys = {"rounds": 4, "checkpoint_every": 2, "aggregator": "ideal", "privacy": "paper"}
+    return load_recipe("fednrm", **small, **keys, learning_rate=0.05, personal_learning_rate=5)
+
+
+def last_files(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*/*-4.safetensors")}
+
+
+def killed_after(round):
+    def progress(task, done, total):
+        if (task, done) == ("Training", round):
+            raise Killed
+
+    return progress
+
+
+def test_a_kill_before_any_file_lands_ends_as_an_unbroken_run(data, recipe, tmp_path, monkeypatch):
+    whole = fit(tmp_path / "whole", data, recipe).manifest
+    folder, rename, landed, resumed_from = tmp_path / "broken", Path.replace, set(), []
+
+    def die_once_for_each_file(staged, target):
+        listed = staged.read_bytes().count(b'"round"') if target.name == "run.json" else 0
+        if (target, listed) not in landed:
+            landed.add((target, listed))
+            os.truncate(staged, 5)
+            raise Killed
+        return rename(staged, target)
+
+    monkeypatch.setattr(Path, "replace", die_once_for_each_file)
+    while True:
+        try:
+            broken = fit(folder, data, recipe, resume=True).manifest
+            break
+        except Killed:
+            resumed_from += [read_manifest(folder).rounds_done] if len(landed) > 1 else []
+    assert resumed_from == [0] * 9 + [2] * 4
+    assert len(last_files(folder)) == 3
+    assert last_files(folder) == last_files(tmp_path / "whole")
+    assert broken.validation == whole.validation
+    assert not list(folder.rglob("*.partial"))
+
+
+def test_central_training_resumes_and_extends_to_the_same_weights(data, recipe, tmp_path):
+    recipe = recipe.updated(CENTRAL)
+    fit(tmp_path / "whole", data, recipe)
+    with pytest.raises(Killed):
+        fit(tmp_path / "run", data, recipe.updated({"rounds": 3}), progress=killed_after(3))
+    fit(tmp_path / "run", data, recipe, resume=True)
+    assert last_files(tmp_path / "run") == last_files(tmp_path / "whole") != {}
+
+
+def test_a_protected_resume_refunds_nothing_and_keeps_every_union(data, recipe, tmp_path):
+    recipe = recipe.updated({"privacy": "protected", "rounds": 99, "drop_rate": 0})
+    with pytest.raises(Killed):
+        fit(tmp_path, data, recipe.updated({"checkpoint_every": 3}), progress=killed_after(5))
+    last = fit(tmp_path, data, recipe, resume=True).manifest.checkpoints[-1]
+    assert (last.round, last.lost) == (10, 2)  # the two that were done twice
+    ledger = Ledger(tmp_path / LEDGER)
+    assert max(ledger[reader].participations for reader in range(40)) == recipe.participations
+    (tmp_path / LEDGER).unlink()
+    with pytest.raises(RunError, match="is gone"):
+        fit(tmp_path, data, recipe, resume=True)
+
+
+def test_a_resume_takes_the_stored_recipe_and_refuses_changes(fedrec, train, folder, tmp_path):
+    train("--rounds=1", "--privacy=paper", "--aggregator=ideal")
+    again = "train", folder, "--out", tmp_path / "run"
+    assert "add --resume" in fedrec(*again)[2]
+    assert "started with width=8, not 16" in fedrec(*again, "--resume", "--set=width=16")[2]
+    assert "has done 1 rounds" in fedrec(*again, "--resume", "--rounds=0")[2]
+    with locked(tmp_path / "run"):
+        assert "another command" in fedrec(*again, "--resume")[2]
+    assert "Saved 2 rounds (paper" in fedrec(*again, "--resume", "--rounds=2")[1]
+
+
+def test_a_resume_refuses_other_data(data, recipe, tmp_path):
+    fit(tmp_path, data, recipe.updated({"rounds": 0}))
+    with pytest.raises(RunError, match="other data"):
+        fit(tmp_path, replace(data, train=data.train.take(np.arange(60))), recipe, resume=True)
+
+
+def test_the_best_checkpoint_follows_validation_and_not_test(data, recipe, tmp_path):
+    flipped = replace(data.validation, clicked=~data.validation.clicked)
+    bests = []
+    for name, split in ("same", data.validation), ("flipped", flipped):
+        run = fit(tmp_path / name, replace(data, validation=split), recipe)
+        aucs = {n: result.metrics["auc"] for n, result in run.manifest.validation.items()}
+        assert load_run(tmp_path / name, data).round == max(aucs, key=aucs.get)
+        kept = {path.name for path in (tmp_path / name).glob("server/model-*")}
+        assert kept == {f"model-{n}.safetensors" for n in (run.round, 4)}
+        bests.append(run.round)
+    assert bests[0] != bests[1]
+
+
+def test_recommendations_score_as_evaluation_does(data, recipe, tmp_path, fedrec):
+    titles = [f"[red]\x1b[2J{title}" for title in data.articles.titles]
+    data = replace(data, articles=replace(data.articles, titles=titles))
+    run = fit(tmp_path, replace(data, validation=data.validation.take([])), recipe)
+    ids, test = np.array(data.articles.ids), data.test
+    row = next(
+        n for n in range(len(test)) if len(test.history[n]) > 1 and test.reader[n] in run.personal
+    )
+    history, pool = ids[test.history[row]].tolist(), ids[test.candidates[row]].tolist()
+    [scores] = score_impressions(run.model, recipe, test.take([row]), run.personal)
+    expected = {a: score for a, score in zip(pool, scores, strict=True) if a not in history}
+
+    model = package.load(str(tmp_path))
+    ranked = model.recommend(history, pool=pool, reader=data.readers[test.reader[row]])
+    assert [each.id for each in ranked] == sorted(expected, key=expected.get, reverse=True)
+    assert {each.id: each.score for each in ranked} == pytest.approx(expected, abs=1e-5)
+    assert not {each.id for each in model.recommend(history, 999)} & set(history)
+    assert model.recommend(history, pool=history) == []
+    for bad, cause in ([], "is empty"), (["N0"], "first 'N0'"), (history[0], "not one string"):
+        with pytest.raises(DataError, match=cause):
+            model.recommend(bad)
+
+    assert not any(b"synthetic-reader" in p.read_bytes() for p in tmp_path.glob("server/*.*"))
+    shutil.rmtree(tmp_path / "devices")
+    command = "recommend", tmp_path, "--history", ", ".join(history), "--top=2"
+    assert json.loads(fedrec(*command, "--json")[1])[0]["id"] == model.recommend(history)[0].id
+    printed = fedrec(*command)[1]
+    assert printed.count("[red] [2JSynthetic") == 2
