@@ -115,10 +115,12 @@ class Field:
         dtype = self.leaf.numpy_dtype
         if total_weight is None:
             dtype = np.promote_types(dtype, np.float32) if self.is_float else np.dtype(np.int64)
+        elif self.leaf.library == "python":
+            dtype = np.dtype(np.float64)  # plain numbers have no dtype for a mean to keep
         result = np.empty(self.size, dtype)
         for output, piece in zip(pieces_of(result), pieces_of(lanes), strict=True):
             steps = lift(piece, least, bits)
-            if self.is_float:
+            if dtype.kind == "f":
                 output[:] = steps * self.step / total_weight if total_weight else steps * self.step
             else:
                 output[:] = _nearest_quotient(steps, total_weight) if total_weight else steps

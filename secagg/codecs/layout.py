@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg._checks import positive_number
-from secagg.codecs.fields import Field, pieces_of
+from secagg.codecs.fields import MAX_INTEGER, Field, pieces_of
 from secagg.codecs.noise import Noise
 from secagg.codecs.trees import Leaf, Path, flatten, label_of, name_of, read
 from secagg.errors import InputError, UsageError
@@ -58,7 +58,7 @@ class Layout:
         paths = sorted(tensors, key=json.dumps)
         self.fields = [_field(path, read(path, tensors[path])[0], settings) for path in paths]
         self._clip = clip
-        self._joint_norm = not isinstance(max_norm, Mapping)
+        self.joint_norm = not isinstance(max_norm, Mapping)
         rows = [
             [f.path, f.leaf.shape, f.leaf.dtype, f.bound, f.precision, f.max_norm, repr(f.noise)]
             for f in self.fields
@@ -88,6 +88,11 @@ class Layout:
             low, high = field.limits
             inside = low <= least * shrink and most * shrink <= high
             if not inside and not self._clip:
+                if not field.is_float and max(-least, most) > MAX_INTEGER:
+                    raise InputError(
+                        f"{label_of(field.path)} has integers outside its bound, which is at most "
+                        "2^32 in size; count in larger units, or use floats"
+                    )
                 raise InputError(
                     f"{label_of(field.path)} has values outside its bound, {low:g} to {high:g}; "
                     "raise the bound or pass clip=True"
@@ -103,7 +108,7 @@ class Layout:
             0.0 if field.max_norm is None else _norm(values, max(-least, most))
             for field, values, (least, most) in zip(self.fields, arrays, extremes, strict=True)
         ]
-        if self._joint_norm:
+        if self.joint_norm:
             norms = [math.hypot(*norms)] * len(norms)
         return [
             min(1.0, field.max_norm * _NORM_MARGIN / norm) if field.max_norm and norm else 1.0
@@ -130,8 +135,13 @@ def _values(field: Field, tensor: object) -> NDArray[Any]:
         raise InputError(f"{label} has shape {leaf.shape}, not {field.leaf.shape}")
     if leaf.dtype != field.leaf.dtype:
         # Plain numbers have no dtype of their own to disagree with.
-        if leaf.library != "python" or (leaf.numpy_dtype.kind == "f" and not field.is_float):
+        if leaf.library != "python":
             raise InputError(f"{label} has dtype {leaf.dtype}, not {field.leaf.dtype}")
+        if leaf.numpy_dtype.kind == "f" and not field.is_float:
+            raise InputError(
+                f"{label} holds floats, but integers in the first input or `like`, which sets its "
+                "type: write 1.0 for 1 there"
+            )
         values = values.astype(np.float64 if field.is_float else values.dtype)
     return values.reshape(-1)
 
@@ -165,7 +175,14 @@ def _field(path: Path, leaf: Leaf, settings: Mapping[str, Any]) -> Field:
         return Field(path, leaf, bound)
     if bound is None:
         raise UsageError(f"{label} needs a bound")
-    return Field(path, leaf, bound, precision or bound * _DEFAULT_PRECISION, max_norm, noise)
+    field = Field(path, leaf, bound, precision or bound * _DEFAULT_PRECISION, max_norm, noise)
+    # Noise is meant to drown an input, and may rightly be far coarser.
+    if max_norm is not None and noise is None and max_norm <= field.step:
+        raise UsageError(
+            f"under a max_norm of {max_norm:g}, {label} would always round to zero in steps of "
+            f"{field.step:g}; choose a finer precision"
+        )
+    return field
 
 
 def _summarise(choice: Any) -> object:

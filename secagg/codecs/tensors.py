@@ -88,7 +88,7 @@ class Sum(_Tensors):
 
 
 class Mean(_Tensors):
-    """The plain mean, in the dtypes given. It takes the settings of `Sum`.
+    """The plain mean, in the dtypes given; that of Python ints is a float. See `Sum` for settings.
 
     >>> import secagg
     >>> secagg.simulate(Mean(np.zeros(1)), [np.array([x]) for x in (1.0, 2.0, 6.0)]).value
@@ -124,6 +124,7 @@ class WeightedMean(_Tensors):
         max_norm: PerTensor[float | None] = None,
     ) -> None:
         self.max_weight = whole_number("max_weight", max_weight, 1, MAX_WEIGHT)
+        like = like.value if isinstance(like, Weighted) else like
         super().__init__(like, bound, precision=precision, clip=clip, max_norm=max_norm)
 
     def _checked(self, value: object) -> tuple[list[Checked], int]:

@@ -88,3 +88,31 @@ def test_narrow_numpy_scalars_are_checked_at_their_value():
             secure_sum([1.0] * 3, bound=senseless)
         with pytest.raises(UsageError, match="max_weight must be"):
             secure_mean([1.0] * 3, weights=[1] * 3, max_weight=senseless)
+
+
+def test_the_mean_of_python_integers_keeps_its_fraction():
+    inputs = [{"epochs": n, "won": n > 1, "votes": [n, 5_000]} for n in (1, 1, 1, 2)]
+    assert secure_mean(inputs).value == {"epochs": 1.25, "won": 0.25, "votes": [1.25, 5_000]}
+    assert secure_mean([0, 0, 1], weights=[1, 2, 1], max_weight=2).value == 0.25
+    assert repr(secure_sum([1, 2, 2]).value) == "5"
+
+
+def test_a_float_after_a_python_integer_is_refused_with_the_remedy():
+    with pytest.raises(InputError, match=r"client 1: .* write 1\.0 for 1"):
+        secure_sum([1, 2.5, 3])
+
+
+def test_too_large_an_integer_is_not_met_with_advice_to_raise_the_bound():
+    with pytest.raises(InputError, match="larger units, or use floats"):
+        secure_sum([np.array([2**40])] * 3, bound=2**41)
+
+
+def test_a_norm_limit_that_leaves_only_zeros_is_refused():
+    with pytest.raises(UsageError, match="always round to zero"):
+        secagg.codecs.Sum(np.zeros(4), max_norm=1e-6)
+
+
+def test_a_weighted_input_can_give_the_shapes():
+    inputs = [secagg.codecs.Weighted(x, weight) for x, weight in [(1.0, 1), (2.0, 1), (4.5, 2)]]
+    codec = secagg.codecs.WeightedMean(inputs[0], max_weight=2)
+    assert tuple(secagg.simulate(codec, inputs).value) == (3, 4)
