@@ -33,9 +33,9 @@ def test_no_public_call_takes_a_seed_or_a_generator():
         for parameter in inspect.signature(call).parameters.values()
         if RANDOMNESS.search(str(parameter))
     }
-    # An identity's seed is its stored secret key. `sample` is the hook that a kind of noise
+    # `sample` is the hook that a kind of noise
     # implements: in a round the library hands it a generator, and a caller cannot.
-    assert found <= {"Identity.__init__", "Noise.sample", "Gaussian.sample", "Skellam.sample"}
+    assert found <= {"Noise.sample", "Gaussian.sample", "Skellam.sample"}
 
 
 def invitation():

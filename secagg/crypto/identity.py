@@ -70,22 +70,30 @@ class Identity:
 
     __slots__ = ("_seed", "_signing_key", "public")
 
-    def __init__(self, seed: bytes) -> None:
-        if not isinstance(seed, bytes) or len(seed) != bindings.crypto_sign_SEEDBYTES:
-            raise UsageError("make an identity with Identity.generate() or Identity.load()")
-        key, self._signing_key = bindings.crypto_sign_seed_keypair(seed)
-        self._seed = seed
-        self.public = PublicIdentity(key)
+    _seed: bytes
+    _signing_key: bytes
+    public: PublicIdentity
+
+    def __init__(self, *_: object) -> None:
+        # A constructor that took a seed would invite a guessable one.
+        raise UsageError("make an identity with Identity.generate() or Identity.load()")
+
+    @classmethod
+    def _from_seed(cls, seed: bytes) -> Self:
+        identity = cls.__new__(cls)
+        key, identity._signing_key = bindings.crypto_sign_seed_keypair(seed)
+        identity._seed, identity.public = seed, PublicIdentity(key)
+        return identity
 
     @classmethod
     def generate(cls) -> Self:
         """Make a new identity from the operating system's randomness."""
-        return cls(entropy.random_bytes(bindings.crypto_sign_SEEDBYTES))
+        return cls._from_seed(entropy.random_bytes(bindings.crypto_sign_SEEDBYTES))
 
     @classmethod
     def load(cls, text: str) -> Self:
         """Read what `export` wrote."""
-        return cls(_from_text("secret", text))
+        return cls._from_seed(_from_text("secret", text))
 
     def export(self) -> str:
         """Return the secret key as one line of text. Store it where only its owner can read it."""

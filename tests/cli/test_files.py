@@ -15,8 +15,8 @@ from secagg.cli import arrays, ids
 from secagg.cli.outputs import write_new
 from secagg.drivers.keyfiles import read_identity, read_roster
 
-A, B = (secagg.Identity(bytes([seed]) * 32).public for seed in (1, 2))
-SECRET = secagg.Identity(bytes(32)).export()
+A, B = (secagg.Identity._from_seed(bytes([seed]) * 32).public for seed in (1, 2))
+SECRET = secagg.Identity._from_seed(bytes(32)).export()
 
 
 def test_keygen_keeps_keys_private_and_overwrites_nothing(folder, secagg_command):

@@ -13,7 +13,7 @@ def text_of(kind, key, version=1):
 
 
 def test_signatures_match_openssl():
-    me, other = Identity(SEED), Ed25519PrivateKey.from_private_bytes(SEED)
+    me, other = Identity._from_seed(SEED), Ed25519PrivateKey.from_private_bytes(SEED)
     assert me.public.key == other.public_key().public_bytes_raw()
     assert me.sign("keys", b"a", 1) == other.sign(tagged("keys", b"a", 1))
 
@@ -30,7 +30,7 @@ def test_signature_holds_for_one_signer_purpose_and_message():
 
 
 def test_signature_cannot_carry_the_start_of_another_message():
-    me = Identity(SEED)
+    me = Identity._from_seed(SEED)
     inner = tagged("keys", b"a")
     outer = tagged("other", inner)
     assert not me.public.signed(me.sign("other", inner) + outer[: -len(inner)], "keys", b"a")
@@ -44,7 +44,7 @@ def test_small_order_identity_neither_parses_nor_verifies():
 
 
 def test_text_forms_are_as_specified_and_survive_case_and_spaces():
-    me = Identity(SEED)
+    me = Identity._from_seed(SEED)
     assert (me.export(), str(me.public)) == (
         text_of("secret", SEED),
         text_of("public", me.public.key),
@@ -54,13 +54,13 @@ def test_text_forms_are_as_specified_and_survive_case_and_spaces():
 
 
 def test_reprs_show_the_public_half_only():
-    me = Identity(SEED)
+    me = Identity._from_seed(SEED)
     assert (repr(me), str(me)) == (f"<Identity of {me.public}>",) * 2
     assert repr(me.public) == f"PublicIdentity.parse('{me.public}')"
 
 
 def test_bad_text_is_named_and_never_quoted():
-    secret = Identity(SEED).export()
+    secret = Identity._from_seed(SEED).export()
     for bad in (secret[:-1], secret + "0", secret.encode(), ""):
         with raises(
             UsageError, "a secret identity is 'secagg-secret-1-' and then 72 hexadecimal digits"
@@ -76,9 +76,12 @@ def test_bad_text_is_named_and_never_quoted():
         Identity.load(secret.replace("0001", "0010"))
 
 
+def test_an_identity_cannot_be_made_from_a_chosen_seed():
+    with raises(UsageError, "make an identity with Identity.generate() or Identity.load()"):
+        Identity(SEED)
+
+
 @pytest.mark.parametrize("bad", [SEED[:-1], SEED + b"0", "x" * 32])
 def test_raw_key_of_another_size_or_type_is_rejected(bad):
-    with raises(UsageError, "make an identity with Identity.generate() or Identity.load()"):
-        Identity(bad)
     with raises(UsageError, "a public identity is 32 bytes; for its text form, call parse()"):
         PublicIdentity(bad)

@@ -30,10 +30,13 @@ class Library:
         return agreement.derive_key(secret, hashing.tagged(tag, *fields))
 
     def sign(self, identity, tag, fields):
-        return secagg.Identity(identity).sign(tag, *fields)
+        return secagg.Identity._from_seed(identity).sign(tag, *fields)
 
     def identity_texts(self, identity):
-        return [secagg.Identity(identity).export(), str(secagg.Identity(identity).public)]
+        return [
+            secagg.Identity._from_seed(identity).export(),
+            str(secagg.Identity._from_seed(identity).public),
+        ]
 
     def dh(self, secret, public):
         return agreement.KeyPair(secret).agree(public)

@@ -63,7 +63,7 @@ def set_up(name, n, threat, codec, inputs, silent=(), weights=(), least=3, hashe
     clients = [{"input": inputs(i), "entropy": stream(f"{name} {i}", 4096).hex()} for i in range(n)]
     for i, client in enumerate(clients):
         if threat["malicious"]:
-            client["identity"] = secagg.Identity(stream(f"identity {i}", 32)).export()
+            client["identity"] = secagg.Identity._from_seed(stream(f"identity {i}", 32)).export()
         if i in silent:
             client["silent_from"] = silent[i]
         if weights:
