@@ -1,5 +1,6 @@
 """Codecs turn values into vectors that the protocol can add, and the sum into a result."""
 
+from secagg.codecs.accounting import renyi_curve
 from secagg.codecs.base import Codec, Encoded, Encoding, Segment, Setting
 from secagg.codecs.bitmap import BitmapUnion
 from secagg.codecs.histogram import Histogram
@@ -23,4 +24,5 @@ __all__ = [
     "Sum",
     "Weighted",
     "WeightedMean",
+    "renyi_curve",
 ]
