@@ -4,6 +4,7 @@ Whether a device takes part is settled from the task and its own spending, befor
 read. From then on it always answers, with zeros in place of an update that went wrong.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import PADDING, Impressions, Indices
 from fedrec.errors import Refusal
+from fedrec.federation.budget import allowance
+from fedrec.federation.focus import emphasis
 from fedrec.federation.ledger import Ledger
 from fedrec.federation.tasks import Task, UnionTask, check_download, context_of, decode_task
 from fedrec.federation.terms import PAPER_BOUND, Terms
@@ -58,18 +61,25 @@ class Device:
         """Raises `Refusal`, or spends what the task costs. An abort refunds nothing."""
         if self.reader not in task.members:
             raise Refusal("this device is not in the group")
-        if not self.terms.recipe.protected:
+        recipe = self.terms.recipe
+        if not recipe.protected:
             return
+        if recipe.dp and isinstance(task, UnionTask):
+            raise Refusal("a union has no epsilon, so this device joins none")
         if task.members != self.terms.directory.cohort_of(self.reader):
             raise Refusal("the group is not this device's cohort")
         with self.ledger.account(self.reader) as spent:
-            if spent.participations >= self.terms.recipe.participations:
+            if spent.participations >= recipe.participations:
                 raise Refusal("this device has taken part as often as it will")
             if isinstance(task, UnionTask):
                 if spent.closed_period >= task.period:
                     raise Refusal("this period's union has been formed")
             else:
                 spent.participations += 1
+            # What `protected` gives away has no bound, so no epsilon can be claimed after it.
+            spent.rho += self.terms.cost if recipe.dp else math.inf
+            if recipe.dp and spent.rho > allowance(recipe.epsilon, recipe.delta):
+                raise Refusal("this device's privacy budget would be exceeded")
             # An update closes the period too: a late offer would stand out against the union.
             spent.closed_period = max(spent.closed_period, task.period)
 
@@ -86,12 +96,12 @@ class Device:
         return draw_examples(self.clicks, recipe, rng)
 
     def usable_examples(self, task: Task, union: Indices) -> list[Examples]:
-        if self.terms.recipe.protected:
+        if self.terms.recipe.privacy == "protected":
             self._spend_articles()  # those of a missed union are forfeited
         examples = [] if self.terms.recipe.noise_only else self.examples(task)
         return examples if np.isin(articles_in(examples), union, kind="table").all() else []
 
-    def update(self, gradient: Gradient, union_size: int) -> dict[str, Any]:
+    def update(self, gradient: Gradient, union_size: int, factors: Floats) -> dict[str, Any]:
         """Steps the personal parameters, and gives the rest of the gradient in its final form."""
         recipe = self.terms.recipe
         update = self.terms.blank_update(union_size)
@@ -103,10 +113,12 @@ class Device:
         step = _clipped_mean(gradient.personal, gradient.clicks, 1.0)
         self.state.personal = self.state.personal - recipe.personal_learning_rate * step
         if recipe.protected:
-            update["rows"][gradient.positions] = _clipped_mean(
-                gradient.rows, gradient.clicks, recipe.clip
+            update["dense"][:] = _clipped_mean(
+                factors * gradient.dense, gradient.clicks, recipe.clip
             )
-            update["dense"][:] = _clipped_mean(gradient.dense, gradient.clicks, recipe.clip)
+            if "rows" in update:
+                rows = _clipped_mean(gradient.rows, gradient.clicks, recipe.clip)
+                update["rows"][gradient.positions] = rows
         else:
             update["rows"][gradient.positions] = gradient.rows
             update["dense"][:] = gradient.dense
@@ -170,8 +182,9 @@ def _answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> lis
             gradients = reader_gradients(
                 user, download.weights, download.union, download.vectors, work
             )
+        factors = emphasis(user, terms.recipe)
         values = [
-            device.update(gradient, len(download.union))
+            device.update(gradient, len(download.union), factors)
             for device, gradient in zip(admitted, gradients, strict=True)
         ]
     # `admit` has matched the members to the cohort, and the keys come from the directory.

@@ -9,9 +9,10 @@ import torch
 import secagg
 from fedrec.data.dataset import Indices
 from fedrec.errors import FedRecError
+from fedrec.federation.focus import focus_of, is_output_bias
 from fedrec.federation.tasks import Task, UnionTask, UpdateTask, context_of, encode_task
 from fedrec.federation.terms import Terms
-from fedrec.gradients import flatten_weights, split_weights
+from fedrec.gradients import Floats, flatten_weights, split_weights
 from fedrec.model import Model
 
 
@@ -41,8 +42,22 @@ class RoundReport:
 
     round: int
     members: tuple[int, ...]
-    union: Indices
+    union: Indices  # at `dp`, the public pool
     update: Aggregate | None  # None if the round was lost
+
+
+class StillVectors:
+    """The news vectors of an encoder that no longer changes, each worked out when first needed."""
+
+    def __init__(self, model: Model, terms: Terms) -> None:
+        self._model = model
+        self._table = np.empty((terms.articles, terms.recipe.width), np.float32)
+        self._known = np.zeros(terms.articles, np.bool_)
+
+    def __getitem__(self, articles: Indices) -> Floats:
+        if len(missing := articles[~self._known[articles]]):
+            self._table[missing], self._known[missing] = self._model.encode(missing).numpy(), True
+        return self._table[articles]
 
 
 class Server:
@@ -50,14 +65,18 @@ class Server:
         self.model = model
         self.terms = terms
         self.unions: dict[tuple[int, ...], Indices] = {}
+        self._unchanging = StillVectors(model, terms)
         recipe = terms.recipe
         # Adam takes a full step on pure noise, which would walk the encoder away from its start.
         damping = 1 + recipe.row_noise if recipe.protected else 1
         news = [weight for weight in model.news.parameters() if weight.requires_grad]
+        user = dict(model.user.named_parameters())
+        biases = [user.pop(name) for name in list(user) if is_output_bias(name)]
         self.optimizer = torch.optim.Adam(
             [
                 {"params": news, "lr": recipe.news_learning_rate / damping},
-                {"params": list(model.user.parameters()), "lr": recipe.learning_rate},
+                {"params": list(user.values()), "lr": recipe.learning_rate / focus_of(recipe)},
+                {"params": biases, "lr": recipe.learning_rate},
             ]
         )
 
@@ -88,9 +107,19 @@ class Server:
         self, number: int, members: tuple[int, ...], union: Indices, link: Link
     ) -> Aggregate | None:
         """The group's summed gradient for the model as it stands."""
-        vectors, weights = self.model.encode(union).numpy(), flatten_weights(self.model.user)
+        vectors, weights = self._vectors(union), flatten_weights(self.model.user)
         if not (np.isfinite(vectors).all() and np.isfinite(weights).all()):
             raise FedRecError(f"training diverged by round {number}; lower the learning rates")
+        return link.aggregate(self.update_request(number, members, union, vectors, weights))
+
+    def update_request(
+        self,
+        number: int,
+        members: tuple[int, ...],
+        union: Indices,
+        vectors: Floats,
+        weights: Floats,
+    ) -> Request:
         task = UpdateTask(
             round=number,
             period=self.terms.period,
@@ -99,7 +128,7 @@ class Server:
             vectors=vectors.astype("<f4").tobytes(),
             weights=weights.astype("<f4").tobytes(),
         )
-        return link.aggregate(self.request(task, self.terms.update_codec(len(union))))
+        return self.request(task, self.terms.update_codec(len(union)))
 
     def set_gradients(self, union: Indices, update: Aggregate) -> bool:
         """Turns a sum into the model's mean gradient, unless nobody had a click to train on."""
@@ -108,7 +137,8 @@ class Server:
         if weight <= 0:
             return False
         self.optimizer.zero_grad()
-        self.model.backpropagate(union, torch.from_numpy(total["rows"] / weight))
+        if "rows" in total:
+            self.model.backpropagate(union, torch.from_numpy(total["rows"] / weight))
         dense = split_weights(self.model.user, torch.from_numpy(total["dense"] / weight))
         for name, parameter in self.model.user.named_parameters():
             parameter.grad = dense[name]
@@ -122,7 +152,14 @@ class Server:
         )
         return Request(task, payload, description)
 
+    def _vectors(self, union: Indices) -> Floats:
+        if self.terms.sends_rows:
+            return self.model.encode(union).numpy()
+        return self._unchanging[union]
+
     def _union(self, number: int, members: tuple[int, ...], link: Link) -> Indices:
+        if self.terms.recipe.dp:
+            return np.arange(self.terms.articles, dtype=np.int32)
         if members in self.unions:
             return self.unions[members]
         task = UnionTask(round=number, period=self.terms.period, members=members)

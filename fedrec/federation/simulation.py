@@ -81,7 +81,9 @@ class SimulatedLink:
         return {reader: PHASES[rng.integers(len(PHASES))] for reader in dropping}
 
     def aggregate(self, request: Request) -> Aggregate | None:
-        dropouts = self.dropouts(request)
+        return self.exchange(request, self.dropouts(request))
+
+    def exchange(self, request: Request, dropouts: dict[int, str]) -> Aggregate | None:
         reached = [reader for reader in request.task.members if dropouts.get(reader) != "keys"]
         outcomes = answer([self.fleet.device(r) for r in reached], request.payload, self.fleet.user)
         answers = {r: a for r, a in zip(reached, outcomes, strict=True) if isinstance(a, Answer)}

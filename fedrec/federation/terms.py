@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import Indices
 from fedrec.errors import DataError
+from fedrec.federation import budget
 from fedrec.recipe import Recipe
 from secagg import codecs
 
@@ -63,14 +65,39 @@ class Terms:
     def threat(self) -> secagg.Threat:
         return secagg.Threat.malicious()
 
+    @property
+    def sends_rows(self) -> bool:
+        """Whether an update holds the gradient of the news vectors, which trains their encoder."""
+        recipe = self.recipe
+        if recipe.privacy != "protected":
+            return not recipe.dp
+        if recipe.send_rows == "auto":
+            # Noisy rows are most of a round's cost, and add nothing to a frozen content start.
+            return recipe.trained_layers > 0 or recipe.start != "content"
+        return recipe.send_rows == "always"
+
+    @cached_property
+    def noise(self) -> dict[str, float]:
+        """The least deviation in each part of a sum, in units of the clip."""
+        if self.recipe.dp:
+            return {"dense": budget.noise_for(self.recipe)}
+        if not self.recipe.protected:
+            return {}
+        rows = {"rows": self.recipe.row_noise} if self.sends_rows else {}
+        return {"dense": self.recipe.noise, **rows}
+
+    @cached_property
+    def cost(self) -> float:
+        """What an update spends at `dp`, worked out from the codec that encodes it."""
+        return budget.cost_of(self.update_codec(0))
+
     def union_codec(self) -> codecs.BitmapUnion:
         return codecs.BitmapUnion(self.articles)
 
     def blank_update(self, union_size: int) -> dict[str, Any]:
-        update: dict[str, Any] = {
-            "rows": np.zeros((union_size, self.recipe.width), np.float32),
-            "dense": np.zeros(self.dense, np.float32),
-        }
+        update: dict[str, Any] = {"dense": np.zeros(self.dense, np.float32)}
+        if self.sends_rows:
+            update["rows"] = np.zeros((union_size, self.recipe.width), np.float32)
         if not self.recipe.protected:
             update["clicks"] = np.zeros((), np.int32)
         return update
@@ -79,11 +106,12 @@ class Terms:
         like = self.blank_update(union_size)
         if not self.recipe.protected:
             return codecs.Sum(like, bound=PAPER_BOUND, precision=PAPER_PRECISION)
-        noise = {"rows": self.recipe.row_noise, "dense": self.recipe.noise}
+        noise = self.noise
+        kind = codecs.Skellam if self.recipe.dp else codecs.Gaussian
         return codecs.Sum(
             like,
             bound=1.0,
             precision={part: _PRECISION_PER_NOISE * max(1.0, std) for part, std in noise.items()},
             max_norm=dict.fromkeys(noise, 1.0),
-            noise={part: codecs.Gaussian(std) for part, std in noise.items()},
+            noise={part: kind(std) for part, std in noise.items()},
         )

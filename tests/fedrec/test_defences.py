@@ -109,14 +109,38 @@ def test_a_device_stops_at_its_cap_even_if_no_round_finished(group):
 
 
 def test_each_part_of_an_update_is_clipped_and_nothing_else_is_sent(make_trainer):
-    group = Group(make_trainer, clip=1e-4)
+    group = Group(make_trainer, clip=1e-4, send_rows="always")
     for outcome in group.ask(group.update_task):
         assert outcome.value.keys() == {"rows", "dense"}
         assert [np.linalg.norm(part) for part in outcome.value.values()] == pytest.approx([1, 1])
 
 
+@pytest.mark.parametrize(
+    ("settings", "rows"),
+    [
+        ({}, False),
+        ({"trained_layers": 1}, True),
+        ({"start": "random"}, True),
+        ({"start": "random", "send_rows": "never"}, False),
+        ({"privacy": "dp", "send_rows": "always"}, False),
+    ],
+)
+def test_rows_are_sent_only_where_the_news_encoder_needs_them(make_trainer, settings, rows):
+    trainer = make_trainer(aggregator="ideal", **settings)
+    assert ("rows" in trainer.step().update.value) == rows
+    assert (trainer.model.news.project.weight.grad is not None) == rows
+
+
+def test_focus_moves_the_clip_to_the_output_biases(make_trainer):
+    plain, focused = (Group(make_trainer, clip=1e-4, focus=focus) for focus in (1, 5))
+    one, other = (group.ask(group.update_task)[0].value["dense"] for group in (plain, focused))
+    ratios = other[one != 0] / one[one != 0]
+    assert np.isclose(ratios, 5 * ratios.min()).sum() == 2 * plain.trainer.recipe.width
+    assert np.linalg.norm(other) == pytest.approx(1)
+
+
 def test_every_lane_has_noise_that_no_seed_repeats(make_trainer):
-    one, other = (make_trainer(noise_only=True) for _ in range(2))
+    one, other = (make_trainer(noise_only=True, send_rows="always") for _ in range(2))
     update, again = one.step().update, other.step().update
     clients = len(update.included)
     surplus = (clients / secagg.plan(clients, secagg.Threat.malicious()).honest) ** 0.5

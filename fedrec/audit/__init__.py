@@ -1,0 +1,90 @@
+"""fedrec's audit of itself: a simulated server attacks what simulated devices send it.
+
+`adversary` and `attacks` are the server's side, and never see a click. `stage` holds the truth,
+`games` and `membership` join the two, and `scoring` gives the rates.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+
+from fedrec.audit import games
+from fedrec.audit.adversary import Group
+from fedrec.audit.membership import Membership
+from fedrec.audit.scoring import Outcome, Tally, summarise
+from fedrec.audit.stage import Stage
+from fedrec.data.dataset import Dataset
+from fedrec.recipe import Recipe
+from fedrec.titles import Progress, no_progress
+from fedrec.training import Trainer
+
+Game = Callable[[Stage, Group], Iterator[games.Mark]]
+
+ATTACKS = (
+    "linking",
+    "labelling",
+    "intersection",
+    "differencing",
+    "counting",
+    "row-space",
+    "probing",
+    "membership",
+)
+
+
+class Finding(Outcome, frozen=True):
+    """An attack, with the rates of whichever of its methods did best against chance."""
+
+    name: str
+    methods: list[Outcome]
+
+
+class Epsilon(msgspec.Struct, frozen=True):
+    claimed: float
+    delta: float
+    lower_bound: float
+
+
+class Report(msgspec.Struct, frozen=True, omit_defaults=True):
+    privacy: str
+    cohorts: int
+    attacks: list[Finding]
+    epsilon: Epsilon | None = None
+
+
+def audit(data: Dataset, recipe: Recipe, cohorts: int, progress: Progress = no_progress) -> Report:
+    """Trains for the recipe's rounds, and then attacks up to `cohorts` cohorts."""
+    trainer = Trainer(data, recipe, progress=progress)
+    trainer.run()
+    stage = Stage(data, recipe, trainer.model)
+    every = stage.cohorts[:cohorts]
+    membership = Membership()
+    schedule: list[tuple[Game, Sequence[Group]]] = [
+        (game, every) for game in (games.watch, games.plant_labels, membership)
+    ]
+    schedule.append((games.probe, every[:4]))
+    # `dp` has no union and no rows, which these need.
+    if not recipe.dp:
+        schedule += [(games.plant_axes, every)]
+        schedule += [(games.intersect, every[:30]), (games.difference, every[:30])]
+    findings = play(stage, schedule, progress)
+    epsilon = Epsilon(recipe.epsilon, recipe.delta, membership.epsilon(recipe.delta))
+    return Report(recipe.privacy, len(every), findings, epsilon if recipe.dp else None)
+
+
+def play(
+    stage: Stage, schedule: Sequence[tuple[Game, Sequence[Group]]], progress: Progress = no_progress
+) -> list[Finding]:
+    tallies: dict[str, dict[str, list[tuple[Tally, Tally]]]] = defaultdict(dict)
+    plays = [(game, cohort) for game, cohorts in schedule for cohort in cohorts]
+    for done, (game, cohort) in enumerate(plays, 1):
+        for mark in game(stage, cohort):
+            tallies[mark.attack].setdefault(mark.method, []).append((mark.seen, mark.blind))
+        progress("Attacking", done, len(plays))
+    findings = []
+    for name in ATTACKS:
+        if methods := [each for item in tallies[name].items() if (each := summarise(*item))]:
+            best = max(methods, key=lambda outcome: outcome.advantage)
+            findings.append(Finding(**msgspec.structs.asdict(best), name=name, methods=methods))
+    return findings

@@ -1,0 +1,115 @@
+"""The audited server. It has a real server's state and its link to the devices, and no clicks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+import secagg
+from fedrec.data.dataset import Indices
+from fedrec.federation.server import Aggregate, Request, Server
+from fedrec.federation.tasks import UnionTask
+from fedrec.gradients import Floats, flatten_weights, split_weights
+from secagg import codecs
+
+Group = tuple[int, ...]
+
+
+class Network(Protocol):
+    """A link on which the server can cut readers off."""
+
+    def deliver(self, request: Request, reached: Collection[int]) -> Aggregate | None: ...
+
+
+@dataclass(frozen=True)
+class View:
+    """What the server knows after its rounds with one group."""
+
+    union: Indices
+    slots: NDArray[Any]  # the union's raw sums, by article in it
+    vectors: Floats  # as the server sent them
+    rows: Floats  # the mean of the sums; zeros where none came
+    dense: dict[str, Floats]
+    included: Group
+    exchanges: list[tuple[bytes, Aggregate]] = field(default_factory=list)
+
+    def blind(self) -> Self:
+        """The same with only the union and what the server sent: an attack on it shows chance."""
+        dense = {name: np.zeros_like(part) for name, part in self.dense.items()}
+        slots, rows = np.zeros_like(self.slots), np.zeros_like(self.rows)
+        return replace(self, slots=slots, rows=rows, dense=dense, included=(), exchanges=[])
+
+
+class _RawUnion(codecs.BitmapUnion):
+    """The devices' codec, except that it keeps the sums which an honest server discards."""
+
+    def decode(self, sums: Sequence[NDArray[Any]], contributors: int) -> Any:
+        return sums[0].copy()
+
+
+class Adversary:
+    """It holds the model still, and repeats a round's number so that devices repeat their draws."""
+
+    def __init__(self, server: Server, network: Network, rng: np.random.Generator) -> None:
+        self._server = server
+        self._network = network
+        self.terms = server.terms
+        self.rng = rng
+        self.weights = flatten_weights(server.model.user)
+
+    def fewest(self, group: Group) -> Group:
+        """As few as still give a sum: they add the least noise, and hide each other least."""
+        return group[: secagg.plan(len(group), self.terms.threat).threshold]
+
+    def slots(self, group: Group, reached: Group, number: int = 0) -> NDArray[Any]:
+        """A union's raw sums over the catalogue, or zeros if the devices refuse."""
+        task = UnionTask(round=number, period=self.terms.period, members=group)
+        request = self._server.request(task, _RawUnion(self.terms.articles))
+        formed = self._network.deliver(request, reached)
+        return np.zeros(self.terms.articles, np.uint32) if formed is None else formed.value
+
+    def union(self, slots: NDArray[Any]) -> Indices:
+        """The articles to send vectors for: all of them, where no union was given."""
+        return np.flatnonzero(slots) if slots.any() else np.arange(len(slots))
+
+    def named(self, flat: Floats) -> dict[str, Floats]:
+        """Views of flat weights or gradients, by the name of each parameter."""
+        parts = split_weights(self._server.model.user, torch.from_numpy(flat))
+        return {name: part.numpy() for name, part in parts.items()}
+
+    def observe(
+        self,
+        group: Group,
+        reached: Group,
+        slots: NDArray[Any],
+        union: Indices,
+        vectors: Floats,
+        weights: Floats,
+        repeats: int | None = None,
+    ) -> View:
+        """Asks for the same update `repeats` times or until it is refused, and pools the sums."""
+        recipe = self.terms.recipe
+        request = self._server.update_request(0, group, union, vectors, weights)
+        sums: list[Aggregate] = []
+        # One more than the cap, so that a cap that does not hold shows. Exact sums need no repeat.
+        for _ in range((repeats or recipe.participations + 1) if recipe.protected else 1):
+            if (total := self._network.deliver(request, reached)) is None:
+                break
+            sums.append(total)
+
+        def pooled(part: str, like: Floats) -> Floats:
+            parts = [total.value[part] for total in sums if part in total.value]
+            return np.asarray(np.mean(parts or [np.zeros_like(like)], axis=0))
+
+        return View(
+            union,
+            slots[union],
+            vectors,
+            pooled("rows", vectors),
+            self.named(pooled("dense", weights)),
+            sums[0].included if sums else (),
+            [(request.payload, total) for total in sums],
+        )

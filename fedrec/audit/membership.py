@@ -1,0 +1,68 @@
+"""Membership inference. A coin decides whether each planted reader's device holds its clicks.
+
+The attacker knows all those clicks, and runs copies of the devices to learn what each would send.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fedrec.audit import attacks
+from fedrec.audit.adversary import Group
+from fedrec.audit.games import Mark
+from fedrec.audit.scoring import epsilon_shown, pairs_won
+from fedrec.audit.stage import Stage
+from fedrec.federation.device import Answer, answer
+from fedrec.federation.simulation import Fleet
+from fedrec.gradients import Floats
+
+
+class Membership:
+    """A game that keeps its guesses, from which a lower bound on epsilon follows."""
+
+    def __init__(self) -> None:
+        self._guessed: list[bool] = []
+        self._member: list[bool] = []
+
+    def __call__(self, stage: Stage, cohort: Group) -> Iterator[Mark]:
+        absent = {reader for reader in cohort if stage.rng.random() < 0.5}
+        adversary = stage.adversary(absent)
+        planted = adversary.fewest(cohort)
+        member = np.array([reader not in absent for reader in planted])
+        known = stage.truth(planted, np.arange(len(stage.data.articles)))
+        coin = pairs_won(np.zeros(len(planted)), member)
+
+        slots = adversary.slots(cohort, planted)
+        if not stage.recipe.dp:
+            needed = known.history | known.clicked
+            missing = (needed & (slots == 0)).sum(1)
+            yield Mark("membership", "union", pairs_won(-missing, member), coin)
+
+        # With every planted reader's articles on offer, only the sum can tell who is there.
+        union = np.flatnonzero(known.held.any(0))
+        view = adversary.observe(
+            cohort, planted, slots, union, stage.vectors[union], adversary.weights
+        )
+        copies = Fleet(stage.data, stage.recipe.updated({"noise_only": False}))
+        devices = [copies.device(reader) for reader in planted]
+        noise = adversary.terms.noise
+        sums, updates = [], []
+        for payload, total in view.exchanges:
+            answers = [a for a in answer(devices, payload, copies.user) if isinstance(a, Answer)]
+            if answers:
+                sums.append(_whitened(total.value, noise))
+                updates.append([_whitened(each.value, noise) for each in answers])
+        if sums:
+            shares = attacks.known_updates(sums, updates)
+            self._guessed += (shares > 0.5).tolist()
+            self._member += member.tolist()
+            yield Mark("membership", "update", pairs_won(shares, member), coin)
+
+    def epsilon(self, delta: float) -> float:
+        return epsilon_shown(np.array(self._guessed, bool), np.array(self._member, bool), delta)
+
+
+def _whitened(update: dict[str, Any], noise: dict[str, float]) -> Floats:
+    parts = [part for part in ("rows", "dense") if part in update]
+    return np.concatenate([update[part].ravel() / noise.get(part, 1) for part in parts])

@@ -1,0 +1,61 @@
+"""`fedrec audit`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from rich.table import Column, Table
+from typer import Option
+
+from fedrec.cli.arguments import Data
+from fedrec.data import read_dataset
+from fedrec.display import out, progress_bars
+from fedrec.recipe import Recipe, parse_settings
+
+if TYPE_CHECKING:
+    from fedrec.audit import Report
+
+# `ideal` gives the server the same sums as the protocol does, several times faster.
+_BRIEF = {"rounds": 10, "aggregator": "ideal"}
+
+
+def audit(
+    data: Data,
+    privacy: Annotated[str | None, Option(help="protected (the default), dp or paper.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")
+    ] = None,
+    cohorts: Annotated[int, Option(min=2, help="The most to attack; more are surer.")] = 80,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Train briefly, and attack what the simulated server receives."""
+    level = {"privacy": privacy} if privacy is not None else {}
+    recipe = Recipe().updated({**_BRIEF, **parse_settings(settings or []), **level})
+    dataset = read_dataset(data)
+
+    from fedrec import audit
+
+    with progress_bars() as progress:
+        report = audit.audit(dataset, recipe, cohorts, progress)
+    if as_json:
+        out.print(msgspec.json.encode(report).decode())
+    else:
+        _print(report)
+
+
+def _print(report: "Report") -> None:
+    numbers = (Column(n, justify="right") for n in ("Success", "95% interval", "Chance", "Trials"))
+    table = Table("Attack", "Method", *numbers, box=None, pad_edge=False)
+    for finding in report.attacks:
+        for each in finding.methods:
+            rates = (
+                f"{each.success:.1%}",
+                f"{each.low:.1%} to {each.high:.1%}",
+                f"{each.chance:.1%}",
+            )
+            table.add_row(finding.name, each.method, *rates, f"{each.trials:,}")
+    out.print(f"Privacy {report.privacy}, {report.cohorts} cohorts", table)
+    if claim := report.epsilon:
+        out.print(
+            f"Membership inference shows an epsilon of at least {claim.lower_bound:.2f}; the claim "
+            f"is {claim.claimed:g} at delta {claim.delta:g}. There is no union or row to attack."
+        )
