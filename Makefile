@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak
+.PHONY: privacy-tradeoff fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -40,6 +40,10 @@ test: lint
 # Twenty client processes over TLS, killed, frozen and cut off at random. About twenty minutes.
 soak: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.net.soak
+
+# MIND names the data's folder. Finished runs are kept in build/, and skipped.
+privacy-tradeoff: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.privacy_tradeoff $(MIND) build/privacy.jsonl docs/privacy-tradeoff.png
 
 test-long: $(READY)
 	$(BIN)/python -m tests.testing.long_run

@@ -1,0 +1,30 @@
+"""A link for sweeps only: it draws a sum's noise once, where each device would draw its part."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import secagg
+from fedrec.federation.device import Answer
+from fedrec.federation.server import Aggregate, Request
+from fedrec.federation.simulation import SimulatedLink
+from fedrec.federation.tasks import UnionTask
+
+
+class QuickLink(SimulatedLink):
+    def _ideal(
+        self, request: Request, answers: dict[int, Answer], heard: Callable[[str], list[int]]
+    ) -> Aggregate | None:
+        if isinstance(request.task, UnionTask):
+            return super()._ideal(request, answers, heard)
+        plan = secagg.plan(len(request.task.members), self.fleet.terms.threat)
+        if len(heard("unmask")) < plan.threshold:
+            return None
+        included = tuple(heard("input"))
+        values = [answers[reader].value for reader in included]
+        total: dict[str, Any] = {part: sum(value[part] for value in values) for part in values[0]}
+        for part, std in self.fleet.terms.noise.items():
+            draws = np.random.default_rng().standard_normal(total[part].shape, np.float32)
+            total[part] += std * (len(included) / plan.honest) ** 0.5 * draws
+        return Aggregate(total, included)
