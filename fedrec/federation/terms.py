@@ -17,8 +17,8 @@ from secagg import codecs
 # Nothing is clipped at `paper`, so the range has to be far wider than any healthy gradient.
 PAPER_BOUND = 4096.0
 PAPER_PRECISION = 1e-6
-# Far below the noise, and coarse enough for 32-bit lanes.
-_PRECISION_PER_NOISE = 1e-4
+# Values round towards zero, so this is far below a clipped one. It still fits 32-bit lanes.
+_PRECISION = 1e-4
 
 
 class Directory:
@@ -111,7 +111,8 @@ class Terms:
         return codecs.Sum(
             like,
             bound=1.0,
-            precision={part: _PRECISION_PER_NOISE * max(1.0, std) for part, std in noise.items()},
+            # Skellam noise can span only so many steps.
+            precision=_PRECISION * (max(1.0, noise["dense"]) if self.recipe.dp else 1),
             max_norm=dict.fromkeys(noise, 1.0),
             noise={part: kind(std) for part, std in noise.items()},
         )
