@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from fedrec.data.dataset import DAY, PADDING, Articles, Dataset, Impressions, Indices, Ragged
 from fedrec.data.negatives import Negatives, draw_negatives
@@ -31,7 +32,8 @@ class ClickLog:
     @staticmethod
     def order(reader: Indices, article: Indices, time: Indices) -> Indices:
         """Breaks ties too, so that the order of a file's rows changes nothing."""
-        return np.lexsort((article, reader, time))
+        clicks = pl.DataFrame({"time": time, "reader": reader, "article": article})
+        return clicks.select(pl.arg_sort_by(clicks.columns)).to_series().to_numpy()
 
 
 def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
@@ -75,8 +77,10 @@ def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
 
 def _histories(log: ClickLog, readers: Indices, before: Indices) -> Ragged:
     """Each reader's clicks before a time, as slices of one copy of the log."""
-    order = np.argsort(log.reader, kind="stable")
-    keys = log.reader[order].astype(np.int64) * len(log) + order
-    base = readers.astype(np.int64) * len(log)
-    ends = np.searchsorted(keys, base + np.searchsorted(log.time, before))
-    return Ragged(log.article[order], np.searchsorted(keys, base), ends)
+    keys = np.sort(log.reader.astype(np.int64) * len(log) + np.arange(len(log)))
+    limits = readers.astype(np.int64) * len(log) + np.searchsorted(log.time, before)
+    ascending = np.argsort(limits)  # keeps the search in the cache
+    ends = np.empty_like(limits)
+    ends[ascending] = np.searchsorted(keys, limits[ascending])
+    counts = np.bincount(log.reader)
+    return Ragged(log.article[keys % len(log)], (np.cumsum(counts) - counts)[readers], ends)
