@@ -33,8 +33,7 @@ def test_no_public_call_takes_a_seed_or_a_generator():
         for parameter in inspect.signature(call).parameters.values()
         if RANDOMNESS.search(str(parameter))
     }
-    # `sample` is the hook that a kind of noise
-    # implements: in a round the library hands it a generator, and a caller cannot.
+    # A kind of noise implements `sample`. In a round only the library hands it a generator.
     assert found <= {"Noise.sample", "Gaussian.sample", "Skellam.sample"}
 
 
