@@ -35,7 +35,7 @@ def recipe_keys(name: str) -> dict[str, Any]:
     """What a recipe changes. Its `base` names a built-in recipe to start from."""
     keys = read_toml(name, built_in(), "recipe")
     base = keys.pop("base", None)
-    if base is not None and str(base) not in built_in():
+    if base is not None and str(base).lower() not in built_in():
         raise RecipeError(f"{name}: no base {base!r}{suggest(str(base), built_in())}")
     for key in keys.keys() - Recipe.__struct_fields__:
         hint = suggest(key, ["base", *Recipe.__struct_fields__])

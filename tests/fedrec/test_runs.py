@@ -148,3 +148,15 @@ def test_recommendations_score_as_evaluation_does(data, recipe, tmp_path, fedrec
     assert json.loads(fedrec(*command, "--json")[1])[0]["id"] == model.recommend(history)[0].id
     printed = fedrec(*command)[1]
     assert printed.count("[red] [2JSynthetic") == 2
+
+
+def test_a_manifest_of_format_1_stays_readable(tmp_path):
+    cost = '"cost": {"seconds": 2.0, "cpu_seconds": 1.0, "download": 9, "upload": 8}'
+    scored = '"validation": {"metrics": {"auc": 0.6}, "scored": 5, "skipped": 0}'
+    (tmp_path / "run.json").write_text(
+        '{"format": 1, "recipe": {"width": 8}, "data": "d", "source": "s", "checkpoints": ['
+        f'{{"round": 0, "lost": 0, {scored}, {cost}}},'
+        f'{{"round": 3, "lost": 1, "validation": null, {cost}}}]}}'
+    )
+    manifest = read_manifest(tmp_path)
+    assert (manifest.recipe.width, manifest.best, manifest.rounds_done) == (8, 0, 3)
