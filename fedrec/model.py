@@ -90,6 +90,9 @@ class Model(nn.Module):
         for part in self._chunks(articles):
             torch.autograd.backward(self._vectors(articles[part]), rows[part])
 
+    def recentre(self, articles: Indices) -> None:
+        self.news.recentre(self.batch(articles[part]) for part in self._chunks(articles))
+
     def _vectors(self, articles: Indices) -> Tensor:
         batch = self.batch(articles)
         with accelerated(batch[0].device):

@@ -14,6 +14,7 @@ class PrivacySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     noise: Positive = 8.0
     row_noise: Positive = 30.0
     focus: Annotated[float, Meta(ge=1, le=1000)] = 5.0
+    recentre: bool = True
     send_rows: Literal["auto", "always", "never"] = "auto"
     participations: Annotated[int, Meta(ge=1, le=4096)] = 1
     epsilon: Annotated[float, Meta(ge=0.05, le=100)] = 8.0

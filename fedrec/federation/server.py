@@ -1,5 +1,6 @@
 """The server: it holds the model, and learns of readers only what a `Link` returns."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,6 +15,8 @@ from fedrec.federation.tasks import Task, UnionTask, UpdateTask, context_of, enc
 from fedrec.federation.terms import Terms
 from fedrec.gradients import Floats, flatten_weights, split_weights
 from fedrec.model import Model
+
+_CENTRE_SAMPLE = 4096
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class RoundReport:
 
 
 class StillVectors:
-    """The news vectors of an encoder that no longer changes, each worked out when first needed."""
+    """The news vectors of an encoder that is not changing, each worked out when first needed."""
 
     def __init__(self, model: Model, terms: Terms) -> None:
         self._model = model
@@ -94,6 +97,9 @@ class Server:
         update = self.collect(number, members, union, link) if len(union) else None
         if update is not None and self.set_gradients(union, update):
             self.optimizer.step()
+        # After rounds 1, 2, 4 and so on, since every vector must then be worked out again.
+        if (number + 1).bit_count() == 1 and number < len(self.terms.directory.cohorts):
+            self._recentre()
         return RoundReport(number, members, union, update)
 
     def group(self, number: int) -> tuple[int, ...]:
@@ -151,6 +157,14 @@ class Server:
             roster, codec, threat=self.terms.threat, context=context_of(payload)
         )
         return Request(task, payload, description)
+
+    def _recentre(self) -> None:
+        """The unions show, free of noise, which part of the catalogue readers really meet."""
+        recipe, unions = self.terms.recipe, [u for u in self.unions.values() if len(u)]
+        if unions and recipe.recentre and recipe.start == "content":
+            met = np.unique(np.concatenate(unions))
+            self.model.recentre(met[:: math.ceil(len(met) / _CENTRE_SAMPLE)])
+            self._unchanging = StillVectors(self.model, self.terms)
 
     def _vectors(self, union: Indices) -> Floats:
         if self.terms.sends_rows:

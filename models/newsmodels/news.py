@@ -19,6 +19,9 @@ class NewsEncoder(nn.Module):
         """Sets the weights so that the dot product measures how alike two articles are."""
         raise ValueError(f"{type(self).__name__} has no content start")
 
+    def recentre(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+        """Moves a content start's origin to the middle of these articles, where it can."""
+
 
 class LanguageNewsEncoder(NewsEncoder):
     """FedNRM's news encoder: a language model, additive attention over tokens, a projection.
@@ -37,9 +40,15 @@ class LanguageNewsEncoder(NewsEncoder):
         self.normalise = normalise
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        return self._scaled(
-            self.project(self._scaled(self.pool(self.language(states, mask), mask)))
-        )
+        return self._scaled(self._projected(states, mask))
+
+    @torch.no_grad()
+    def recentre(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+        self.project.bias -= torch.cat([self._projected(*batch) for batch in batches]).mean(0)
+
+    def _projected(self, states: Tensor, mask: Tensor) -> Tensor:
+        vectors: Tensor = self.project(self._scaled(self.pool(self.language(states, mask), mask)))
+        return vectors
 
     def _scaled(self, vectors: Tensor) -> Tensor:
         if self.normalise:

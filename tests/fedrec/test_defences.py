@@ -131,6 +131,19 @@ def test_rows_are_sent_only_where_the_news_encoder_needs_them(make_trainer, sett
     assert (trainer.model.news.project.weight.grad is not None) == rows
 
 
+@pytest.mark.parametrize("recentre", [True, False])
+def test_the_server_centres_the_news_vectors_on_the_unions(make_trainer, recentre):
+    tasks = []
+    trainer = make_trainer(
+        lambda u: tasks.append(u.request.task), normalise=False, recentre=recentre
+    )
+    union = trainer.step().union
+    assert (trainer.model.encode(union).mean(0).norm() < 1e-4) == recentre
+    trainer.server.collect(1, trainer.server.group(0), union, trainer.link)
+    sent = np.frombuffer(tasks[-1].vectors, "<f4")
+    np.testing.assert_allclose(sent, trainer.model.encode(union).ravel(), atol=1e-5)
+
+
 def test_focus_moves_the_clip_to_the_output_biases(make_trainer):
     plain, focused = (Group(make_trainer, clip=1e-4, focus=focus) for focus in (1, 5))
     one, other = (group.ask(group.update_task)[0].value["dense"] for group in (plain, focused))
