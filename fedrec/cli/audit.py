@@ -7,9 +7,10 @@ from rich.table import Column, Table
 from typer import Option
 
 from fedrec.cli.arguments import Data
-from fedrec.data import read_dataset
+from fedrec.cli.settings import Layers, Privacy, Settings, changes_from, read_for
 from fedrec.display import out, progress_bars
-from fedrec.recipe import Recipe, parse_settings
+from fedrec.recipe import Recipe
+from fedrec.recipes import layered
 
 if TYPE_CHECKING:
     from fedrec.audit import Report
@@ -20,17 +21,16 @@ _BRIEF = {"rounds": 10, "aggregator": "ideal"}
 
 def audit(
     data: Data,
-    privacy: Annotated[str | None, Option(help="protected (the default), dp or paper.")] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")
-    ] = None,
+    privacy: Privacy = None,
+    recipes: Layers = None,
+    settings: Settings = None,
     cohorts: Annotated[int, Option(min=2, help="The most to attack; more are surer.")] = 80,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Train briefly, and attack what the simulated server receives."""
-    level = {"privacy": privacy} if privacy is not None else {}
-    recipe = Recipe().updated({**_BRIEF, **parse_settings(settings or []), **level})
-    dataset = read_dataset(data)
+    changes = changes_from(settings, central=False, privacy=privacy)
+    recipe = Recipe().updated({**layered(recipes or []), **_BRIEF, **changes})
+    dataset = read_for(recipe, data)
 
     from fedrec import audit
 
