@@ -3,7 +3,10 @@
 import sys
 from importlib.util import find_spec
 
-_EXTRA = ("huggingface_hub", "randomgen", "rich", "safetensors", "torch", "transformers", "typer")
+_EXTRA = (
+    *("filelock", "huggingface_hub", "jinja2", "matplotlib", "opacus", "polars", "randomgen"),
+    *("rich", "safetensors", "scipy", "torch", "transformers", "typer"),
+)
 
 
 def main() -> None:

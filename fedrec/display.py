@@ -59,6 +59,15 @@ def counts(result: Evaluation) -> str:
     return f"{result.scored:,} impressions scored{left_out}."
 
 
+def note_skipped(skipped: Mapping[str, int]) -> None:
+    for reason, count in skipped.items():
+        err.print(f"Skipped {count:,} {reason}.")
+
+
+def note_other_release() -> None:
+    err.print("The run trained on another release of the data, so every reader counts as new.")
+
+
 def printable(text: str) -> str:
     """The user's text, with nothing that a terminal would obey."""
     return _CONTROLS.sub(" ", text)

@@ -14,6 +14,7 @@ import torch
 from safetensors import SafetensorError
 
 from fedrec.data.dataset import Articles, Dataset, Indices
+from fedrec.data.mind import one_release
 from fedrec.errors import RunError
 from fedrec.gradients import Floats
 from fedrec.manifest import Manifest, read_manifest
@@ -36,6 +37,7 @@ class Run:
     model: Model
     personal: dict[int, Floats]
     round: int
+    other_release: bool = False  # the data uses the run's ids for other things
 
 
 def load_run(
@@ -50,6 +52,8 @@ def load_run(
     manifest = read_manifest(folder)
     number = manifest.rounds_done if last else manifest.best
     model = load_model(folder, manifest, number, data.articles, cache, progress)
+    if not one_release(load_catalogue(folder), data.articles):
+        return Run(manifest, model, {}, number, other_release=True)
     return Run(manifest, model, load_personal(folder, number, data.readers), number)
 
 

@@ -5,4 +5,6 @@ from typing import Annotated
 
 from typer import Argument
 
-Data = Annotated[Path, Argument(help="A folder with MIND's train/ and dev/.")]
+Data = Annotated[
+    Path, Argument(help="MIND, Adressa, or a folder with tables named articles and clicks.")
+]

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from fedrec.cli.arguments import Data
 from fedrec.cli.settings import read_for
-from fedrec.display import counts, err, out, print_metrics, progress_bars
+from fedrec.display import counts, err, note_other_release, out, print_metrics, progress_bars
 from fedrec.manifest import read_manifest
 
 
@@ -33,6 +33,8 @@ def evaluate(
 
     with progress_bars() as progress:
         loaded = load_run(folder, dataset, progress=progress, last=last)
+    if loaded.other_release:
+        note_other_release()
     name, impressions = dataset.test_name, dataset.test
     if split is Split.validation:
         name, impressions = "validation", dataset.validation

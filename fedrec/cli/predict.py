@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedrec.data.mind import one_release, read_to_rank
+from fedrec.data.mind import read_to_rank
 from fedrec.data.mind_writer import write_predictions
-from fedrec.display import err, out, progress_bars
+from fedrec.display import note_other_release, note_skipped, out, progress_bars
 from fedrec.errors import FedRecError
 
 
@@ -20,18 +20,15 @@ def predict(
     if target.suffix.lower() != ".zip" or target.exists() or not target.parent.is_dir():
         raise FedRecError(f"--out must be a new .zip file in an existing folder, not {target}")
     dataset, ids = read_to_rank(data)
-    for reason, count in dataset.skipped.items():
-        err.print(f"Skipped {count:,} {reason}.")
+    note_skipped(dataset.skipped)
 
     from fedrec.evaluation import score_impressions
-    from fedrec.runs import load_catalogue, load_run
+    from fedrec.runs import load_run
 
     with progress_bars() as progress:
         run = load_run(folder, dataset, progress=progress)
-    personal = run.personal
-    if not one_release(load_catalogue(folder), dataset.articles):
-        err.print("The run trained on another release of MIND, so every reader counts as new.")
-        personal = {}
-    scores = score_impressions(run.model, run.manifest.recipe, dataset.test, personal)
+    if run.other_release:
+        note_other_release()
+    scores = score_impressions(run.model, run.manifest.recipe, dataset.test, run.personal)
     write_predictions(ids, scores, target)
     out.print(f"Ranked {len(ids):,} impressions in {target}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fedrec.data import Dataset, read_dataset
+from fedrec.display import note_skipped
 from fedrec.errors import RecipeError
 from fedrec.recipe import Recipe, parse_settings
 from fedrec.recipes import CENTRAL, built_in
@@ -42,7 +43,9 @@ def changes_from(settings: list[str] | None, central: bool, **options: Any) -> d
 
 
 def read_for(recipe: Recipe, data: Path) -> Dataset:
-    return read_dataset(data, negatives=recipe.sampled_negatives, seed=recipe.data_seed)
+    dataset = read_dataset(data, negatives=recipe.sampled_negatives, seed=recipe.data_seed)
+    note_skipped(dataset.skipped)
+    return dataset
 
 
 def notices(recipe: Recipe) -> list[str]:

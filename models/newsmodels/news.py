@@ -44,7 +44,7 @@ class LanguageNewsEncoder(NewsEncoder):
 
     @torch.no_grad()
     def recentre(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
-        self.project.bias -= torch.cat([self._projected(*batch) for batch in batches]).mean(0)
+        self.project.bias.sub_(torch.cat([self._projected(*batch) for batch in batches]).mean(0))
 
     def _projected(self, states: Tensor, mask: Tensor) -> Tensor:
         vectors: Tensor = self.project(self._scaled(self.pool(self.language(states, mask), mask)))

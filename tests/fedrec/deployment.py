@@ -14,8 +14,9 @@ import fedrec
 from fedrec.data.synthetic import generate
 from fedrec.federation.ledger import Ledger
 from fedrec.flower.folders import enrol
+from fedrec.gradients import flatten_weights
 from fedrec.manifest import read_manifest
-from fedrec.model import build_model
+from fedrec.model import build_user_encoder
 from fedrec.recipes import load_recipe
 from fedrec.tiny import save_tiny_encoder
 from tests.flower.deployment import HOST, PATIENCE, Deployment, free_port, inline
@@ -48,6 +49,13 @@ def train(folder, trial):
             sys.exit(f"the app did not finish its rounds; the logs are in {folder}")
 
 
+def user_movement(run):
+    """Only the nodes' sums can change these weights."""
+    trained = fedrec.load(run)
+    start = build_user_encoder(trained.recipe)
+    return abs(flatten_weights(trained.model.user) - flatten_weights(start)).max()
+
+
 def main():
     folder, began = Path(tempfile.mkdtemp(prefix="fedrec-flower-")), time.monotonic()
     os.environ["FEDREC_CACHE"] = str(folder / "cache")
@@ -58,8 +66,7 @@ def main():
     enrol(folder / "trial", data, recipe, NODES)
     train(folder, folder / "trial")
 
-    trained, start = fedrec.load(folder / "out").model, build_model(recipe, data.articles)
-    moved = max((w - start.trained()[name]).abs().max() for name, w in trained.trained().items())
+    moved = user_movement(folder / "out")
     ledgers = [Ledger(folder / "trial" / f"node-{n}" / "ledger.sqlite") for n in range(NODES)]
     spent = [ledger[reader].participations for reader, ledger in enumerate(ledgers)]
     if not moved > 0 or spent != [ROUNDS] * NODES or (folder / "out" / "devices").exists():
@@ -67,7 +74,7 @@ def main():
     seconds = read_manifest(folder / "out").checkpoints[-1].cost.seconds
     print(
         f"{ROUNDS} rounds at privacy {recipe.privacy} on {NODES} nodes took {seconds:.0f} s of "
-        f"{time.monotonic() - began:.0f}; the weights moved by up to {moved:.1e}"
+        f"{time.monotonic() - began:.0f}; the user encoder moved by up to {moved:.1e}"
     )
     shutil.rmtree(folder)
 

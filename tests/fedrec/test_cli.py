@@ -18,7 +18,7 @@ def failed(outcome, cause):
 
 def test_a_saved_run_scores_as_it_did_in_training(fedrec, train, folder, tmp_path):
     settings = "--set=trained_layers=1", "--set=start=random", "--set=personal_learning_rate=50"
-    assert train("--rounds", 4, *settings)[0] == 0
+    assert train("--rounds=4", "--privacy=paper", "--set=learning_rate=0.05", *settings)[0] == 0
     run = tmp_path / "run"
     validation = read_manifest(run).validation
     _, printed, _ = fedrec("evaluate", run, folder, "--json", "--split=validation", "--last")

@@ -18,6 +18,7 @@ from fedrec.flower.folders import enrol
 from fedrec.manifest import read_manifest
 from fedrec.recipes import load_recipe
 from fedrec.training import Trainer
+from tests.fedrec.deployment import user_movement
 from tests.flower.memory import MemoryGrid
 
 NODES = 4
@@ -61,6 +62,7 @@ def test_a_deployment_ends_with_the_simulations_weights(deploy, data, tmp_path):
 def test_nodes_keep_their_cap_against_a_second_run(deploy, tmp_path, privacy):
     _, run = deploy(privacy=privacy)
     assert run().checkpoints[-1].lost == 0
+    assert 0 < user_movement(tmp_path / "out") < 0.01
     assert run(resume=True).rounds_done == 2
     with pytest.raises(FedRecError, match="no round gave an update"):
         run("again")

@@ -160,3 +160,10 @@ def test_a_manifest_of_format_1_stays_readable(tmp_path):
     )
     manifest = read_manifest(tmp_path)
     assert (manifest.recipe.width, manifest.best, manifest.rounds_done) == (8, 0, 3)
+
+
+def test_another_release_gets_nobodys_id_embedding(data, recipe, tmp_path):
+    fit(tmp_path, data, recipe.updated({"rounds": 1}))
+    other = replace(data, articles=replace(data.articles, titles=data.articles.titles[::-1]))
+    assert load_run(tmp_path, data, last=True).personal
+    assert load_run(tmp_path, other, last=True).personal == {}
