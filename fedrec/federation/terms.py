@@ -1,5 +1,6 @@
 """What server and devices agree on beforehand. A device trusts its own copy and no other."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,7 +85,9 @@ class Terms:
         if not self.recipe.protected:
             return {}
         rows = {"rows": self.recipe.row_noise} if self.sends_rows else {}
-        return {"dense": self.recipe.noise, **rows}
+        # A server that pools a reader's rounds averages the noise down to the recipe's.
+        rounds = math.sqrt(self.recipe.participations)
+        return {part: std * rounds for part, std in {"dense": self.recipe.noise, **rows}.items()}
 
     @cached_property
     def cost(self) -> float:

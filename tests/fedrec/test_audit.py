@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
+import secagg
 from fedrec.audit import ATTACKS, audit, games, play
 from fedrec.audit.membership import Membership
 from fedrec.audit.scoring import Tally, epsilon_shown, linked, pairs_won, recovered, summarise
@@ -79,6 +80,19 @@ def test_the_command_reports_protected(crowd, recipe, tmp_path):
 def test_it_is_the_noise_that_stops_an_attack(advantages, game, method, least):
     assert advantages(game, send_rows="always", noise=0.001, row_noise=0.001)[method] > least
     assert advantages(game, send_rows="always")[method] < least - 0.05
+
+
+def test_the_server_pools_every_round_and_is_left_with_the_recipes_noise(make_trainer, data):
+    trainer = make_trainer(participations=9, aggregator="ideal", send_rows="always")
+    stage = Stage(data, trainer.recipe, trainer.model)
+    adversary, cohort = stage.adversary(), stage.cohorts[0]
+    reached = adversary.fewest(cohort)
+    slots = adversary.slots(cohort, reached)
+    union = adversary.union(slots)
+    view = adversary.observe(cohort, reached, slots, union, stage.vectors[union], adversary.weights)
+    assert (len(view.exchanges), view.included) == (9, reached)
+    surplus = (len(reached) / secagg.plan(len(cohort), adversary.terms.threat).honest) ** 0.5
+    assert view.rows.std() == pytest.approx(trainer.recipe.row_noise * surplus, rel=0.2)
 
 
 def test_it_finds_devices_that_answer_any_union(advantages, monkeypatch):

@@ -157,6 +157,7 @@ def test_every_lane_has_noise_that_no_seed_repeats(make_trainer):
     update, again = one.step().update, other.step().update
     clients = len(update.included)
     surplus = (clients / secagg.plan(clients, secagg.Threat.malicious()).honest) ** 0.5
+    surplus *= one.recipe.participations**0.5
     for part, std in ("rows", one.recipe.row_noise), ("dense", one.recipe.noise):
         assert update.value[part].std() == pytest.approx(std * surplus, rel=0.25)
         assert (update.value[part] != again.value[part]).mean() > 0.98
