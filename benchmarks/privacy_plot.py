@@ -54,12 +54,14 @@ def draw(results: list[Result], path: Path) -> None:
         axes.axvspan(*_SAFE, color="0.9", label="within 3 points of chance")
         axes.axhline(points["round 0"]["validation"][0], color="0.4", ls=":", label="round 0")
         for point, colour in _LEVELS.items():
+            if point not in points:
+                continue
             seeds = points[point]["labelling"], points[point]["validation"]
             axes.plot(*seeds, ".", color=colour, alpha=0.45)
             axes.plot(*np.mean(seeds, axis=1), "D", color=colour, label=point)
         axes.set_title(f"{data}, {encoder} encoder", fontsize=10)
     figure.supxlabel("Click labelling by a server that plants a model (chance is 0.5)", fontsize=10)
     figure.supylabel("Validation AUC", fontsize=10)
-    legend = grid[0, 0].get_legend_handles_labels()
+    legend = grid[0, 1].get_legend_handles_labels()
     figure.legend(*legend, loc="outside upper center", ncols=6, frameon=False, fontsize=9)
     figure.savefig(path, dpi=110)

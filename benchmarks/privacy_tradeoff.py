@@ -27,15 +27,13 @@ SEEDS = range(3)
 COHORTS_ATTACKED = 20
 TUNED_ON_MIND = {"language_model": "google/bert_uncased_L-2_H-128_A-2", "news_learning_rate": 1e-4}
 POINTS: dict[str, dict[str, Any]] = {
+    "round 0": {"rounds": 0},
     "paper": {"privacy": "paper"},
     "protected": {},
     "dp": {"privacy": "dp"},
     "noise 1": {"noise": 1, "row_noise": 1},
-}
-VARIANTS: dict[str, dict[str, Any]] = {
     "noise only": {"noise_only": True},
     "no focus": {"focus": 1},
-    "with rows": {"send_rows": "always"},
     "cohorts of 200": {"group_size": 200, "learning_rate": 0.04},
 }
 
@@ -60,19 +58,18 @@ def runs(mind: Path, scratch: Path) -> Iterator[tuple[Result, Dataset, Recipe, P
     real, generated = read_dataset(mind), generate(readers=10_000)
     small = demo_recipe(generated, scratch)
     tuned = {"trained_layers": 1}
-    start: dict[str, dict[str, Any]] = {"round 0": {"rounds": 0}}
-    control = {"noise only": VARIANTS["noise only"]}
+    common = ["round 0", "paper", "protected"]
     panels = [
-        ("MIND", "frozen", real, Recipe(), start | POINTS | control),
-        ("generated", "frozen", generated, small, start | POINTS | VARIANTS),
-        ("generated", "fine-tuned", generated, small.updated(tuned), start | POINTS),
-        ("MIND", "fine-tuned", real, Recipe().updated(tuned | TUNED_ON_MIND), start | POINTS),
+        ("MIND", "frozen", real, Recipe(), ["dp", "noise 1", "noise only"]),
+        ("generated", "frozen", generated, small, ["dp", "noise 1", "no focus", "cohorts of 200"]),
+        ("generated", "fine-tuned", generated, small.updated(tuned), ["noise 1"]),
+        ("MIND", "fine-tuned", real, Recipe().updated(tuned | TUNED_ON_MIND), ["dp"]),
     ]
-    for seed, (name, encoder, data, base, points) in itertools.product(SEEDS, panels):
-        for point, changes in points.items():
+    for seed, (name, encoder, data, base, further) in itertools.product(SEEDS, panels):
+        for point in common + further:
             # The content start scores the same under every seed.
             if point != "round 0" or seed == 0:
-                recipe = base.updated({"seed": seed, "aggregator": "ideal", **changes})
+                recipe = base.updated({"seed": seed, "aggregator": "ideal", **POINTS[point]})
                 cache = scratch if data is generated else None
                 yield Result(name, encoder, point, seed), data, recipe, cache
 
