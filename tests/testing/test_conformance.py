@@ -2,17 +2,22 @@
 
 import itertools
 import pickle
+import runpy
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
-from examples import find_bugs
 from secagg import Threat, UsageError, testing
 from secagg.testing import Nonconformance, Scenario
 from tests.testing import long_run
+
+# By path, since Opacus installs a package named `examples`.
+find_bugs = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "examples/find_bugs.py"))
 
 UNIONS = {"kinds": ["bitmap union"], "aborts": False, "max_clients": 5}
 
