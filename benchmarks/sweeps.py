@@ -83,5 +83,5 @@ def plot(points: Sequence[Point], path: Path) -> None:
             panel.grid(alpha=0.3)
             panels[-1, column].set_xlabel(axis_label)
         panels[row, 0].set_ylabel(cost_label)
-    panels[0, 0].legend()
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(path, dpi=90)
