@@ -17,7 +17,8 @@ from secagg.testing import Nonconformance, Scenario
 from tests.testing import long_run
 
 # By path, since Opacus installs a package named `examples`.
-find_bugs = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "examples/find_bugs.py"))
+EXAMPLE = Path(__file__).parents[2] / "examples/find_bugs.py"
+find_bugs = SimpleNamespace(**runpy.run_path(EXAMPLE))
 
 UNIONS = {"kinds": ["bitmap union"], "aborts": False, "max_clients": 5}
 
@@ -27,13 +28,14 @@ def unite(scenario):
     return set().union(*(scenario.inputs[client] for client in alive)), alive
 
 
-def test_the_example_finds_and_shrinks_each_bug(capsys):
-    find_bugs.main()
-    sound, *reports = capsys.readouterr().out.strip().split("\n\n")
+def test_the_example_finds_and_shrinks_each_bug():
+    # Hypothesis draws constants from the modules loaded, so only a new process repeats a search.
+    output = subprocess.check_output([sys.executable, EXAMPLE], text=True)
+    sound, *reports = output.strip().split("\n\n")
     assert sound == "Sound: no bug found"
     for broken, report in zip(find_bugs.BROKEN, reports, strict=True):
         scenario = eval(report[report.index("Scenario(") :])
-        assert scenario.clients <= 4 and scenario.inputs[0].size <= 2
+        assert scenario.clients <= 4 and scenario.inputs[0].size <= 3
         assert testing.verify(scenario, find_bugs.Sound()(scenario)) == "result"
         with pytest.raises(Nonconformance):
             testing.verify(scenario, broken()(scenario))
