@@ -35,7 +35,7 @@ def test_the_example_finds_and_shrinks_each_bug():
     assert sound == "Sound: no bug found"
     for broken, report in zip(find_bugs.BROKEN, reports, strict=True):
         scenario = eval(report[report.index("Scenario(") :])
-        assert scenario.clients <= 4 and scenario.inputs[0].size <= 3
+        assert scenario.clients <= 4 and scenario.inputs[0].size <= 2
         assert testing.verify(scenario, find_bugs.Sound()(scenario)) == "result"
         with pytest.raises(Nonconformance):
             testing.verify(scenario, broken()(scenario))
