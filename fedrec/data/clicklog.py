@@ -1,15 +1,27 @@
-"""A log of clicks with nothing about what else was shown, and its view as impressions."""
+"""A log of clicks with nothing about what else was shown, viewed as impressions or next clicks."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from fedrec.data.dataset import DAY, PADDING, Articles, Dataset, Impressions, Indices, Ragged
+from fedrec.data.dataset import (
+    DAY,
+    PADDING,
+    Articles,
+    Dataset,
+    Events,
+    Floats,
+    Impressions,
+    Indices,
+    Ragged,
+)
 from fedrec.data.negatives import Negatives, draw_negatives
 from fedrec.errors import DataError
 
 _VALIDATION_STEP = 5  # every fifth held-out click, so that no seed moves one between splits
+_NEXT_CLICK_CUTS = 0.8, 0.9  # shares of the clicks at which validation and test begin
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,10 +33,12 @@ class ClickLog:
     reader: Indices
     article: Indices
     time: Indices  # seconds since 1970 on the data's own clock
-    train_from: int  # earlier clicks are only history
+    train_from: int  # as impressions; earlier clicks are only history
     test_from: int
     format: str
     skipped: dict[str, int]
+    opens_session: NDArray[np.bool_] | None = None  # by click; without it, a reader is one session
+    vectors: Floats | None = None  # by article
 
     def __len__(self) -> int:
         return len(self.time)
@@ -34,6 +48,19 @@ class ClickLog:
         """Breaks ties too, so that the order of a file's rows changes nothing."""
         clicks = pl.DataFrame({"time": time, "reader": reader, "article": article})
         return clicks.select(pl.arg_sort_by(clicks.columns)).to_series().to_numpy()
+
+    def split_into(self, train: Impressions, validation: Impressions, test: Impressions) -> Dataset:
+        return Dataset(
+            self.articles,
+            self.readers,
+            train,
+            validation,
+            test,
+            format=self.format,
+            skipped=self.skipped,
+            log=Events(self.reader, self.article, self.time, np.zeros(len(self), np.bool_)),
+            vectors=self.vectors,
+        )
 
 
 def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
@@ -64,15 +91,40 @@ def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
     )
     held_out = np.arange(held - first, len(time))
     validates = np.arange(len(held_out)) % _VALIDATION_STEP == _VALIDATION_STEP - 1
-    return Dataset(
-        log.articles,
-        log.readers,
+    return log.split_into(
         train=impressions.take(np.arange(held - first)),
         validation=impressions.take(held_out[validates]),
         test=impressions.take(held_out[~validates]),
-        format=log.format,
-        skipped=log.skipped,
     )
+
+
+def to_next_clicks(log: ClickLog) -> Dataset:
+    """Makes a target of each click but a session's first, and splits them 8:1:1 by time.
+
+    Its history is all the reader's clicks in earlier seconds.
+    """
+    opens = log.opens_session
+    if opens is None:
+        opens = np.zeros(len(log), np.bool_)
+        opens[np.unique(log.reader, return_index=True)[1]] = True
+    rows = np.flatnonzero(~opens)
+    reader, time = log.reader[rows], log.time[rows]
+    targets = Impressions(
+        reader=reader,
+        time=time,
+        history=_histories(log, reader, time),
+        candidates=Ragged.from_lengths(log.article[rows], np.ones(len(rows), np.int64)),
+        clicked=np.ones(len(rows), np.bool_),
+        next_click=True,
+    )
+    cuts = [log.time[int(share * len(log))] for share in _NEXT_CLICK_CUTS]
+    train, validation, test = np.split(np.arange(len(rows)), np.searchsorted(time, cuts))
+    if not len(train) or not len(test):
+        raise DataError(
+            f"the {len(log):,} clicks cannot be split by time: no click that follows another of "
+            f"its reader is left to {'test' if len(train) else 'train'} on"
+        )
+    return log.split_into(targets.take(train), targets.take(validation), targets.take(test))
 
 
 def _histories(log: ClickLog, readers: Indices, before: Indices) -> Ragged:

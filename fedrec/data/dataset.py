@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.integer]
+Floats = NDArray[np.float32]
 
 NO_TIME = -1
 PADDING = -1
@@ -26,6 +27,11 @@ class Ragged:
         ends = np.cumsum(lengths, dtype=np.int64)
         return cls(values, ends - lengths, ends)
 
+    @classmethod
+    def grouping(cls, keys: Indices, rows: int = 0) -> Self:
+        """Row k lists the places at which `keys` is k. There are at least `rows` rows."""
+        return cls.from_lengths(np.argsort(keys, kind="stable"), np.bincount(keys, minlength=rows))
+
     def __getitem__(self, row: int) -> Indices:
         return self.values[self.span(row)]
 
@@ -34,6 +40,12 @@ class Ragged:
 
     def take(self, rows: Indices) -> Self:
         return replace(self, starts=self.starts[rows], ends=self.ends[rows])
+
+    def places(self) -> tuple[Indices, Indices]:
+        """For each value of each row in turn: that row, and its place in `values`."""
+        lengths = self.ends - self.starts
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        return rows, np.arange(len(rows)) + (self.ends - np.cumsum(lengths))[rows]
 
     def last(self, count: int) -> Indices:
         """The last `count` values of every row, with PADDING on the left."""
@@ -46,13 +58,17 @@ class Ragged:
 
 @dataclass(frozen=True)
 class Impressions:
-    """One row for each list of candidates that a reader saw."""
+    """One row for each list of candidates that a reader saw.
+
+    With `next_click` a row has only the click, and its rivals are the articles recent at its time.
+    """
 
     reader: Indices
     time: Indices  # seconds since 1970 on the data's own clock, or NO_TIME
     history: Ragged  # oldest first
     candidates: Ragged
     clicked: NDArray[np.bool_]  # parallel to `candidates.values`
+    next_click: bool = False
 
     def __len__(self) -> int:
         return len(self.reader)
@@ -69,9 +85,9 @@ class Impressions:
             candidates=self.candidates.take(rows),
         )
 
-    def rows_by_reader(self) -> Ragged:
+    def rows_by_reader(self, readers: int = 0) -> Ragged:
         """Row r of the result lists the impressions of reader r."""
-        return Ragged.from_lengths(np.argsort(self.reader, kind="stable"), np.bincount(self.reader))
+        return Ragged.grouping(self.reader, readers)
 
     def hold_out(self) -> tuple[Self, Self]:
         """Splits off the last day, or every tenth row where there are no days to tell apart."""
@@ -83,12 +99,41 @@ class Impressions:
         return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
 
 
+@dataclass(frozen=True, repr=False)
+class Events:
+    """Clicks and views, oldest first. An article that was shown and clicked has one of each."""
+
+    reader: Indices
+    article: Indices
+    time: Indices
+    viewed: NDArray[np.bool_]  # false for a click
+
+    @classmethod
+    def of(cls, *splits: Impressions) -> Self:
+        """What happened in these impressions. A next-click row says nothing of views."""
+        parts = []
+        for split in splits:
+            rows, places = split.candidates.places()
+            clicks = split.clicked[places]
+            for viewed, kept in (False, clicks), (True, np.full(len(rows), not split.next_click)):
+                row, article = rows[kept], split.candidates.values[places[kept]]
+                parts.append((split.reader[row], article, split.time[row], kept[kept] & viewed))
+        events = cls(*map(np.concatenate, zip(*parts, strict=True)))
+        return events.take(np.argsort(events.time, kind="stable"))
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, rows: Indices | NDArray[np.bool_]) -> Self:
+        return type(self)(self.reader[rows], self.article[rows], self.time[rows], self.viewed[rows])
+
+
 @dataclass(frozen=True)
 class Articles:
     """The public catalogue. An article's number is its position here."""
 
     ids: list[str]
-    titles: list[str]
+    titles: list[str]  # all "" where the data has no text
     categories: list[str]  # this and the next two are "" where the data has none
     subcategories: list[str] = field(default_factory=list)
     abstracts: list[str] = field(default_factory=list)
@@ -114,3 +159,14 @@ class Dataset:
     test_name: str = "test"  # what the data itself calls that split
     format: str = "generated"
     skipped: dict[str, int] = field(default_factory=dict)  # what the reader left out, by reason
+    log: Events | None = None  # every click, where the splits were made from a log of clicks
+    vectors: Floats | None = None  # by article, where the data brings its own
+
+    @property
+    def timed(self) -> bool:
+        splits = self.train, self.validation, self.test
+        return not any((split.time == NO_TIME).any() for split in splits)
+
+    def events(self) -> Events:
+        """All that readers did. Drawn negatives were never shown, so a log has no views."""
+        return Events.of(self.train, self.validation, self.test) if self.log is None else self.log
