@@ -21,6 +21,7 @@ from fedrec.data.negatives import Negatives, draw_negatives
 from fedrec.errors import DataError
 
 _VALIDATION_STEP = 5  # every fifth held-out click, so that no seed moves one between splits
+_IMPRESSION_CUTS = 0.2, 0.8  # shares of the clicks at which training and the held-out part begin
 _NEXT_CLICK_CUTS = 0.8, 0.9  # shares of the clicks at which validation and test begin
 
 
@@ -61,6 +62,12 @@ class ClickLog:
             log=Events(self.reader, self.article, self.time, np.zeros(len(self), np.bool_)),
             vectors=self.vectors,
         )
+
+
+def impression_cuts(time: Indices) -> tuple[int, int]:
+    """`train_from` and `test_from` by shares of the clicks, for a log that ends at any hour."""
+    train_from, test_from = (int(time[int(share * len(time))]) for share in _IMPRESSION_CUTS)
+    return train_from, test_from
 
 
 def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:

@@ -18,6 +18,7 @@ File = Path | zipfile.Path
 Rows = Iterator[tuple[int, list[str]]]  # each with the line on which it starts
 
 MOST_BYTES = 16 * 2**30  # of one file, unpacked
+MOST_INNER_ZIP = 2**30  # bytes of a zip inside a zip
 MOST_CHARACTERS = 2**20  # of one line
 MOST_ROWS = 50_000_000  # clicks or impressions
 MOST_ARTICLES = 2_000_000
@@ -53,8 +54,8 @@ def reading(file: object) -> Iterator[None]:
         raise DataError(f"cannot read {file}: {cause}") from None
 
 
-def check_archive(path: Path, magic: bytes, kind: str) -> None:
-    with reading(path), path.open("rb") as file:
+def check_archive(path: File, magic: bytes, kind: str) -> None:
+    with reading(path), path.open("rb") if isinstance(path, Path) else opened(path) as file:
         start = file.read(256)
     if not start.startswith(magic):
         page = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<", b"{"))
@@ -62,19 +63,24 @@ def check_archive(path: Path, magic: bytes, kind: str) -> None:
         raise DataError(f"{path} is {found} a {kind} archive; download it again")
 
 
-def open_zip(path: Path) -> zipfile.Path:
+def open_zip(path: File) -> zipfile.Path:
     check_archive(path, b"PK", "zip")
-    with reading(path):
-        return zipfile.Path(path)
+    if isinstance(path, Path):
+        with reading(path):
+            return zipfile.Path(path)
+    with opened(path, MOST_INNER_ZIP) as stream:  # held in memory, since reading a zip seeks
+        inner = zipfile.ZipFile(io.BytesIO(stream.read()))
+    inner.filename = str(path)
+    return zipfile.Path(inner)
 
 
 @contextmanager
-def opened(file: File) -> Iterator[IO[bytes]]:
+def opened(file: File, most: int | None = None) -> Iterator[IO[bytes]]:
     with reading(file):
         size = (
             file.stat().st_size if isinstance(file, Path) else file.root.getinfo(file.at).file_size
         )
-        check_limit(file, size, MOST_BYTES, "bytes")
+        check_limit(file, size, most or MOST_BYTES, "bytes")
         try:
             stream = file.open("rb")
         except RuntimeError as error:  # a zip with a password, or an unknown compression

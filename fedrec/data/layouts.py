@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fedrec.data import adressa, files, mind, tables
+from fedrec.data import adressa, files, globo, mind, tables
 from fedrec.data.clicklog import ClickLog
 from fedrec.data.dataset import Dataset
 from fedrec.data.files import File
@@ -21,6 +21,7 @@ _ADRESSA = Layout("Adressa's day files (20170101)", adressa.has_days, adressa.re
 _LAYOUTS = [
     Layout("MIND's train and dev folders or zips", mind.find_splits, mind.read_mind),
     _ADRESSA,
+    Layout("Globo's clicks folder (clicks_hour_000.csv)", globo.find_hours, globo.read_globo),
     Layout(
         "tables named articles and clicks (.csv, .parquet)", tables.find_tables, tables.read_tables
     ),

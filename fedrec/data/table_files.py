@@ -15,6 +15,8 @@ from fedrec.errors import DataError
 # The headings that a column may have, the best first. Only letters and digits are compared.
 Headings = Mapping[str, Sequence[str]]
 
+ROUNDED = r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+$"  # how a spreadsheet saves a long number
+
 _BATCH = 20_000
 _NULLS = ["", "NULL", "null", "NA", "N/A", "#N/A", "NaN", "nan", "NaT", "None", "\\N"]
 
@@ -33,7 +35,9 @@ class Table:
             raise self.blame(found[0], cause)
 
 
-def read_table(file: File, required: Headings, optional: Headings, most: int) -> Table:
+def read_table(
+    file: File, required: Headings, optional: Headings, most: int, *, may_be_empty: bool = False
+) -> Table:
     read = _read_parquet if _is_parquet(file) else _read_csv
     rows = read(file, required, optional, most)
     text = pl.exclude("line").str.strip_chars()
@@ -41,7 +45,7 @@ def read_table(file: File, required: Headings, optional: Headings, most: int) ->
         pl.exclude("line", "title").replace(_NULLS, [None] * len(_NULLS)),
         *(pl.lit(None, pl.String).alias(name) for name in optional if name not in rows.columns),
     )
-    if rows.is_empty():
+    if rows.is_empty() and not may_be_empty:
         raise DataError(f"{file} has no rows")
     # pandas turns a column of integers into floats if one is missing.
     floats = [name for name in required if rows[name].str.contains(r"^[0-9]+\.0$").all()]

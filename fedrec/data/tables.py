@@ -5,10 +5,10 @@ import re
 import polars as pl
 
 from fedrec.data import files
-from fedrec.data.clicklog import ClickLog
+from fedrec.data.clicklog import ClickLog, impression_cuts
 from fedrec.data.dataset import NO_TIME, Articles
 from fedrec.data.files import File
-from fedrec.data.table_files import Table, read_table
+from fedrec.data.table_files import ROUNDED, Table, read_table
 from fedrec.data.times import parse_times
 from fedrec.errors import DataError
 
@@ -26,9 +26,6 @@ _CLICK_COLUMNS = {
     "article": _ARTICLE,
     "time": ["time", "timestamp", "clicked_at", "click_time", "datetime", "date"],
 }
-# Shares of the clicks and not whole days, since an export ends at any hour.
-_HISTORY_SHARE = 0.2
-_HELD_OUT_SHARE = 0.2
 
 
 def find_tables(folder: File) -> dict[str, File]:
@@ -67,6 +64,7 @@ def read_tables(folder: File) -> ClickLog:
     article, time = kept["article"].cast(pl.Int32).to_numpy(), kept["time"].to_numpy()
     order = ClickLog.order(reader, article, time)
     time = time[order]
+    train_from, test_from = impression_cuts(time)
     skipped = {
         "clicks on unknown articles": len(unknown),
         "repeats of a click in the same second": len(clicks) - len(unknown) - len(kept),
@@ -77,8 +75,8 @@ def read_tables(folder: File) -> ClickLog:
         reader[order],
         article[order],
         time,
-        train_from=int(time[int(_HISTORY_SHARE * len(time))]),
-        test_from=int(time[int((1 - _HELD_OUT_SHARE) * len(time))]),
+        train_from=train_from,
+        test_from=test_from,
         format="tables",
         skipped={reason: count for reason, count in skipped.items() if count},
     )
@@ -110,7 +108,7 @@ def _read_articles(file: File) -> Articles:
 def _check_ids(table: Table, *columns: str) -> None:
     for name in columns:
         table.refuse(
-            pl.col(name).str.contains(r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+$"),
+            pl.col(name).str.contains(ROUNDED),
             f"the {name} id was rounded, as in 1.23E+15; save that column as text",
         )
         table.refuse(

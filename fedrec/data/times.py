@@ -13,7 +13,7 @@ from fedrec.errors import DataError
 Blame = Callable[[int, str], DataError]  # makes the error for a row's position and a cause
 
 _EPOCH = datetime(1970, 1, 1)
-_EPOCH_RANGE = 631_152_000, 4_102_444_800  # 1990 to 2100, so that the size tells the unit
+EPOCH_RANGE = 631_152_000, 4_102_444_800  # 1990 to 2100, so that the size tells the unit
 _STAMP = (
     r"(?i)^(?<date>[^:]+?)(?:(?:T|,? +)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])"
     r"(?::(?<second>[0-5][0-9])(?:[.,][0-9]+)?)?\s*(?<half>[AP]M)?"
@@ -66,7 +66,7 @@ def _from_numbers(text: pl.Series) -> pl.Series:
     number = pl.lit(text.str.replace(r"\.[0-9]*$", "").cast(pl.Int64, strict=False))
     units = (number // 1000**power for power in range(4))
     return pl.select(
-        pl.coalesce(pl.when(value.is_between(*_EPOCH_RANGE)).then(value) for value in units)
+        pl.coalesce(pl.when(value.is_between(*EPOCH_RANGE)).then(value) for value in units)
     ).to_series()
 
 
