@@ -6,5 +6,5 @@ from typing import Annotated
 from typer import Argument
 
 Data = Annotated[
-    Path, Argument(help="MIND, Adressa, or a folder with tables named articles and clicks.")
+    Path, Argument(help="MIND, Adressa, Globo, or a folder with tables named articles and clicks.")
 ]

@@ -10,10 +10,13 @@ from fedrec.cli.arguments import Data
 from fedrec.data import read_dataset
 from fedrec.data.summary import Summary, summarise
 from fedrec.display import out
+from fedrec.errors import DataError
 
 _ROWS = {
     "impressions": "impressions",
+    "targets": "next-click targets",
     "readers": "readers",
+    "articles": "articles clicked",
     "clicks": "clicks",
     "candidates": "candidates",
     "mean_history": "mean history",
@@ -26,10 +29,16 @@ _ROWS = {
 
 def data(
     data: Data,
+    next_click: Annotated[
+        bool,
+        Option("--next-click", help="View Adressa or tables as next clicks, as Globo always is."),
+    ] = False,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Check a data set, describe its splits, and count what would be skipped."""
-    summary = summarise(read_dataset(data))
+    summary = summarise(read_dataset(data, next_click=next_click))
+    if next_click and not summary.next_click:
+        raise DataError(f"{summary.format} holds impressions and has no next-click view")
     if as_json:
         out.print(msgspec.json.encode(summary).decode())
     else:
@@ -39,11 +48,15 @@ def data(
 def _print(summary: Summary) -> None:
     out.print(f"{summary.format}: {summary.readers:,} readers, {summary.articles:,} articles")
     filled = ", ".join(f"{name} {count:,}" for name, count in summary.articles_with.items())
-    out.print(f"Articles with: {filled}\n")
+    out.print(f"Articles with: {filled}")
+    size = summary.vector_size
+    out.print(f"Article vectors in the data: {f'{size:,} numbers each' if size else 'none'}\n")
     columns = (Column(name, justify="right") for name in summary.splits)
     table = Table("", *columns, box=None, pad_edge=False)
     for name, heading in _ROWS.items():
-        table.add_row(heading, *(_cell(getattr(split, name)) for split in summary.splits.values()))
+        values = [getattr(split, name) for split in summary.splits.values()]
+        if any(value is not None for value in values):
+            table.add_row(heading, *map(_cell, values))
     out.print(table)
     out.print("\nSkipped:" if summary.skipped else "\nNothing is skipped.")
     for reason, count in summary.skipped.items():

@@ -5,9 +5,11 @@ import re
 import zipfile
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedrec.data import files
 from fedrec.data.clicklog import ClickLog, impression_cuts
@@ -103,7 +105,7 @@ def _around(folders: list[File]) -> list[File]:
 
 def _above(folder: File) -> File | None:
     if isinstance(folder, zipfile.Path) and folder.at:
-        return folder.parent
+        return cast(zipfile.Path, folder.parent)
     # Not resolved: files beside a link belong to the folder as it was named.
     parent = Path(os.path.normpath(Path(str(folder)).absolute())).parent
     return parent if os.access(parent, os.R_OK) else None
@@ -198,11 +200,11 @@ def _known(clicks: pl.DataFrame, known: pl.Expr, hours: list[File], source: File
     return clicks.filter(known)
 
 
-def _numbered(ids: pl.Series, ascending: pl.Series) -> np.typing.NDArray[np.int32]:
+def _numbered(ids: pl.Series, ascending: pl.Series) -> NDArray[np.int32]:
     return ids.replace_strict(ascending, np.arange(len(ascending), dtype=np.int32)).to_numpy()
 
 
-def _vectors(file: object, array: np.typing.NDArray[np.number], ids: pl.Series) -> Floats:
+def _vectors(file: object, array: NDArray[np.number], ids: pl.Series) -> Floats:
     if ids[-1] >= len(array):
         raise DataError(
             f"{file} has {len(array):,} rows, too few for article {ids[-1]} of {_METADATA}"

@@ -8,14 +8,18 @@ import numpy as np
 from fedrec.data.dataset import NO_TIME, Dataset, Impressions
 
 
-class SplitSummary(msgspec.Struct):
-    impressions: int
+class SplitSummary(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A figure that is optional belongs either to impressions or to next clicks."""
+
+    impressions: int | None = None
+    targets: int | None = None
     readers: int
-    clicks: int
-    candidates: int
+    articles: int | None = None  # that are some row's target
+    clicks: int | None = None
+    candidates: int | None = None
     mean_history: float
     no_history: int
-    one_class: int  # impressions that no metric can score
+    one_class: int | None = None  # impressions that no metric can score
     first: str | None
     last: str | None
 
@@ -25,6 +29,8 @@ class Summary(msgspec.Struct):
     readers: int
     articles: int
     articles_with: dict[str, int]
+    vector_size: int | None  # of the article vectors that the data brings
+    next_click: bool
     splits: dict[str, SplitSummary]
     skipped: dict[str, int]
 
@@ -32,33 +38,53 @@ class Summary(msgspec.Struct):
 def summarise(data: Dataset) -> Summary:
     articles = data.articles
     filled = {
+        "title": sum(map(bool, articles.titles)),
         "category": sum(map(bool, articles.categories)),
         "subcategory": sum(map(bool, articles.subcategories)),
         "abstract": sum(map(bool, articles.abstracts)),
         "publication time": sum(time != NO_TIME for time in articles.published),
     }
     splits = {"training": data.train, "validation": data.validation, data.test_name: data.test}
-    described = {name: _summarise_split(split) for name, split in splits.items()}
-    return Summary(data.format, len(data.readers), len(articles), filled, described, data.skipped)
+    return Summary(
+        format=data.format,
+        readers=len(data.readers),
+        articles=len(articles),
+        articles_with=filled,
+        vector_size=None if data.vectors is None else data.vectors.shape[1],
+        next_click=data.train.next_click,
+        splits={name: _summarise_split(split) for name, split in splits.items()},
+        skipped=data.skipped,
+    )
 
 
 def _summarise_split(split: Impressions) -> SplitSummary:
-    starts, ends = split.candidates.starts, split.candidates.ends
-    positives = np.flatnonzero(split.clicked)
-    clicks = np.searchsorted(positives, ends) - np.searchsorted(positives, starts)
     history = split.history.ends - split.history.starts
     times = split.time[split.time != NO_TIME]
     return SplitSummary(
-        impressions=len(split),
+        **(_count_targets(split) if split.next_click else _count_impressions(split)),
         readers=int(np.count_nonzero(np.bincount(split.reader))),
-        clicks=int(clicks.sum()),
-        candidates=int((ends - starts).sum()),
         mean_history=round(int(history.sum()) / max(len(split), 1), 1),
         no_history=int((history == 0).sum()),
-        one_class=int(((clicks == 0) | (clicks == ends - starts)).sum()),
         first=_spell(int(times.min())) if len(times) else None,
         last=_spell(int(times.max())) if len(times) else None,
     )
+
+
+def _count_targets(split: Impressions) -> dict[str, int]:
+    targets = split.candidates.values[split.candidates.starts]
+    return {"targets": len(split), "articles": int(np.count_nonzero(np.bincount(targets)))}
+
+
+def _count_impressions(split: Impressions) -> dict[str, int]:
+    starts, ends = split.candidates.starts, split.candidates.ends
+    positives = np.flatnonzero(split.clicked)
+    clicks = np.searchsorted(positives, ends) - np.searchsorted(positives, starts)
+    return {
+        "impressions": len(split),
+        "clicks": int(clicks.sum()),
+        "candidates": int((ends - starts).sum()),
+        "one_class": int(((clicks == 0) | (clicks == ends - starts)).sum()),
+    }
 
 
 def _spell(seconds: int) -> str:

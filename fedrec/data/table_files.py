@@ -18,6 +18,7 @@ Headings = Mapping[str, Sequence[str]]
 ROUNDED = r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+$"  # how a spreadsheet saves a long number
 
 _BATCH = 20_000
+_MOST_AT_ONCE = 2**26  # bytes
 _NULLS = ["", "NULL", "null", "NA", "N/A", "#N/A", "NaN", "nan", "NaT", "None", "\\N"]
 
 
@@ -38,6 +39,8 @@ class Table:
 def read_table(
     file: File, required: Headings, optional: Headings, most: int, *, may_be_empty: bool = False
 ) -> Table:
+    if not optional and (digits := _read_digits(file, required, most)) is not None:
+        return Table(file, digits)
     read = _read_parquet if _is_parquet(file) else _read_csv
     rows = read(file, required, optional, most)
     text = pl.exclude("line").str.strip_chars()
@@ -100,6 +103,29 @@ def _read_parquet(file: File, required: Headings, optional: Headings, most: int)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise DataError(f"cannot read {file} as a Parquet table: {cause}") from None
+
+
+def _read_digits(file: File, wanted: Headings, most: int) -> pl.DataFrame | None:
+    """A short cut for a header over full rows of digits and commas, which needs no cleaning.
+
+    Any other file, and so any fault, is left to `_read_csv`, which is several times slower.
+    """
+    with files.opened(file) as stream:
+        first = stream.readline(files.MOST_CHARACTERS)
+        if not re.fullmatch(rb"[\w,]+\n", first):
+            return None
+        body = stream.read(_MOST_AT_ONCE)
+    header = first.decode().rstrip().split(",")
+    positions = _positions(file, header, wanted)
+    frame, row = body.translate(None, b"0123456789"), b"," * (len(header) - 1) + b"\n"
+    count = len(frame) // len(row)
+    whole = len(body) < _MOST_AT_ONCE and body.endswith(b"\n") and frame == row * count
+    if not whole or len(positions) < len(wanted) or count > most:
+        return None
+    rows = pl.read_csv(first + body, columns=sorted(positions.values()), infer_schema=False).select(
+        **{name: pl.col(header[position]) for name, position in positions.items()}
+    )
+    return None if any(column.has_nulls() for column in rows) else rows.with_row_index("line", 2)
 
 
 def _read_csv(file: File, required: Headings, optional: Headings, most: int) -> pl.DataFrame:
