@@ -45,7 +45,11 @@ def has_days(folder: File) -> bool:
 
 
 def read_adressa(source: File) -> ClickLog:
-    """The last day is held out and the one before it trains. Times are on Oslo's clock."""
+    """The last day is held out and the one before it trains.
+
+    Times are on Oslo's clock as it stood when the last day began. A clock that followed summer
+    time would put later clicks before earlier ones in autumn, and skip an hour in spring.
+    """
     events = _Events()
     days: list[date] = []
     packed = source if isinstance(source, Path) and source.is_file() else None
@@ -58,19 +62,21 @@ def read_adressa(source: File) -> ClickLog:
         raise DataError(f"{source} has no event with an article's id and title")
 
     reader, version, time = np.asarray(events.rows).reshape(-1, 3).T
-    articles, numbers = events.catalogue(version, time)
+    last = max(days)
+    test_from = (last - date(1970, 1, 1)).days * DAY
+    offset = test_from - _midnight_in_oslo(last)
+    articles, numbers = events.catalogue(version, time, offset)
     readers = sorted(events.readers)
     ranks = np.argsort([events.readers[name] for name in readers]).astype(np.int32)
-    reader, article, time = ranks[reader], numbers[version], _in_oslo(pl.Series(time)).to_numpy()
+    reader, article, time = ranks[reader], numbers[version], time.astype(np.int64) + offset
     order = ClickLog.order(reader, article, time)
-    test_from = (max(days) - date(1970, 1, 1)).days * DAY
     return ClickLog(
         articles,
         readers,
         reader[order],
         article[order],
         time[order],
-        train_from=test_from - DAY,
+        train_from=_midnight_in_oslo(last - timedelta(days=1)) + offset,
         test_from=test_from,
         format="Adressa",
         skipped=dict(+events.skipped),
@@ -117,9 +123,10 @@ def _check_days(source: File, days: list[date]) -> None:
             raise DataError(f"{source} lacks the day {expected:%Y%m%d}")
 
 
-def _in_oslo(seconds: pl.Series) -> pl.Series:
-    utc = (seconds.cast(pl.Int64) * 1000).cast(pl.Datetime("ms", "UTC"))
-    return utc.dt.convert_time_zone("Europe/Oslo").dt.replace_time_zone(None).dt.epoch("s")
+def _midnight_in_oslo(day: date) -> int:
+    """In seconds since 1970, UTC."""
+    midnight = pl.Series([day]).cast(pl.Datetime).dt.replace_time_zone("Europe/Oslo")
+    return int(midnight.dt.epoch("s").item())
 
 
 class _Events:
@@ -161,7 +168,7 @@ class _Events:
         self.skipped["events on pages that are not articles"] += other_pages
         self.skipped["clicks on articles with no title"] += untitled
 
-    def catalogue(self, version: Indices, time: Indices) -> tuple[Articles, Indices]:
+    def catalogue(self, version: Indices, time: Indices, offset: int) -> tuple[Articles, Indices]:
         """The articles by id, each as first seen, and every version's article number."""
         first_seen = np.full(len(self.versions), 2**32 - 1, np.uint32)
         np.minimum.at(first_seen, version, time)
@@ -172,7 +179,7 @@ class _Events:
             table["published"], lambda row, cause: damaged(*self.origins[row], cause)
         )
         merged = (
-            table.with_columns(published=_in_oslo(published))
+            table.with_columns(published=published + offset)
             .sort("id", "seen", "title", "section", "published")
             .group_by("id", maintain_order=True)
             .agg(pl.all().drop_nulls().first())

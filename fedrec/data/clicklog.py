@@ -112,8 +112,10 @@ def to_next_clicks(log: ClickLog) -> Dataset:
     """
     opens = log.opens_session
     if opens is None:
-        opens = np.zeros(len(log), np.bool_)
-        opens[np.unique(log.reader, return_index=True)[1]] = True
+        # Clicks in one second have no order, so each in a reader's first second may be the first.
+        arrival = np.full(len(log.readers), log.time[-1])
+        np.minimum.at(arrival, log.reader, log.time)
+        opens = log.time == arrival[log.reader]
     rows = np.flatnonzero(~opens)
     reader, time = log.reader[rows], log.time[rows]
     targets = Impressions(
