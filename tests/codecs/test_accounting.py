@@ -27,6 +27,15 @@ def test_the_curve_is_above_the_exact_divergence_and_near_it(steps, std, slack):
     assert ratios.max() < slack
 
 
+@pytest.mark.parametrize(("bound", "std", "slack"), [(1, 2, 2.0), (1, 10, 1.03), (4, 12, 1.03)])
+def test_a_histograms_curve_is_that_of_its_whole_bound_on_one_item(bound, std, slack):
+    codec = codecs.Histogram(9, bound, noise=codecs.Skellam(std))
+    exact = np.array([exact_divergence(bound, std**2, order) for order in ORDERS])
+    ratios = codecs.renyi_curve(codec, ORDERS) / exact
+    assert ratios.min() >= 1
+    assert ratios.max() < slack
+
+
 def test_coarse_steps_cost_what_the_theorem_says():
     codec = codecs.Sum(np.zeros(4), precision=1, max_norm=3, noise=codecs.Skellam(2))
     # L2 is 3, L1 is 6 and the variance 4. The second branch of the minimum holds from order 7.
@@ -46,11 +55,12 @@ def test_limits_by_tensor_add_up_and_a_joint_one_takes_the_least_noise():
         codecs.Sum(PAIR, noise=codecs.Skellam(1)),
         codecs.Sum(PAIR, max_norm=1, noise=codecs.Gaussian(1)),
         codecs.Sum(PAIR, max_norm=1, noise={"a": codecs.Skellam(1), "b": None}),
+        codecs.Histogram(9, 3),
         codecs.BitmapUnion(9),
     ],
 )
 def test_a_codec_with_no_guarantee_gets_no_curve(codec):
-    with pytest.raises(secagg.UsageError, match=r"no guarantee|only Sum and Mean"):
+    with pytest.raises(secagg.UsageError, match=r"no guarantee|only Sum, Mean and Histogram"):
         codecs.renyi_curve(codec, ORDERS)
 
 
