@@ -1,12 +1,20 @@
 """News recommenders as plain torch modules, with no files and no federation.
 
-A recommender is a `NewsEncoder`, a `UserEncoder`, and the dot product of their vectors. FedNRM is
-`LanguageNewsEncoder` with `FedNRMUserEncoder`.
+A recommender is a `NewsEncoder` and a `UserEncoder`, whose `scores` compares their vectors. FedNRM
+is `LanguageNewsEncoder` with `FedNRMUserEncoder`; PGT is `PGTUserEncoder` over any fixed vectors.
 """
 
 from newsmodels.language import SplitLanguageModel
-from newsmodels.news import LanguageNewsEncoder, NewsEncoder
+from newsmodels.news import GivenNewsEncoder, LanguageNewsEncoder, NewsEncoder
+from newsmodels.pgt import (
+    OkuraUserEncoder,
+    ParkUserEncoder,
+    PGTUserEncoder,
+    PGTWithoutAttention,
+    PGTWithoutTau,
+)
 from newsmodels.scoring import click_loss, click_scores
+from newsmodels.trends import GlobalPreference, PopularityUserEncoder, TrendUserEncoder
 from newsmodels.users import (
     FedNRMUserEncoder,
     LSTURUserEncoder,
@@ -18,12 +26,21 @@ from newsmodels.words import WordNewsEncoder
 
 __all__ = [
     "FedNRMUserEncoder",
+    "GivenNewsEncoder",
+    "GlobalPreference",
     "LSTURUserEncoder",
     "LanguageNewsEncoder",
     "NAMLUserEncoder",
     "NRMSUserEncoder",
     "NewsEncoder",
+    "OkuraUserEncoder",
+    "PGTUserEncoder",
+    "PGTWithoutAttention",
+    "PGTWithoutTau",
+    "ParkUserEncoder",
+    "PopularityUserEncoder",
     "SplitLanguageModel",
+    "TrendUserEncoder",
     "UserEncoder",
     "WordNewsEncoder",
     "click_loss",

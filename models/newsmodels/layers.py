@@ -7,6 +7,9 @@ items. Padding never changes an output, and every layer works under `torch.vmap`
 import torch
 from torch import Tensor, nn
 
+# One number has to travel as far as a whole layer, which Adam moves by a step in each weight.
+GATE_SPEED = 10
+
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """Softmax over the last axis. A row with nothing real gets zeros, where -inf would give NaN."""
@@ -94,3 +97,34 @@ class MaskedGRU(nn.Module):
             stepped = new + (keep_input + keep_state).sigmoid() * (state - new)
             state = torch.where(real.unsqueeze(-1), stepped, state)
         return state
+
+
+class MaskedLSTM(nn.Module):
+    """Every state of an LSTM that skips padding. `nn.LSTM` has no mask and no vmap rule."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.from_input = nn.Linear(width, 4 * hidden)
+        self.from_state = nn.Linear(hidden, 4 * hidden, bias=False)
+
+    def forward(self, items: Tensor, mask: Tensor) -> Tensor:
+        state = cell = items.new_zeros(len(items), self.from_state.in_features)
+        states = []
+        for step, real in zip(self.from_input(items).unbind(1), mask.unbind(1), strict=True):
+            enter, keep, new, show = (step + self.from_state(state)).chunk(4, -1)
+            stepped = keep.sigmoid() * cell + enter.sigmoid() * new.tanh()
+            cell = torch.where(real.unsqueeze(-1), stepped, cell)
+            state = torch.where(real.unsqueeze(-1), show.sigmoid() * cell.tanh(), state)
+            states.append(state)
+        return torch.stack(states, 1)
+
+
+class Gain(nn.Module):
+    """A few learned numbers, which move `GATE_SPEED` times as fast as a weight."""
+
+    def __init__(self, start: list[float]) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.tensor(start) / GATE_SPEED)
+
+    def forward(self) -> Tensor:
+        return GATE_SPEED * self.gain

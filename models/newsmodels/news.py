@@ -65,14 +65,37 @@ class LanguageNewsEncoder(NewsEncoder):
                 for states, mask in batches
             ]
         )
-        means = self._scaled(means).double()
-        centre = means.mean(0)
-        centred = means - centre
-        components = torch.linalg.eigh(centred.T @ centred).eigenvectors.T.flip(0)
-        components = components[: self.project.out_features]
-        spread = (centred @ components.T).square().sum(-1).mean().sqrt()
-        components *= VECTOR_LENGTH / spread.clamp(min=1e-6)
-        # A width above the language model's leaves the further coordinates at zero.
-        zero_(self.project)
-        self.project.weight[: len(components)] = components
-        self.project.bias[: len(components)] = -components @ centre
+        _project_on_components(self.project, self._scaled(means))
+
+
+class GivenNewsEncoder(NewsEncoder):
+    """For articles that come as vectors. It gives all one length.
+
+    With `given`, their width, they are first projected; without it there are no weights.
+    """
+
+    def __init__(self, width: int, given: int | None = None) -> None:
+        super().__init__()
+        self.project = nn.Linear(given, width) if given else None
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        projected = vectors if self.project is None else self.project(vectors)
+        return VECTOR_LENGTH * nn.functional.normalize(projected, dim=-1)
+
+    @torch.no_grad()
+    def start_from_content(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
+        if self.project is not None:
+            _project_on_components(self.project, torch.cat([vectors for (vectors,) in batches]))
+
+
+def _project_on_components(layer: nn.Linear, samples: Tensor) -> None:
+    centre = samples.double().mean(0)
+    centred = samples - centre
+    components = torch.linalg.eigh(centred.T @ centred).eigenvectors.T.flip(0)
+    components = components[: layer.out_features]
+    spread = (centred @ components.T).square().sum(-1).mean().sqrt()
+    components *= VECTOR_LENGTH / spread.clamp(min=1e-6)
+    # A width above the samples' leaves the further coordinates at zero.
+    zero_(layer)
+    layer.weight[: len(components)] = components
+    layer.bias[: len(components)] = -components @ centre

@@ -5,7 +5,8 @@ from torch import Tensor
 
 def click_scores(readers: Tensor, candidates: Tensor) -> Tensor:
     """Scores `[..., candidates, width]` for `[..., width]`."""
-    return (candidates @ readers.unsqueeze(-1)).squeeze(-1)
+    # A matrix product may round equal rows differently, and so break a tie.
+    return (candidates * readers.unsqueeze(-2)).sum(-1)
 
 
 def click_loss(scores: Tensor) -> Tensor:

@@ -1,20 +1,19 @@
 """User encoders: from the vectors of a reader's clicks to the reader's vector."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from newsmodels.layers import (
+    GATE_SPEED,
     AdditiveAttention,
     MaskedGRU,
     PersonalisedAttention,
     SelfAttention,
     zero_,
 )
-
-# One number has to travel as far as a whole layer, which Adam moves by a step in each weight.
-_GATE_SPEED = 10
+from newsmodels.scoring import click_loss, click_scores
 
 
 class UserEncoder(nn.Module):
@@ -24,16 +23,34 @@ class UserEncoder(nn.Module):
     `[batch, personal_width]`: parameters that belong to one reader, zero for a new one. They are
     an argument so that no table of readers has to exist. `forward` must work under `torch.vmap`.
 
+    With `reads_trending`, `forward` also gets the trending articles' vectors and their mask.
+    A `signal` is a number for each candidate: its recent clicks, the log of its click rate, or its
+    category's share of the history. `forward` then gives one more value, that number's weight.
+    `scores` and `loss` have no weights of their own.
+
     `class Mine(UserEncoder, name="mine")` enters a subclass in `named`.
     """
 
     named: ClassVar[dict[str, type["UserEncoder"]]] = {}
     personal_width = 0
+    reads_trending = False
+    signal: Literal["clicks", "rate", "category"] | None = None
+    needs_negatives = True
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
         if name:
             UserEncoder.named[name] = cls
+
+    def scores(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
+        """For `forward`'s output, `[batch, candidates, width]` and `[batch, candidates]`."""
+        if self.signal is None:
+            return click_scores(readers, candidates)
+        return click_scores(readers[..., :-1], candidates) + readers[..., -1:] * signals
+
+    def loss(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
+        """Of each row, whose first candidate is the click."""
+        return click_loss(self.scores(readers, candidates, signals))
 
 
 def _output(hidden: int, width: int) -> nn.Module:
@@ -107,7 +124,7 @@ class FedNRMUserEncoder(UserEncoder, name="fednrm"):
         if self.content_start:
             clicks = clicks + history
         elif self.gate is not None:
-            clicks = clicks + _GATE_SPEED * self.gate * history
+            clicks = clicks + GATE_SPEED * self.gate * history
         pooled: Tensor = (
             self.additive(clicks, mask)
             if self.default_id is None
