@@ -22,8 +22,9 @@ import torch
 from fedrec.central import CentralTrainer, summed_loss
 from fedrec.data import Dataset, read_dataset
 from fedrec.data.synthetic import generate
+from fedrec.examples import articles_in
 from fedrec.federation import device, simulation
-from fedrec.gradients import articles_in, flatten_weights, reader_gradients
+from fedrec.gradients import flatten_weights, reader_gradients
 from fedrec.model import Model
 from fedrec.recipe import Recipe, parse_settings
 from fedrec.recipes import CENTRAL, load_recipe

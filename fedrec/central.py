@@ -10,22 +10,18 @@ import torch
 from randomgen import ChaCha
 from torch import Tensor, nn
 
-from fedrec.data.dataset import PADDING, Dataset, Indices
-from fedrec.errors import DataError
-from fedrec.gradients import (
-    Examples,
-    Floats,
-    Gradient,
-    articles_in,
-    draw_examples,
-    flatten_weights,
-    reader_gradients,
-)
+from fedrec.data.dataset import PADDING, Dataset, Floats, Indices
+from fedrec.errors import DataError, RecipeError
+from fedrec.examples import Examples, articles_in, draw_examples, needs_trends, user_inputs
+from fedrec.gradients import Gradient, flatten_weights, reader_gradients
 from fedrec.model import build_model, seeded
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, no_progress
 from fedrec.training import BaseTrainer
-from newsmodels import UserEncoder, click_loss, click_scores
+from fedrec.trends.building import exact_trends
+from fedrec.trends.table import Trends
+from fedrec.vectors import ArticleTable, article_table
+from newsmodels import UserEncoder
 
 
 def summed_loss(
@@ -41,12 +37,14 @@ def summed_loss(
         return nn.functional.embedding(torch.from_numpy(np.searchsorted(union, articles)), vectors)
 
     flat = [each for own in examples for each in own]
-    history = np.stack([each.history for each in flat])
+    read = np.stack([np.append(each.history, each.trending) for each in flat])
     own = personal.repeat_interleave(torch.tensor([len(own) for own in examples]), 0)
-    readers = user(look_up(history), torch.from_numpy(history != PADDING), own)
+    mask = torch.from_numpy(read != PADDING)
+    readers = user(*user_inputs(look_up(read), mask, own, len(flat[0].history)))
     readers = readers.repeat_interleave(torch.tensor([len(each.candidates) for each in flat]), 0)
     shown = look_up(np.concatenate([each.candidates for each in flat]))
-    return click_loss(click_scores(readers, shown)).sum()
+    signals = torch.from_numpy(np.concatenate([each.signals for each in flat]))
+    return user.loss(readers, shown, signals).sum()
 
 
 class _PlainTrainer(BaseTrainer[None]):
@@ -59,6 +57,8 @@ class _PlainTrainer(BaseTrainer[None]):
         *,
         cache: Path | None = None,
         progress: Progress = no_progress,
+        table: ArticleTable | None = None,
+        trends: Trends | None = None,
     ) -> None:
         super().__init__(recipe, progress)
         self._clicks = data.train
@@ -68,14 +68,24 @@ class _PlainTrainer(BaseTrainer[None]):
             raise DataError("no reader has impressions to train on")
         self._passes: dict[int, list[Indices]] = {}
         self._personal: dict[int, Floats] = {}
-        self.model = build_model(recipe, data.articles, cache, progress)
-        self._news = [weight for weight in self.model.news.parameters() if weight.requires_grad]
+        table = table or article_table(recipe, data)
+        self.model = build_model(recipe, data.articles, cache, progress, table)
+        if needs_trends(self.model.user, data.train.next_click):
+            if recipe.training != "central":
+                raise RecipeError(f"training={recipe.training} has no way to collect trends")
+            self.model.trends = trends or exact_trends(data, recipe)
+        news = self.model.news.parameters() if recipe.trains_news else ()
+        self._news = [weight for weight in news if weight.requires_grad]
         self.optimizer = torch.optim.Adam(
             [
                 {"params": self._news, "lr": recipe.news_learning_rate},
                 {"params": list(self.model.user.parameters()), "lr": recipe.learning_rate},
             ]
         )
+
+    @property
+    def rounds(self) -> int:
+        return self.recipe.rounds if list(self.model.user.parameters()) else 0
 
     def personal(self) -> dict[int, Floats]:
         return self._personal
@@ -93,7 +103,8 @@ class _PlainTrainer(BaseTrainer[None]):
 
     def examples(self, number: int, reader: int) -> list[Examples]:
         rng = np.random.default_rng([self.recipe.seed, 4, number, reader])
-        return draw_examples(self._clicks.take(self._rows[reader]), self.recipe, rng)
+        clicks = self._clicks.take(self._rows[reader])
+        return draw_examples(clicks, self.recipe, rng, self.model.surroundings)
 
     def _round(self, number: int) -> None:
         drawn = {r: own for r in self.group(number) if (own := self.examples(number, r))}
@@ -128,14 +139,14 @@ class CentralTrainer(_PlainTrainer):
         self, union: Indices, examples: list[list[Examples]], personal: Floats
     ) -> Floats:
         clicks = torch.tensor([sum(len(each.candidates) for each in own) for own in examples])
-        vectors = self.model.encode(union).requires_grad_()
+        vectors = self.model.encode(union).requires_grad_(bool(self._news))
         own = torch.from_numpy(personal).requires_grad_()
         loss = summed_loss(self.model.user, union, vectors, examples, own)
         weights = list(self.model.user.parameters())
-        rows, by_reader, *dense = torch.autograd.grad(
-            loss, [vectors, own, *weights], materialize_grads=True
-        )
-        self.model.backpropagate(union, rows / clicks.sum())
+        leaves = [own, *weights, vectors] if self._news else [own, *weights]
+        by_reader, *dense = torch.autograd.grad(loss, leaves, materialize_grads=True)
+        if self._news:
+            self.model.backpropagate(union, dense.pop() / clicks.sum())
         for weight, gradient in zip(weights, dense, strict=True):
             weight.grad = gradient / clicks.sum()
         return (by_reader / clicks[:, None]).numpy()
@@ -171,7 +182,8 @@ class LocalNoiseTrainer(_PlainTrainer):
 
     def upload(self, union: Indices, gradient: Gradient, noise: np.random.Generator) -> Floats:
         self.model.news.zero_grad()
-        self.model.backpropagate(union[gradient.positions], torch.from_numpy(gradient.rows))
+        if self._news:
+            self.model.backpropagate(union[gradient.positions], torch.from_numpy(gradient.rows))
         news = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._news]
         whole = np.concatenate([*(part.flatten().cpu().numpy() for part in news), gradient.dense])
         limit = self.recipe.local_clip

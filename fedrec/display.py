@@ -15,7 +15,14 @@ out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-HEADINGS = {"auc": "AUC", "mrr": "MRR", "ndcg5": "nDCG@5", "ndcg10": "nDCG@10"}
+HEADINGS = {
+    "auc": "AUC",
+    "mrr": "MRR",
+    "ndcg5": "nDCG@5",
+    "ndcg10": "nDCG@10",
+    "hr5": "HR@5",
+    "mrr20": "MRR@20",
+}
 
 
 class Bars:
@@ -56,7 +63,8 @@ def print_metrics(heading: str, rows: Mapping[str, Evaluation]) -> None:
 
 def counts(result: Evaluation) -> str:
     left_out = f"; {result.skipped:,} with one class only left out" if result.skipped else ""
-    return f"{result.scored:,} impressions scored{left_out}."
+    unit = "clicks" if "hr5" in result.metrics else "impressions"
+    return f"{result.scored:,} {unit} scored{left_out}."
 
 
 def note_skipped(skipped: Mapping[str, int]) -> None:

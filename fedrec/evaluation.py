@@ -1,46 +1,89 @@
-"""Scores impressions. It reads every reader's clicks, so it is the experimenter's view alone."""
+"""Scores a split. It reads every reader's clicks, so it is the experimenter's view alone."""
 
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from fedrec.data.dataset import PADDING, Impressions
-from fedrec.metrics import Evaluation, mean_metrics
+from fedrec.data.dataset import PADDING, Floats, Impressions, Indices
+from fedrec.metrics import (
+    NEXT_CLICK_NAMES,
+    Evaluation,
+    Measured,
+    measure_impressions,
+    next_click_metrics,
+    require_finite,
+    summarise,
+)
 from fedrec.model import Model
-from fedrec.recipe import Recipe
+from fedrec.recipe import PAPER_CANDIDATES, Recipe
+from fedrec.scorer import Scorer
+from fedrec.trends.table import Trends
 
 _BATCH = 256
 
 # Personal parameters by reader number. A reader who is absent has zeros.
-Personal = Mapping[int, NDArray[np.float32]]
+Personal = Mapping[int, Floats]
 
 
 def evaluate(model: Model, recipe: Recipe, split: Impressions, personal: Personal) -> Evaluation:
-    scores = score_impressions(model, recipe, split, personal)
-    return mean_metrics(zip(scores, map(split.labels, range(len(split))), strict=True))
+    return summarise(measure(model, recipe, split, personal), split)
+
+
+def measure(model: Model, recipe: Recipe, split: Impressions, personal: Personal) -> Measured:
+    if not split.next_click:
+        return measure_impressions(score_impressions(model, recipe, split, personal), split)
+    parts = [
+        next_click_metrics(scores, candidates == clicks_of(batch)[:, None])
+        for batch, candidates, scores in score_next_clicks(model, recipe, split, personal)
+    ]
+    return np.concatenate([np.zeros((0, len(NEXT_CLICK_NAMES))), *parts])
 
 
 def score_impressions(
     model: Model, recipe: Recipe, split: Impressions, personal: Personal
-) -> Iterator[NDArray[np.float32]]:
-    """The candidates' scores, row by row. Each article that the split needs is encoded once."""
-    # The extra last row is where PADDING points.
-    vectors = torch.zeros(len(model.inputs.lengths) + 1, recipe.width)
-    encoded = np.zeros(len(vectors), np.bool_)
-    encoded[PADDING] = True
-    new_reader = np.zeros(model.user.personal_width, np.float32)
+) -> Iterator[Floats]:
+    """The candidates' scores, row by row."""
+    scorer = Scorer(model, recipe)
+    for batch in _batches(split):
+        readers = scorer.readers(batch.history, batch.time, _own(model, batch, personal))
+        scorer.encode(batch.candidates.values[batch.candidates.places()[1]])
+        for row in range(len(batch)):
+            yield scorer.scores(readers.take(slice(row, row + 1)), batch.candidates[row][None])[0]
+
+
+def score_next_clicks(
+    model: Model, recipe: Recipe, split: Impressions, personal: Personal
+) -> Iterator[tuple[Impressions, Indices, Floats]]:
+    """Rows, their candidates and those's scores. An empty place has PADDING and -inf."""
+    assert model.trends is not None
+    scorer = Scorer(model, recipe)
+    for batch in _batches(split):
+        readers = scorer.readers(batch.history, batch.time, _own(model, batch, personal))
+        candidates = next_click_candidates(model.trends, batch, recipe)
+        scores = scorer.scores(readers, candidates)
+        require_finite(scores)
+        yield batch, candidates, np.where(candidates == PADDING, -np.inf, scores)
+
+
+def next_click_candidates(trends: Trends, rows: Impressions, recipe: Recipe) -> Indices:
+    """The pool. With `candidates=paper`, its most popular, and the click in place of the last."""
+    pool = trends.pool[trends.board(rows.time)]
+    if recipe.candidates == "paper":
+        pool, clicks = pool[:, :PAPER_CANDIDATES], clicks_of(rows)
+        absent = (pool != clicks[:, None]).all(1)
+        pool[absent, -1] = clicks[absent]
+    return pool
+
+
+def clicks_of(rows: Impressions) -> Indices:
+    return rows.candidates.values[rows.candidates.starts]
+
+
+def _batches(split: Impressions) -> Iterator[Impressions]:
     for start in range(0, len(split), _BATCH):
-        batch = split.take(np.arange(start, min(start + _BATCH, len(split))))
-        history = batch.history.last(recipe.history)
-        candidates = [batch.candidates[row] for row in range(len(batch))]
-        needed = np.concatenate([history.ravel(), *candidates])
-        if len(missing := np.unique(needed[~encoded[needed]])):
-            vectors[missing], encoded[missing] = model.encode(missing), True
-        own = torch.from_numpy(np.stack([personal.get(int(r), new_reader) for r in batch.reader]))
-        with torch.no_grad():
-            readers = model.user(vectors[history], torch.from_numpy(history != PADDING), own)
-        for reader, shown in zip(readers, candidates, strict=True):
-            # A matrix product may round equal rows differently, and so break a tie.
-            yield (vectors[shown] * reader).sum(-1).numpy()
+        yield split.take(np.arange(start, min(start + _BATCH, len(split))))
+
+
+def _own(model: Model, batch: Impressions, personal: Personal) -> Floats:
+    new_reader = np.zeros(model.user.personal_width, np.float32)
+    return np.stack([personal.get(reader, new_reader) for reader in batch.reader.tolist()])

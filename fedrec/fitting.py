@@ -4,7 +4,6 @@ import copy
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,22 @@ from fedrec import runs
 from fedrec.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.data.dataset import Dataset
 from fedrec.errors import FedRecError, RunError
-from fedrec.manifest import MANIFEST, Checkpoint, Manifest, data_fingerprint, read_manifest
+from fedrec.manifest import (
+    MANIFEST,
+    Checkpoint,
+    Manifest,
+    TrendSource,
+    data_fingerprint,
+    read_manifest,
+    whole_fingerprint,
+)
 from fedrec.metrics import can_score
 from fedrec.recipe import Recipe
 from fedrec.storage import is_unused, locked, write_json
 from fedrec.titles import Progress, no_progress
 from fedrec.training import BaseTrainer, ServerTrainer, Trainer
+from fedrec.trends.building import time_span
+from fedrec.vectors import ArticleTable
 
 
 def fit(
@@ -33,7 +42,10 @@ def fit(
 
     `remote` makes a trainer whose devices are elsewhere, so that the folder gets nothing of theirs.
     """
-    make_trainer = remote or partial(_make_trainer, folder, data, recipe, progress)
+
+    def make_trainer() -> BaseTrainer[Any]:
+        return remote() if remote else _make_trainer(folder, data, manifest, progress)
+
     # Once before the lock, whose file must not appear in a folder that is not ours.
     _starts_anew(folder, resume)
     with locked(folder):
@@ -50,7 +62,7 @@ def fit(
                 raise
         else:
             manifest = _continued(folder, recipe, fingerprint)
-            if manifest.checkpoints and not remote:
+            if (manifest.checkpoints or (manifest.trends and recipe.protected)) and not remote:
                 _require_devices(folder, recipe)
             trainer = make_trainer()
         _Fitting(folder, data, trainer, manifest, simulated=not remote).run()
@@ -81,7 +93,7 @@ def check_same_recipe(folder: Path, stored: Recipe, wanted: Recipe, *free: str) 
 
 def _continued(folder: Path, recipe: Recipe, fingerprint: str) -> Manifest:
     manifest = read_manifest(folder)
-    check_same_recipe(folder, manifest.recipe, recipe, "rounds", "checkpoint_every")
+    check_same_recipe(folder, manifest.recipe, recipe, "rounds", "checkpoint_every", "patience")
     if manifest.data != fingerprint:
         raise RunError(f"{folder} was started on other data")
     if recipe.rounds < manifest.rounds_done:
@@ -98,13 +110,16 @@ def _require_devices(folder: Path, recipe: Recipe) -> None:
 
 
 def _make_trainer(
-    folder: Path, data: Dataset, recipe: Recipe, progress: Progress
+    folder: Path, data: Dataset, manifest: Manifest, progress: Progress
 ) -> BaseTrainer[Any]:
+    recipe = manifest.recipe
+    table = runs.load_table(folder, manifest)
+    trends = runs.load_trends(folder, manifest, data.articles)
     if recipe.training == "federated":
         ledger = folder / runs.LEDGER if recipe.protected else None
-        return Trainer(data, recipe, progress=progress, ledger=ledger)
+        return Trainer(data, recipe, progress=progress, ledger=ledger, table=table, trends=trends)
     kind = CentralTrainer if recipe.training == "central" else LocalNoiseTrainer
-    return kind(data, recipe, progress=progress)
+    return kind(data, recipe, progress=progress, table=table, trends=trends)
 
 
 @dataclass
@@ -121,10 +136,26 @@ class _Fitting:
         if self.manifest.checkpoints:
             self._restore(self.manifest.checkpoints[-1])
         else:
-            self.manifest.source = self.trainer.model.inputs.source
-            runs.save_catalogue(self.folder, self.data.articles)
+            self._save_inputs()
             self._save()
-        self.trainer.run(self._after_round)
+        self.trainer.run(self._after_round, lambda: self.manifest.out_of_patience)
+
+    def _save_inputs(self) -> None:
+        """Devices report a period once, so the trends are stored before anything else is tried."""
+        model, survey, manifest = self.trainer.model, self.trainer.survey, self.manifest
+        if model.trends is not None and manifest.trends is None:
+            runs.save_trends(self.folder, model.trends)
+            if survey:
+                end = survey.terms.periods.stop * manifest.recipe.report_period
+            else:
+                end = time_span(self.data)[1] + manifest.recipe.trend_period
+            reports = survey.record() if survey else None
+            manifest.trends = TrendSource(whole_fingerprint(self.data), end, reports)
+            write_json(self.folder / MANIFEST, manifest)
+        if isinstance(model.inputs, ArticleTable):
+            runs.save_table(self.folder, model.inputs)
+        manifest.source = model.inputs.source
+        runs.save_catalogue(self.folder, self.data.articles)
 
     def _after_round(self, report: Any) -> None:
         trainer = self.trainer

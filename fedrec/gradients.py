@@ -1,29 +1,18 @@
-"""Draws a reader's training examples, and takes many readers' separate gradients in one pass."""
+"""Takes many readers' separate gradients in one pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from fedrec.data.dataset import PADDING, Impressions, Indices
-from fedrec.recipe import Recipe
-from newsmodels import UserEncoder, click_loss, click_scores
+from fedrec.data.dataset import PADDING, Floats, Indices
+from fedrec.examples import Examples, user_inputs
+from newsmodels import UserEncoder
 
 # Every history in a pass has its own gradient of the user encoder. This bounds their total size.
 _VALUES_PER_PASS = 2**25
-
-Floats = NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class Examples:
-    """The clicks that follow one history."""
-
-    history: Indices  # [length], padded on the left
-    candidates: Indices  # [clicks, 1 + negatives], the click first
 
 
 @dataclass(frozen=True)
@@ -37,29 +26,9 @@ class Gradient:
     personal: Floats
 
 
-def draw_examples(clicks: Impressions, recipe: Recipe, rng: np.random.Generator) -> list[Examples]:
-    """Pairs each click with negatives from its own impression."""
-    histories = clicks.history.last(recipe.history)
-    by_history: dict[bytes, tuple[Indices, list[Indices]]] = {}
-    for row, history in enumerate(histories):
-        shown, clicked = clicks.candidates[row], clicks.labels(row)
-        if clicked.all():
-            continue
-        for article in shown[clicked]:
-            # `resize` repeats negatives only where there are too few.
-            negatives = np.resize(rng.permutation(shown[~clicked]), recipe.negatives)
-            drawn = by_history.setdefault(history.tobytes(), (history, []))[1]
-            drawn.append(np.append(article, negatives))
-    return [Examples(history, np.stack(drawn)) for history, drawn in by_history.values()]
-
-
-def articles_in(examples: Sequence[Examples]) -> Indices:
-    parts = [part.ravel() for each in examples for part in (each.history, each.candidates)]
-    return np.unique(np.concatenate([[PADDING], *parts]))[1:]
-
-
 def flatten_weights(user: UserEncoder) -> Floats:
-    return torch.nn.utils.parameters_to_vector(user.parameters()).detach().numpy()
+    parts = [weight.detach().flatten() for weight in user.parameters()]
+    return torch.cat([torch.zeros(0), *parts]).numpy()
 
 
 def split_weights(user: UserEncoder, flat: Tensor) -> dict[str, Tensor]:
@@ -111,18 +80,19 @@ def _one_pass(
         return reader
 
     clicks = [len(examples.candidates) for examples, _ in work]
-    history = locate(np.stack([examples.history for examples, _ in work]))
+    # The trending articles ride behind the history, since both are read once for each of `work`.
+    read = locate(np.stack([np.append(each.history, each.trending) for each, _ in work]))
     candidates = locate(np.concatenate([examples.candidates for examples, _ in work]))
-    mask = history != PADDING
+    signals = torch.from_numpy(np.concatenate([examples.signals for examples, _ in work]))
+    mask = read != PADDING
     # Each history gets its own view of the weights, so one backward pass keeps gradients apart.
     copies = {name: w.expand(len(work), *w.shape).requires_grad_() for name, w in weights.items()}
     personal = torch.from_numpy(np.stack([own for _, own in work])).requires_grad_()
-    past, shown = table[history].requires_grad_(), table[candidates].requires_grad_()
+    past, shown = table[read].requires_grad_(), table[candidates].requires_grad_()
 
-    readers = torch.vmap(encode, randomness="different")(
-        copies, past, torch.from_numpy(mask), personal
-    )
-    loss = click_loss(click_scores(readers.repeat_interleave(torch.tensor(clicks), 0), shown))
+    inputs = user_inputs(past, torch.from_numpy(mask), personal, len(work[0][0].history))
+    readers = torch.vmap(encode, randomness="different")(copies, *inputs)
+    loss = user.loss(readers.repeat_interleave(torch.tensor(clicks), 0), shown, signals)
     past_rows, shown_rows, own, *by_weight = torch.autograd.grad(
         loss.sum(), [past, shown, personal, *copies.values()], materialize_grads=True
     )
@@ -131,7 +101,7 @@ def _one_pass(
     return [
         Gradient(
             clicks=count,
-            positions=np.append(history[i, mask[i]], candidates[end - count : end]),
+            positions=np.append(read[i, mask[i]], candidates[end - count : end]),
             rows=np.concatenate(
                 [past_rows[i].numpy()[mask[i]], *shown_rows[end - count : end].numpy()]
             ),

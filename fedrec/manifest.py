@@ -31,10 +31,27 @@ class Checkpoint(msgspec.Struct):
     cost: Cost
 
 
+class Reports(msgspec.Struct):
+    """How devices' reports became a run's trends."""
+
+    periods: int
+    groups: int
+    lost: int  # of the periods times groups sums
+    drawn: bool  # from the distribution of the protocol's sums, without running it
+    upload: int  # bytes of one member's last report, without the protocol's keys
+
+
+class TrendSource(msgspec.Struct):
+    data: str  # a fingerprint of every split
+    end: int  # of the last period
+    reports: Reports | None  # None for exact counts of pooled clicks
+
+
 class Manifest(Versioned):
     recipe: Recipe
     data: str  # a fingerprint of what it trains and validates on
     source: str = ""  # one of the pretrained encoder, whose frozen weights are not stored
+    trends: TrendSource | None = None
     checkpoints: list[Checkpoint] = []  # noqa: RUF012
 
     @property
@@ -51,11 +68,19 @@ class Manifest(Versioned):
         scores = {n: next(iter(result.metrics.values())) for n, result in self.validation.items()}
         return max(scores, key=lambda n: (scores[n], n), default=self.rounds_done)
 
+    @property
+    def out_of_patience(self) -> bool:
+        return 0 < self.recipe.patience <= sum(number > self.best for number in self.validation)
+
 
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise RunError(f"{folder} is not a run: it has no {MANIFEST}")
     return read_json(folder / MANIFEST, Manifest)
+
+
+def whole_fingerprint(data: Dataset) -> str:
+    return data_fingerprint(data, data.train, data.validation, data.test)
 
 
 def data_fingerprint(data: Dataset, *splits: Impressions) -> str:

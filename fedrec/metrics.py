@@ -1,4 +1,4 @@
-"""Ranking metrics as MIND's scorer defines them, except that ties get their expected value."""
+"""Ranking metrics as MIND's scorer and PGT's paper define them. Ties get their expected value."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,10 @@ from fedrec.data.dataset import Impressions
 from fedrec.errors import DataError, FedRecError
 
 NAMES = ("auc", "mrr", "ndcg5", "ndcg10")
+NEXT_CLICK_NAMES = ("hr5", "mrr20")
+
+# A row for each impression or click that can be scored, and a column for each metric.
+Measured = NDArray[np.float64]
 
 
 class Evaluation(msgspec.Struct, frozen=True):
@@ -23,6 +27,8 @@ def _one_class(clicked: NDArray[np.bool_]) -> bool:
 
 
 def can_score(split: Impressions) -> bool:
+    if split.next_click:
+        return len(split) > 0
     return not all(_one_class(split.labels(row)) for row in range(len(split)))
 
 
@@ -42,20 +48,42 @@ def impression_metrics(scores: NDArray[np.floating], clicked: NDArray[np.bool_])
     ]
 
 
-def mean_metrics(
-    impressions: Iterable[tuple[NDArray[np.floating], NDArray[np.bool_]]],
-) -> Evaluation:
-    totals, scored, skipped = np.zeros(len(NAMES)), 0, 0
-    for scores, clicked in impressions:
-        if not np.isfinite(scores).all():
-            raise FedRecError(
-                "the model gives scores that are not finite; lower its learning rates"
-            )
-        if _one_class(clicked):
-            skipped += 1
-        else:
-            totals += impression_metrics(scores, clicked)
-            scored += 1
-    if not scored:
-        raise DataError("no impression to score has both a click and an unclicked candidate")
-    return Evaluation(dict(zip(NAMES, (totals / scored).tolist(), strict=True)), scored, skipped)
+def next_click_metrics(scores: NDArray[np.floating], clicked: NDArray[np.bool_]) -> Measured:
+    """NEXT_CLICK_NAMES for each row. A click that is not among the candidates is a miss.
+
+    An empty place has the score -inf.
+    """
+    own = np.where(clicked, scores, -np.inf).max(1, keepdims=True)
+    above, tied = (scores > own).sum(1), (scores == own).sum(1)
+    ranks = np.arange(1, scores.shape[1] + 1)
+    worth = np.column_stack([ranks <= 5, (ranks <= 20) / ranks])
+    up_to = np.cumsum(np.vstack([[0, 0], worth]), axis=0)
+    share = clicked.any(1) / np.maximum(tied, 1)
+    return np.asarray((up_to[above + tied] - up_to[above]) * share[:, None])
+
+
+def require_finite(scores: NDArray[np.floating]) -> None:
+    if not np.isfinite(scores).all():
+        raise FedRecError("the model gives scores that are not finite; lower its learning rates")
+
+
+def measure_impressions(scores: Iterable[NDArray[np.floating]], split: Impressions) -> Measured:
+    """NAMES for each impression that has both classes."""
+    measured = []
+    for row, each in zip(range(len(split)), scores, strict=True):
+        require_finite(each)
+        if not _one_class(clicked := split.labels(row)):
+            measured.append(impression_metrics(each, clicked))
+    return np.array(measured)
+
+
+def summarise(measured: Measured, split: Impressions) -> Evaluation:
+    if not len(measured):
+        raise DataError(
+            "there is no click to score"
+            if split.next_click
+            else "no impression to score has both a click and an unclicked candidate"
+        )
+    names = NEXT_CLICK_NAMES if split.next_click else NAMES
+    means = dict(zip(names, measured.mean(0).tolist(), strict=True))
+    return Evaluation(means, len(measured), len(split) - len(measured))

@@ -14,11 +14,20 @@ from torch import Tensor, nn
 
 from fedrec.data.dataset import Articles, Indices
 from fedrec.errors import RecipeError
+from fedrec.examples import Surroundings, category_numbers
 from fedrec.hardware import accelerated, accelerator
-from fedrec.recipe import Recipe, suggest
+from fedrec.recipe import GIVEN_VECTORS, Recipe, suggest
 from fedrec.titles import Progress, TitleStates, load_language_model, no_progress
+from fedrec.trends.table import Trends
+from fedrec.vectors import ArticleTable, require_titles
 from fedrec.words import WordNews
-from newsmodels import LanguageNewsEncoder, NewsEncoder, UserEncoder
+from newsmodels import (
+    GivenNewsEncoder,
+    LanguageNewsEncoder,
+    NewsEncoder,
+    UserEncoder,
+    WordNewsEncoder,
+)
 
 _CHUNK = 128
 _CONTENT_SAMPLE = 8192
@@ -29,8 +38,13 @@ T = TypeVar("T")
 class NewsInputs(Protocol):
     """A catalogue in the form that one kind of news encoder reads."""
 
-    source: str  # names whatever the weights rely on and a run does not store
-    lengths: Indices  # by article; those of like length are encoded together
+    @property
+    def source(self) -> str:
+        """Names whatever the weights rely on."""
+
+    @property
+    def lengths(self) -> Indices:
+        """By article. Those of like length are encoded together."""
 
     def batch(self, articles: Indices) -> tuple[Tensor, ...]: ...
 
@@ -49,6 +63,7 @@ def _language_news(
 NEWS_ENCODERS: dict[
     str, Callable[[Recipe, Articles, Path | None, Progress], tuple[NewsEncoder, NewsInputs]]
 ] = {
+    "auto": _language_news,  # where the data brings no vectors
     "language": _language_news,
     "attention": WordNews(convolution=False, self_attention=True),
     "cnn": WordNews(convolution=True, self_attention=False),
@@ -58,22 +73,30 @@ NEWS_ENCODERS: dict[
 
 
 class Model(nn.Module):
-    """What the server holds: both encoders and the public catalogue, and nothing of any reader.
+    """What the server holds: both encoders, the catalogue and the trends, and no reader's data.
 
     The news encoder may be on a GPU. Its vectors and the user encoder are always on the CPU.
     """
 
-    def __init__(self, news: NewsEncoder, user: UserEncoder, inputs: NewsInputs) -> None:
+    def __init__(
+        self, news: NewsEncoder, user: UserEncoder, inputs: NewsInputs, categories: Indices
+    ) -> None:
         super().__init__()
         self.news = news
         self.user = user
         self.inputs = inputs
+        self.categories = categories
+        self.trends: Trends | None = None
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self.user, self.trends, self.categories)
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
     def batch(self, articles: Indices) -> tuple[Tensor, ...]:
-        device = next(self.news.parameters()).device
+        device = next(self.news.parameters(), torch.zeros(0)).device
         return tuple(part.to(device) for part in self.inputs.batch(articles))
 
     @torch.no_grad()
@@ -128,11 +151,17 @@ def build_user_encoder(recipe: Recipe) -> UserEncoder:
 
 
 def build_model(
-    recipe: Recipe, articles: Articles, cache: Path | None = None, progress: Progress = no_progress
+    recipe: Recipe,
+    articles: Articles,
+    cache: Path | None = None,
+    progress: Progress = no_progress,
+    table: ArticleTable | None = None,
 ) -> Model:
-    """The untrained model. `cache` replaces the user's cache folder."""
-    model = assemble_model(recipe, articles, cache, progress)
-    if recipe.content_start:
+    """The untrained model. `cache` replaces the user's cache folder; `table`, the titles."""
+    model = assemble_model(recipe, articles, cache, progress, table)
+    # Vectors that never train are of no use unless they start from the content.
+    fixed = not recipe.trains_news and not isinstance(model.news, WordNewsEncoder)
+    if recipe.content_start or fixed:
         sample = np.random.default_rng(0).permutation(len(articles))[:_CONTENT_SAMPLE]
         parts = np.split(sample, range(_CHUNK, len(sample), _CHUNK))
         model.news.start_from_content(model.batch(part) for part in parts)
@@ -140,17 +169,28 @@ def build_model(
 
 
 def assemble_model(
-    recipe: Recipe, articles: Articles, cache: Path | None = None, progress: Progress = no_progress
+    recipe: Recipe,
+    articles: Articles,
+    cache: Path | None = None,
+    progress: Progress = no_progress,
+    table: ArticleTable | None = None,
 ) -> Model:
     """The architecture alone, for weights that are about to be loaded."""
     user = build_user_encoder(recipe)
-    build_news = _look_up(NEWS_ENCODERS, "news_encoder", recipe.news_encoder)
+    news: NewsEncoder
+    inputs: NewsInputs
     with seeded(recipe.seed, 2):
-        news, inputs = build_news(recipe, articles, cache, progress)
-    return Model(news.to(accelerator()), user, inputs).eval()
+        if table is not None:
+            given = table.vectors.shape[1] if table.projected else None
+            news, inputs = GivenNewsEncoder(recipe.width, given), table
+        else:
+            build = _look_up(NEWS_ENCODERS, "news_encoder", recipe.news_encoder, *GIVEN_VECTORS)
+            require_titles(articles, recipe)
+            news, inputs = build(recipe, articles, cache, progress)
+    return Model(news.to(accelerator()), user, inputs, category_numbers(articles)).eval()
 
 
-def _look_up(builders: Mapping[str, T], key: str, name: str) -> T:
+def _look_up(builders: Mapping[str, T], key: str, name: str, *others: str) -> T:
     if name not in builders:
-        raise RecipeError(f"no {key} {name!r}{suggest(name, builders)}")
+        raise RecipeError(f"no {key} {name!r}{suggest(name, [*builders, *others])}")
     return builders[name]

@@ -8,13 +8,16 @@ import msgspec
 from msgspec import Meta
 
 from fedrec.errors import RecipeError
-from fedrec.privacy import PrivacySettings
+from fedrec.privacy import PrivacySettings, Seconds
 
 Size = Annotated[int, Meta(ge=1, le=4096)]
 SizeOrNone = Annotated[int, Meta(ge=0, le=4096)]
 Count = Annotated[int, Meta(ge=0, le=2**32)]
 Rate = Annotated[float, Meta(ge=0, le=100)]
 Chance = Annotated[float, Meta(ge=0, lt=1)]
+
+GIVEN_VECTORS = "file", "doc2vec", "clicks", "ids"
+PAPER_CANDIDATES = 20
 
 
 class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -25,6 +28,7 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     normalise: bool = True
     word_width: Size = 64
     train_words: bool = False
+    train_news: bool = True
 
     user_encoder: str = "fednrm"
     width: Size = 128
@@ -38,9 +42,18 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     residual: bool = True
     start: Literal["content", "random"] = "content"
 
+    next_click: bool = False
+    candidates: Literal["recent", "paper"] = "recent"
+    pool: Annotated[int, Meta(ge=PAPER_CANDIDATES, le=4096)] = 100
+    popular: Size = 5
+    fresh: SizeOrNone = 3
+    trend_window: Seconds = 86_400
+    trend_period: Seconds = 300
+
     training: Literal["federated", "central", "local-noise"] = "federated"
     rounds: Count = 150
     checkpoint_every: Annotated[int, Meta(ge=1, le=2**32)] = 30
+    patience: Count = 0
     group_size: Annotated[int, Meta(ge=3, le=4096)] = 50
     negatives: Size = 4
     sampled_negatives: Literal["uniform", "recent"] = "uniform"
@@ -53,6 +66,7 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     seed: Count = 0
 
     aggregator: Literal["secure", "ideal"] = "secure"
+    trend_sums: Literal["auto", "devices", "drawn"] = "auto"
     drop_rate: Chance = 0.05
     noise_only: bool = False
 
@@ -72,6 +86,10 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     @property
     def content_start(self) -> bool:
         return self.start == "content"
+
+    @property
+    def trains_news(self) -> bool:
+        return self.train_news and self.news_encoder not in ("auto", *GIVEN_VECTORS)
 
     @property
     def mode(self) -> str:

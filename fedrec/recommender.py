@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedrec import runs
-from fedrec.data.dataset import PADDING, Indices, Ragged
+from fedrec.data.dataset import NO_TIME, PADDING, Floats, Indices, Ragged
 from fedrec.errors import DataError
-from fedrec.gradients import Floats
 from fedrec.manifest import read_manifest
+from fedrec.opening import load_model
+from fedrec.scorer import Scorer
 from fedrec.titles import Progress, no_progress
 
 
@@ -33,10 +32,12 @@ class Recommender:
         self.round = manifest.best
         runs.require_checkpoint(folder, manifest)
         self.articles = runs.load_catalogue(folder)
-        self.model = runs.load_model(folder, manifest, self.round, self.articles, None, progress)
+        table = runs.load_table(folder, manifest)
+        self.model = load_model(folder, manifest, self.round, self.articles, table, None, progress)
+        self.model.trends = runs.load_trends(folder, manifest, self.articles)
+        self._now = manifest.trends.end if manifest.trends else NO_TIME
         self._numbers = {article: number for number, article in enumerate(self.articles.ids)}
-        self._vectors = torch.empty(len(self.articles), self.recipe.width)
-        self._encoded = np.zeros(len(self.articles), np.bool_)
+        self._scorer = Scorer(self.model, self.recipe)
 
     def recommend(
         self,
@@ -45,27 +46,34 @@ class Recommender:
         *,
         pool: Sequence[str] | None = None,
         reader: str | None = None,
+        time: int | None = None,
     ) -> list[Recommendation]:
-        """The best unread articles of `pool`, or of the catalogue, for a history, oldest first.
+        """The best unread articles for a history, oldest first.
 
-        `reader` picks the ID embedding of a simulated device. One that has none gets the default.
+        They come from `pool`, or else from the catalogue or, for a next-click recipe, from the
+        recent articles. `reader` picks the ID embedding of a simulated device; one that has none
+        gets the default. `time`, in seconds since 1970 on the data's clock, picks the trends, and
+        is by default the end of the run's data.
         """
-        read = self._look_up(history)
-        if not len(read):
+        read, trends = self._look_up(history), self.model.trends
+        if not len(read) and trends is None:
             raise DataError("the history is empty, and the model ranks only by history")
-        offered = np.arange(len(self.articles)) if pool is None else self._look_up(pool)
-        unread = np.setdiff1d(offered, read)
-        last = Ragged.from_lengths(read, np.array([len(read)])).last(self.recipe.history)
-        mask = last != PADDING
+        if time is not None and trends is None:
+            raise DataError("this run has no trends, so a time would change nothing")
         personal = np.zeros(self.model.user.personal_width, np.float32)
         if reader is not None:
             personal = self._personal.get(reader, personal)
-        clicks = self._vectors_of(np.where(mask, last, read[-1])[0]) * torch.from_numpy(mask.T)
-        with torch.no_grad():
-            [vector] = self.model.user(
-                clicks[None], torch.from_numpy(mask), torch.tensor(personal)[None]
-            )
-        scores = (self._vectors_of(unread) * vector).sum(-1).numpy()
+        histories = Ragged.from_lengths(read, np.array([len(read)]))
+        now = np.array([self._now if time is None else time])
+        readers = self._scorer.readers(histories, now, personal[None])
+        if pool is not None:
+            offered = self._look_up(pool)
+        elif trends is not None and self.recipe.next_click:
+            offered = trends.pool[readers.boards[0]]
+        else:
+            offered = np.arange(len(self.articles))
+        unread = np.setdiff1d(offered, np.append(read, PADDING))
+        [scores] = self._scorer.scores(readers, unread[None])
         best = np.argsort(-scores, kind="stable")[: max(0, top)]
         return [
             Recommendation(self.articles.ids[n], self.articles.titles[n], score)
@@ -85,8 +93,3 @@ class Recommender:
                 f"{unknown[0]!r}; its ids look like {self.articles.ids[0]!r}"
             )
         return np.array([self._numbers[article] for article in ids], np.int64)
-
-    def _vectors_of(self, articles: Indices) -> Tensor:
-        if len(missing := np.unique(articles[~self._encoded[articles]])):
-            self._vectors[missing], self._encoded[missing] = self.model.encode(missing), True
-        return self._vectors[articles]

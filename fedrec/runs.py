@@ -13,18 +13,20 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from fedrec.data.dataset import Articles, Dataset, Indices
-from fedrec.data.mind import one_release
+from fedrec.data.dataset import Articles, Floats, Indices
 from fedrec.errors import RunError
-from fedrec.gradients import Floats
-from fedrec.manifest import Manifest, read_manifest
-from fedrec.model import Model, assemble_model
+from fedrec.manifest import Manifest
+from fedrec.model import Model
+from fedrec.recipe import GIVEN_VECTORS
 from fedrec.storage import write_file
-from fedrec.titles import Progress, no_progress
+from fedrec.trends.table import Trends
+from fedrec.vectors import ArticleTable
 
 DEVICES = "devices"
 LEDGER = "devices/ledger.sqlite"
 _CATALOGUE = "server/catalogue.json"
+_TABLE = "server/vectors.safetensors"
+_TRENDS = "server/trends.safetensors"
 _UNIONS = "server/unions"
 _WEIGHTS = "server/model-{}.safetensors"
 _OPTIMIZER = "server/optimizer-{}.safetensors"
@@ -40,40 +42,9 @@ class Run:
     other_release: bool = False  # the data uses the run's ids for other things
 
 
-def load_run(
-    folder: Path,
-    data: Dataset,
-    cache: Path | None = None,
-    progress: Progress = no_progress,
-    *,
-    last: bool = False,
-) -> Run:
-    """The best checkpoint, over this data's catalogue. Readers are matched by their ids."""
-    manifest = read_manifest(folder)
-    number = manifest.rounds_done if last else manifest.best
-    model = load_model(folder, manifest, number, data.articles, cache, progress)
-    if not one_release(load_catalogue(folder), data.articles):
-        return Run(manifest, model, {}, number, other_release=True)
-    return Run(manifest, model, load_personal(folder, number, data.readers), number)
-
-
 def require_checkpoint(folder: Path, manifest: Manifest) -> None:
     if not manifest.checkpoints:
         raise RunError(f"{folder} has no checkpoint yet; continue it with --resume")
-
-
-def load_model(
-    folder: Path,
-    manifest: Manifest,
-    number: int,
-    articles: Articles,
-    cache: Path | None = None,
-    progress: Progress = no_progress,
-) -> Model:
-    require_checkpoint(folder, manifest)
-    model = assemble_model(manifest.recipe, articles, cache, progress)
-    load_weights(folder, manifest, number, model)
-    return model
 
 
 def save_weights(folder: Path, number: int, model: Model) -> None:
@@ -167,6 +138,31 @@ def save_catalogue(folder: Path, articles: Articles) -> None:
 def load_catalogue(folder: Path) -> Articles:
     with _reading(folder):
         return msgspec.json.decode((folder / _CATALOGUE).read_bytes(), type=Articles)
+
+
+def save_table(folder: Path, table: ArticleTable) -> None:
+    write_file(folder / _TABLE, safetensors.numpy.save({table.kind: table.vectors}))
+
+
+def load_table(folder: Path, manifest: Manifest) -> ArticleTable | None:
+    """None for a run whose news encoder reads titles."""
+    if manifest.source.partition(",")[0] not in GIVEN_VECTORS:
+        return None
+    with _reading(folder):
+        [(kind, vectors)] = safetensors.numpy.load((folder / _TABLE).read_bytes()).items()
+        return ArticleTable(kind, vectors)
+
+
+def save_trends(folder: Path, trends: Trends) -> None:
+    write_file(folder / _TRENDS, trends.to_bytes())
+
+
+def load_trends(folder: Path, manifest: Manifest, articles: Articles) -> Trends | None:
+    if manifest.trends is None:
+        return None
+    with _reading(folder):
+        content = (folder / _TRENDS).read_bytes()
+        return Trends.from_bytes(content, manifest.recipe, np.arange(len(articles)))
 
 
 def prune(folder: Path, manifest: Manifest) -> None:

@@ -8,17 +8,20 @@ from typing import Generic, TypeVar
 
 import torch
 
-from fedrec.data.dataset import Dataset, Impressions
+from fedrec.data.dataset import Dataset, Floats, Impressions
 from fedrec.errors import FedRecError, RecipeError
 from fedrec.evaluation import evaluate
+from fedrec.federation.drawn import simulated_survey
 from fedrec.federation.server import Aggregate, Link, Request, RoundReport, Server
 from fedrec.federation.simulation import Fleet, SimulatedLink, Upload
-from fedrec.gradients import Floats
+from fedrec.federation.survey import Survey
 from fedrec.manifest import Cost
 from fedrec.metrics import Evaluation
 from fedrec.model import Model, build_model
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, no_progress
+from fedrec.trends.table import Trends
+from fedrec.vectors import ArticleTable, article_table
 
 Report = TypeVar("Report")
 
@@ -35,6 +38,7 @@ class BaseTrainer(ABC, Generic[Report]):
         self.rounds_done = 0
         self.rounds_lost = 0
         self.cost = Cost()
+        self.survey: Survey | None = None  # which gave the trends, if this trainer collected any
 
     @property
     def rounds(self) -> int:
@@ -57,8 +61,12 @@ class BaseTrainer(ABC, Generic[Report]):
         self.cost.cpu_seconds += time.process_time() - cpu
         return report
 
-    def run(self, on_round: Callable[[Report], None] | None = None) -> None:
-        while self.rounds_done < self.rounds:
+    def run(
+        self,
+        on_round: Callable[[Report], None] | None = None,
+        stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        while self.rounds_done < self.rounds and not stop():
             report = self.step()
             self.progress("Training", self.rounds_done, self.rounds)
             if on_round:
@@ -99,7 +107,10 @@ class ServerTrainer(BaseTrainer[RoundReport]):
 
 
 class Trainer(ServerTrainer):
-    """Joins a server, which gets only the catalogue, to simulated devices, which get the clicks."""
+    """Joins a server, which gets only the catalogue, to simulated devices, which get the clicks.
+
+    Where the model needs trends and is given none, the devices report them before any round.
+    """
 
     link: SimulatedLink
 
@@ -112,12 +123,20 @@ class Trainer(ServerTrainer):
         progress: Progress = no_progress,
         tap: Callable[[Upload], None] | None = None,
         ledger: Path | None = None,
+        table: ArticleTable | None = None,
+        trends: Trends | None = None,
     ) -> None:
         if recipe.training != "federated":
             raise RecipeError(f"this needs training=federated, not {recipe.training}")
         self.fleet = Fleet(data, recipe, ledger=ledger)
-        server = Server(build_model(recipe, data.articles, cache, progress), self.fleet.terms)
+        table = table or article_table(recipe, data)
+        model = build_model(recipe, data.articles, cache, progress, table)
+        server = Server(model, self.fleet.terms, until=int(data.train.time.max()))
         super().__init__(server, SimulatedLink(self.fleet, tap), progress)
+        if self.fleet.terms.reporting and trends is None:
+            self.survey = simulated_survey(self.link)
+            trends = self.survey.trends(data.train.next_click, progress)
+        model.trends = trends
 
     def personal(self) -> dict[int, Floats]:
         return self.fleet.personal()
@@ -133,7 +152,6 @@ class _Metered:
         self._cost = cost
 
     def aggregate(self, request: Request) -> Aggregate | None:
-        segments = request.description.terms.encoding.segments
         self._cost.download += len(request.payload)
-        self._cost.upload += sum(part.length * part.bits for part in segments) // 8
+        self._cost.upload += request.upload
         return self._link.aggregate(request)

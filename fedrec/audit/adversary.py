@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 
 import secagg
-from fedrec.data.dataset import Indices
+from fedrec.data.dataset import Floats, Indices
 from fedrec.federation.server import Aggregate, Request, Server
 from fedrec.federation.tasks import UnionTask
-from fedrec.gradients import Floats, flatten_weights, split_weights
+from fedrec.gradients import flatten_weights, split_weights
 from secagg import codecs
 
 Group = tuple[int, ...]

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fedrec.audit.adversary import Adversary, View
 from fedrec.audit.scoring import Scores
+from fedrec.data.dataset import Floats
 from fedrec.federation.focus import is_output_bias
-from fedrec.gradients import Floats
 
 _TINY = 1e-20
 _POOLING_STEPS = 2

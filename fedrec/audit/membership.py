@@ -13,9 +13,9 @@ from fedrec.audit.adversary import Group
 from fedrec.audit.games import Mark
 from fedrec.audit.scoring import epsilon_shown, pairs_won
 from fedrec.audit.stage import Stage
+from fedrec.data.dataset import Floats
 from fedrec.federation.device import Answer, answer
 from fedrec.federation.simulation import Fleet
-from fedrec.gradients import Floats
 
 
 class Membership:

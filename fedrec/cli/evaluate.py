@@ -29,7 +29,7 @@ def evaluate(
     dataset = read_for(read_manifest(folder).recipe, data)
 
     from fedrec import evaluation
-    from fedrec.runs import load_run
+    from fedrec.opening import load_run
 
     with progress_bars() as progress:
         loaded = load_run(folder, dataset, progress=progress, last=last)

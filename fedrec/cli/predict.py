@@ -23,10 +23,10 @@ def predict(
     note_skipped(dataset.skipped)
 
     from fedrec.evaluation import score_impressions
-    from fedrec.runs import load_run
+    from fedrec.opening import load_run
 
     with progress_bars() as progress:
-        run = load_run(folder, dataset, progress=progress)
+        run = load_run(folder, dataset, progress=progress, labelled=False)
     if run.other_release:
         note_other_release()
     scores = score_impressions(run.model, run.manifest.recipe, dataset.test, run.personal)

@@ -43,7 +43,12 @@ def changes_from(settings: list[str] | None, central: bool, **options: Any) -> d
 
 
 def read_for(recipe: Recipe, data: Path) -> Dataset:
-    dataset = read_dataset(data, negatives=recipe.sampled_negatives, seed=recipe.data_seed)
+    dataset = read_dataset(
+        data,
+        negatives=recipe.sampled_negatives,
+        seed=recipe.data_seed,
+        next_click=recipe.next_click,
+    )
     note_skipped(dataset.skipped)
     return dataset
 
@@ -51,7 +56,7 @@ def read_for(recipe: Recipe, data: Path) -> Dataset:
 def notices(recipe: Recipe) -> list[str]:
     if not recipe.protected:
         return [f"Note: {_WEAKER[recipe.mode]}"]
-    if not recipe.content_start:
+    if recipe.trains_news and not recipe.content_start:
         return [
             f"Note: at privacy {recipe.privacy} a news encoder learns little from a random start. "
             "Published figures are for --privacy paper or --central."

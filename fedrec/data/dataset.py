@@ -167,6 +167,10 @@ class Dataset:
         splits = self.train, self.validation, self.test
         return not any((split.time == NO_TIME).any() for split in splits)
 
+    @property
+    def has_views(self) -> bool:
+        """Drawn negatives were never shown, so a log of clicks has none."""
+        return self.log is None and not self.train.next_click
+
     def events(self) -> Events:
-        """All that readers did. Drawn negatives were never shown, so a log has no views."""
         return Events.of(self.train, self.validation, self.test) if self.log is None else self.log

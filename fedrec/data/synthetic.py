@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedrec.data.dataset import DAY, Articles, Dataset, Impressions, Indices, Ragged
 
-_TOPICS = {
+TOPICS = {
     "football": "goal league striker derby keeper transfer",
     "politics": "senate ballot minister coalition veto campaign",
     "markets": "shares bonds inflation merger dividend bank",
@@ -30,7 +30,7 @@ _HOOKS = {
     "notice": -1.0,
     "sponsored": -1.5,
 }
-_FIRST_DAY = 946_684_800  # 1 January 2000
+FIRST_DAY = 946_684_800  # 1 January 2000
 _HISTORY_DAYS = 5
 _DAYS = 6  # of impressions: four to train on, one to validate, one to test
 _INTEREST = 2.5  # what a favourite topic adds to an article's log odds
@@ -64,7 +64,7 @@ def generate(
     shown, choice = world.browse(reader, days, candidates, front_page=True)
     log = Impressions(
         reader=reader,
-        time=_FIRST_DAY + (days * DAY).astype(np.int64),
+        time=FIRST_DAY + (days * DAY).astype(np.int64),
         history=histories.take(reader),
         candidates=Ragged.from_lengths(shown.ravel(), np.full(len(reader), shown.shape[1])),
         clicked=(np.arange(shown.shape[1]) == choice[:, None]).ravel(),
@@ -86,17 +86,17 @@ class _World:
         stories = -(-articles // _ARTICLES_PER_STORY)
         story = np.arange(articles) // _ARTICLES_PER_STORY
         self.broke = np.sort(rng.uniform(-_HISTORY_DAYS - 2, _DAYS, stories))[story]
-        self.topic = rng.integers(len(_TOPICS), size=stories)[story]
+        self.topic = rng.integers(len(TOPICS), size=stories)[story]
         self.buzz = rng.exponential(1.0, stories)[story]
         self.hook = rng.integers(len(_HOOKS), size=articles)
-        self.tastes = rng.integers(len(_TOPICS), size=(readers, 3))
+        self.tastes = rng.integers(len(TOPICS), size=(readers, 3))
 
     def catalogue(self) -> Articles:
-        topics, hooks = list(_TOPICS), list(_HOOKS)
+        topics, hooks = list(TOPICS), list(_HOOKS)
         categories = [topics[topic] for topic in self.topic]
         titles = [
             f"Synthetic {category} {hooks[hook]}: "
-            + " ".join(self.rng.choice(_TOPICS[category].split(), self.rng.integers(1, 4), False))
+            + " ".join(self.rng.choice(TOPICS[category].split(), self.rng.integers(1, 4), False))
             for category, hook in zip(categories, self.hook, strict=True)
         ]
         return Articles([f"synthetic-news-{n}" for n in range(len(titles))], titles, categories)

@@ -1,6 +1,5 @@
 """What an experiment folder stores beside its runs."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrec.data.dataset import Impressions
-from fedrec.metrics import Evaluation, impression_metrics, mean_metrics
+from fedrec.metrics import Evaluation, Measured, summarise
 from fedrec.storage import Versioned
 
 EXPERIMENT = "experiment.json"
@@ -39,8 +38,5 @@ class Result(Versioned):
     scored: Scored
 
 
-def score(split: Impressions, scores: Iterable[NDArray[np.floating]]) -> Scored:
-    pairs = list(zip(scores, map(split.labels, range(len(split))), strict=True))
-    test = mean_metrics(pairs)
-    aucs = [impression_metrics(s, y)[0] for s, y in pairs if y.any() and not y.all()]
-    return Scored(test, np.array(aucs, "<f2").tobytes())
+def score(measured: Measured, split: Impressions) -> Scored:
+    return Scored(summarise(measured, split), measured[:, 0].astype("<f2").tobytes())

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from fedrec.data.dataset import Dataset
 from fedrec.errors import RunError
-from fedrec.evaluation import score_impressions
+from fedrec.evaluation import measure
 from fedrec.experiments.grid import Trial
 from fedrec.experiments.rankers import untrained_scores
 from fedrec.experiments.records import EXPERIMENT, RESULT, Experiment, Result, score
 from fedrec.fitting import check_same_recipe, fit
 from fedrec.manifest import MANIFEST, data_fingerprint, read_manifest
+from fedrec.metrics import measure_impressions
 from fedrec.storage import is_unused, locked, read_json, write_json
 from fedrec.titles import Progress, no_progress
 
@@ -29,7 +30,10 @@ def run_experiment(
         fingerprint = data_fingerprint(data, data.train, data.validation, data.test)
         if not (folder / EXPERIMENT).exists():
             rankers = untrained_scores(data, trials[0].recipe, progress)
-            untrained = {name: score(data.test, scores) for name, scores in rankers.items()}
+            untrained = {
+                name: score(measure_impressions(scores, data.test), data.test)
+                for name, scores in rankers.items()
+            }
             experiment = Experiment(data_name, fingerprint, data.test_name, untrained)
             write_json(folder / EXPERIMENT, experiment)
         if read_json(folder / EXPERIMENT, Experiment).fingerprint != fingerprint:
@@ -48,8 +52,7 @@ def run_experiment(
 
 def _run_trial(folder: Path, data: Dataset, trial: Trial, progress: Progress) -> Result:
     best = fit(folder, data, trial.recipe, resume=True, progress=progress)
-    scores = score_impressions(best.model, trial.recipe, data.test, best.personal)
-    scored = score(data.test, scores)
+    scored = score(measure(best.model, trial.recipe, data.test, best.personal), data.test)
     result = Result(trial.name, trial.varied, best.round, best.manifest.rounds_done, scored)
     write_json(folder / RESULT, result)
     return result

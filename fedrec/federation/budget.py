@@ -19,7 +19,7 @@ ORDERS = np.arange(2, 1025)
 _MARGIN = 1 + 1e-5
 
 
-def cost_of(codec: codecs.Sum) -> float:
+def cost_of(codec: codecs.Sum | codecs.Histogram) -> float:
     return float((codecs.renyi_curve(codec, ORDERS.tolist()) / ORDERS).max())
 
 
@@ -44,7 +44,7 @@ def allowance(epsilon: float, delta: float) -> float:
     return within
 
 
-def noise_for(settings: PrivacySettings) -> float:
-    """The deviation, in units of the clip, at which the last participation ends the budget."""
-    rho = allowance(settings.epsilon, settings.delta) / settings.participations
+def noise_for(settings: PrivacySettings, share: float = 1.0) -> float:
+    """The deviation, in units of the clip, at which the last round ends this share of rho."""
+    rho = share * allowance(settings.epsilon, settings.delta) / settings.participations
     return _MARGIN / math.sqrt(2 * rho)

@@ -6,28 +6,21 @@ read. From then on it always answers, with zeros in place of an update that went
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import secagg
-from fedrec.data.dataset import PADDING, Impressions, Indices
+from fedrec.data.dataset import PADDING, Floats, Impressions, Indices
 from fedrec.errors import Refusal
+from fedrec.examples import Examples, Surroundings, articles_in, draw_examples
 from fedrec.federation.budget import allowance
 from fedrec.federation.focus import emphasis
-from fedrec.federation.ledger import Ledger
+from fedrec.federation.ledger import Ledger, committing
 from fedrec.federation.tasks import Task, UnionTask, check_download, context_of, decode_task
 from fedrec.federation.terms import PAPER_BOUND, Terms
-from fedrec.gradients import (
-    Examples,
-    Floats,
-    Gradient,
-    articles_in,
-    draw_examples,
-    reader_gradients,
-)
+from fedrec.gradients import Gradient, reader_gradients
 from fedrec.model import seeded
 from newsmodels import UserEncoder
 
@@ -83,22 +76,22 @@ class Device:
             # An update closes the period too: a late offer would stand out against the union.
             spent.closed_period = max(spent.closed_period, task.period)
 
-    def offer(self, task: Task) -> set[int]:
+    def offer(self, task: Task, user: UserEncoder) -> set[int]:
         recipe = self.terms.recipe
         if not recipe.protected:
-            return set(articles_in(self.examples(task)).tolist())
+            return set(articles_in(self.examples(task, Surroundings(user))).tolist())
         return set(self._spend_articles().tolist())
 
-    def examples(self, task: Task) -> list[Examples]:
+    def examples(self, task: Task, around: Surroundings) -> list[Examples]:
         """The same for both tasks of a round, so that a `paper` union holds what is needed."""
         recipe = self.terms.recipe
         rng = np.random.default_rng([recipe.seed, 4, task.round, self.reader])
-        return draw_examples(self.clicks, recipe, rng)
+        return draw_examples(self.clicks, recipe, rng, around)
 
-    def usable_examples(self, task: Task, union: Indices) -> list[Examples]:
+    def usable_examples(self, task: Task, union: Indices, around: Surroundings) -> list[Examples]:
         if self.terms.recipe.privacy == "protected":
             self._spend_articles()  # those of a missed union are forfeited
-        examples = [] if self.terms.recipe.noise_only else self.examples(task)
+        examples = [] if self.terms.recipe.noise_only else self.examples(task, around)
         return examples if np.isin(articles_in(examples), union, kind="table").all() else []
 
     def update(self, gradient: Gradient, union_size: int, factors: Floats) -> dict[str, Any]:
@@ -120,7 +113,8 @@ class Device:
                 rows = _clipped_mean(gradient.rows, gradient.clicks, recipe.clip)
                 update["rows"][gradient.positions] = rows
         else:
-            update["rows"][gradient.positions] = gradient.rows
+            if "rows" in update:
+                update["rows"][gradient.positions] = gradient.rows
             update["dense"][:] = gradient.dense
             update["clicks"][...] = gradient.clicks
         return update
@@ -148,10 +142,7 @@ def answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> list
     """
     if not devices:
         return []
-    # No answer is returned, and so none can be sent, until its cost is on disk.
-    with ExitStack() as stack:
-        for ledger in {device.ledger for device in devices}:
-            stack.enter_context(ledger.transaction())
+    with committing(device.ledger for device in devices):
         return _answer(devices, payload, user)
 
 
@@ -174,10 +165,13 @@ def _answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> lis
     values: list[Any]
     if download is None:
         codec = terms.union_codec()
-        values = [device.offer(task) for device in admitted]
+        values = [device.offer(task, user) for device in admitted]
     else:
         codec = terms.update_codec(len(download.union))
-        work = [(d.usable_examples(task, download.union), d.state.personal) for d in admitted]
+        around = Surroundings(user, download.trends, terms.categories)
+        work = [
+            (d.usable_examples(task, download.union, around), d.state.personal) for d in admitted
+        ]
         with seeded(terms.recipe.seed, 5, task.round):
             gradients = reader_gradients(
                 user, download.weights, download.union, download.vectors, work

@@ -1,19 +1,23 @@
 """Where a noised update spends its clip.
 
 Noise swamps a weight matrix long before it swamps a vector, and from a content start the output
-biases hold most of what there is to learn. So they count `focus` times in the clip, and the
-server steps the other weights that much more slowly. The clip and the noise stay as they are.
+biases and gains hold most of what there is to learn. So they count `focus` times in the clip, and
+the server steps the other weights that much more slowly. The clip and the noise stay as they are.
 """
 
 import numpy as np
 
-from fedrec.gradients import Floats
+from fedrec.data.dataset import Floats
 from fedrec.recipe import Recipe
 from newsmodels import UserEncoder
 
 
 def is_output_bias(name: str) -> bool:
     return name.endswith("output.bias")
+
+
+def is_focused(name: str) -> bool:
+    return is_output_bias(name) or name.endswith(".gain")
 
 
 def focus_of(recipe: Recipe) -> float:
@@ -23,5 +27,5 @@ def focus_of(recipe: Recipe) -> float:
 def emphasis(user: UserEncoder, recipe: Recipe) -> Floats:
     """The factor for each value of the flat dense gradient."""
     named = dict(user.named_parameters())
-    factors = [focus_of(recipe) if is_output_bias(name) else 1 for name in named]
+    factors = [focus_of(recipe) if is_focused(name) else 1 for name in named]
     return np.repeat(np.array(factors, np.float32), [weight.numel() for weight in named.values()])

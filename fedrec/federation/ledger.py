@@ -6,8 +6,8 @@ The articles in it are a reader's own, so the file is as secret as the clicks.
 
 import sqlite3
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,7 +22,9 @@ _TABLE = """CREATE TABLE spending (
     participations INTEGER NOT NULL,
     closed_period INTEGER NOT NULL,
     rho REAL NOT NULL,
-    offered BLOB NOT NULL
+    offered BLOB NOT NULL,
+    reported_until INTEGER NOT NULL,
+    prepaid REAL NOT NULL
 )"""
 
 
@@ -32,6 +34,8 @@ class Spending:
     closed_period: int = -1  # the latest whose union was answered or missed
     rho: float = 0.0  # at `dp`, the Renyi divergence spent, divided by its order
     offered: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
+    reported_until: int = 0  # the end, in seconds, of the last period whose trends it reported
+    prepaid: float = 0.0  # the part of rho that is set aside for counts yet to be reported
 
 
 class Ledger:
@@ -43,7 +47,10 @@ class Ledger:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch(0o600)
         with self._named_errors():
-            self._db = sqlite3.connect(path or ":memory:", isolation_level=None, timeout=60)
+            # The garbage collector, which closes it, may run in any thread.
+            self._db = sqlite3.connect(
+                path or ":memory:", isolation_level=None, timeout=60, check_same_thread=False
+            )
             weakref.finalize(self, self._db.close)
             # Also syncs the folder, without which a power cut could undo the last commit.
             self._db.execute("PRAGMA synchronous = EXTRA")
@@ -60,8 +67,8 @@ class Ledger:
             row = self._db.execute("SELECT * FROM spending WHERE reader = ?", [reader]).fetchone()
         if row is None:
             return Spending()
-        _, participations, closed_period, rho, offered = row
-        return Spending(participations, closed_period, rho, np.frombuffer(offered, "<i4"))
+        _, participations, closed_period, rho, offered, *reports = row
+        return Spending(participations, closed_period, rho, np.frombuffer(offered, "<i4"), *reports)
 
     @contextmanager
     def account(self, reader: int) -> Iterator[Spending]:
@@ -69,10 +76,9 @@ class Ledger:
         with self.transaction():
             spent = self[reader]
             yield spent
-            offered = spent.offered.astype("<i4").tobytes()
+            row = vars(spent) | {"offered": spent.offered.astype("<i4").tobytes()}
             self._db.execute(
-                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?)",
-                [reader, spent.participations, spent.closed_period, spent.rho, offered],
+                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)", [reader, *row.values()]
             )
 
     @contextmanager
@@ -91,3 +97,12 @@ class Ledger:
             yield
         except sqlite3.Error as error:
             raise RunError(f"cannot use the devices' ledger {self.path}: {error}") from None
+
+
+@contextmanager
+def committing(ledgers: Iterable[Ledger]) -> Iterator[None]:
+    """An answer made in this block cannot leave it, and so be sent, until its cost is on disk."""
+    with ExitStack() as stack:
+        for ledger in set(ledgers):
+            stack.enter_context(ledger.transaction())
+        yield

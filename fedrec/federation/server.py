@@ -1,31 +1,38 @@
 """The server: it holds the model, and learns of readers only what a `Link` returns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 import secagg
-from fedrec.data.dataset import Indices
+from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.errors import FedRecError
-from fedrec.federation.focus import focus_of, is_output_bias
-from fedrec.federation.tasks import Task, UnionTask, UpdateTask, context_of, encode_task
+from fedrec.federation.focus import focus_of, is_focused
+from fedrec.federation.tasks import ReportTask, Task, UnionTask, UpdateTask, context_of, encode_task
 from fedrec.federation.terms import Terms
-from fedrec.gradients import Floats, flatten_weights, split_weights
+from fedrec.gradients import flatten_weights, split_weights
 from fedrec.model import Model
+from fedrec.trends.table import Trends
 
 _CENTRE_SAMPLE = 4096
+_NEVER = 2**62
 
 
 @dataclass(frozen=True)
 class Request:
     """One secure aggregation. Devices get `payload`; the rest is for the server's side."""
 
-    task: Task
+    task: Task | ReportTask
     payload: bytes
     description: secagg.Round[Any]
+
+    @property
+    def upload(self) -> int:
+        """The bytes of one member's masked input."""
+        return sum(s.length * s.bits for s in self.description.terms.encoding.segments) // 8
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class RoundReport:
 
     round: int
     members: tuple[int, ...]
-    union: Indices  # at `dp`, the public pool
+    union: Indices  # with the articles that the trends list; at `dp`, the public pool
     update: Aggregate | None  # None if the round was lost
 
 
@@ -64,9 +71,12 @@ class StillVectors:
 
 
 class Server:
-    def __init__(self, model: Model, terms: Terms) -> None:
+    """`until` is when the training data ends. Devices get no later trends."""
+
+    def __init__(self, model: Model, terms: Terms, until: int = _NEVER) -> None:
         self.model = model
         self.terms = terms
+        self.until = until
         self.unions: dict[tuple[int, ...], Indices] = {}
         self._unchanging = StillVectors(model, terms)
         recipe = terms.recipe
@@ -74,12 +84,12 @@ class Server:
         damping = 1 + recipe.row_noise if recipe.protected else 1
         news = [weight for weight in model.news.parameters() if weight.requires_grad]
         user = dict(model.user.named_parameters())
-        biases = [user.pop(name) for name in list(user) if is_output_bias(name)]
+        focused = [user.pop(name) for name in list(user) if is_focused(name)]
         self.optimizer = torch.optim.Adam(
             [
                 {"params": news, "lr": recipe.news_learning_rate / damping},
                 {"params": list(user.values()), "lr": recipe.learning_rate / focus_of(recipe)},
-                {"params": biases, "lr": recipe.learning_rate},
+                {"params": focused, "lr": recipe.learning_rate},
             ]
         )
 
@@ -87,6 +97,8 @@ class Server:
     def rounds(self) -> int:
         """The recipe's rounds, or fewer if every device will have reached its cap by then."""
         recipe = self.terms.recipe
+        if not self.terms.dense:
+            return 0
         if not recipe.protected:
             return recipe.rounds
         return min(recipe.rounds, len(self.terms.directory.cohorts) * recipe.participations)
@@ -94,7 +106,10 @@ class Server:
     def run_round(self, number: int, link: Link) -> RoundReport:
         members = self.group(number)
         union = self._union(number, members, link)
-        update = self.collect(number, members, union, link) if len(union) else None
+        update = None
+        if len(union):
+            union = self.with_listed(union)
+            update = self.collect(number, members, union, link)
         if update is not None and self.set_gradients(union, update):
             self.optimizer.step()
         # After rounds 1, 2, 4 and so on, since every vector must then be worked out again.
@@ -108,6 +123,13 @@ class Server:
             return directory.cohorts[number % len(directory.cohorts)]
         rng = np.random.default_rng([recipe.seed, 6, number])
         return tuple(sorted(rng.choice(directory.readers, recipe.group_size, False).tolist()))
+
+    def with_listed(self, union: Indices) -> Indices:
+        """Adds the articles whose vectors a device needs because the trends list them."""
+        if (trends := self._trends()) is None:
+            return union
+        listed = np.union1d(trends.trending, trends.pool)
+        return np.union1d(union, listed[listed != PADDING])
 
     def collect(
         self, number: int, members: tuple[int, ...], union: Indices, link: Link
@@ -133,6 +155,7 @@ class Server:
             union=union.astype("<i4").tobytes(),
             vectors=vectors.astype("<f4").tobytes(),
             weights=weights.astype("<f4").tobytes(),
+            trends=self._trends_of(union),
         )
         return self.request(task, self.terms.update_codec(len(union)))
 
@@ -157,6 +180,22 @@ class Server:
             roster, codec, threat=self.terms.threat, context=context_of(payload)
         )
         return Request(task, payload, description)
+
+    def _trends(self) -> Trends | None:
+        if self.model.trends is None:
+            return None
+        trends = self.model.trends.until(self.until)
+        # The pool serves only to draw negatives from, and its vectors would be most of a download.
+        if self.terms.next_click and self.model.user.needs_negatives:
+            return trends
+        return replace(trends, pool=np.full_like(trends.pool, PADDING))
+
+    def _trends_of(self, union: Indices) -> bytes:
+        if (trends := self._trends()) is None:
+            return b""
+        numbers = np.full(self.terms.articles, PADDING)
+        numbers[union] = union
+        return trends.renumbered(numbers).to_bytes()
 
     def _recentre(self) -> None:
         """The unions show, free of noise, which part of the catalogue readers really meet."""

@@ -3,18 +3,23 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 import secagg
-from fedrec.data.dataset import Dataset
+from fedrec.data.dataset import Dataset, Events, Floats, Indices, Ragged
+from fedrec.examples import category_numbers, needs_trends
 from fedrec.federation.device import Answer, Device, DeviceState, answer
+from fedrec.federation.directory import Directory
 from fedrec.federation.ledger import Ledger
+from fedrec.federation.reporter import Reporter, answer_reports
+from fedrec.federation.reporting import Reporting, periods_of
 from fedrec.federation.server import Aggregate, Request
-from fedrec.federation.tasks import UnionTask
-from fedrec.federation.terms import Directory, Terms
-from fedrec.gradients import Floats, flatten_weights
+from fedrec.federation.tasks import ReportTask, UnionTask
+from fedrec.federation.terms import Terms
+from fedrec.gradients import flatten_weights
 from fedrec.model import build_user_encoder
 from fedrec.recipe import Recipe
 
@@ -39,15 +44,42 @@ class Fleet:
 
     def __init__(self, data: Dataset, recipe: Recipe, ledger: Path | None = None) -> None:
         self.ledger = Ledger(ledger)
-        self._clicks = data.train
+        self._data = data
         self._rows = data.train.rows_by_reader()
         self._identities: dict[int, secagg.Identity] = {}
         self.states: dict[int, DeviceState] = {}
         self.user = build_user_encoder(recipe).train()
-        directory = Directory(
-            np.unique(data.train.reader), recipe, lambda r: self.identity(r).public
+        directory = Directory(np.unique(data.train.reader), recipe, self._public)
+        dense, next_click = len(flatten_weights(self.user)), data.train.next_click
+        reporting = None
+        if needs_trends(self.user, next_click):
+            # Readers who only appear later report too, from the start.
+            reporting = Reporting(
+                recipe,
+                Directory(np.arange(len(data.readers)), recipe, self._public, recipe.trend_group),
+                np.array(data.articles.published, np.int64),
+                data.has_views,
+                periods_of(data, recipe),
+                recipe.trend_share if dense else 1.0,
+            )
+        self.terms = Terms(
+            recipe,
+            directory,
+            len(data.articles),
+            dense,
+            next_click=next_click,
+            categories=category_numbers(data.articles) if self.user.signal == "category" else None,
+            reporting=reporting,
         )
-        self.terms = Terms(recipe, directory, len(data.articles), len(flatten_weights(self.user)))
+
+    @property
+    def reporting(self) -> Reporting:
+        assert self.terms.reporting is not None
+        return self.terms.reporting
+
+    @cached_property
+    def events(self) -> Events:
+        return self._data.events()
 
     def identity(self, reader: int) -> secagg.Identity:
         if reader not in self._identities:
@@ -56,11 +88,30 @@ class Fleet:
 
     def device(self, reader: int) -> Device:
         new = DeviceState(np.zeros(self.user.personal_width, np.float32))
-        clicks = self._clicks.take(self._rows[reader])
+        clicks = self._data.train.take(self._rows[reader])
         return Device(reader, clicks, self.states.setdefault(reader, new), self.terms, self.ledger)
+
+    def reporter(self, reader: int) -> Reporter:
+        return Reporter(reader, self.events.take(self._events[reader]), self.reporting, self.ledger)
+
+    def phases_heard(self, period: int) -> Indices:
+        """By reader, in how many phases of that period's report it answers."""
+        recipe = self.terms.recipe
+        rng = np.random.default_rng([recipe.seed, 9, period])
+        heard = np.full(len(self._data.readers), len(PHASES), np.int8)
+        dropping = np.flatnonzero(rng.random(len(heard), np.float32) < recipe.drop_rate)
+        heard[dropping] = rng.integers(len(PHASES), size=len(dropping))
+        return heard
 
     def personal(self) -> dict[int, Floats]:
         return {reader: state.personal for reader, state in self.states.items()}
+
+    @cached_property
+    def _events(self) -> Ragged:
+        return Ragged.grouping(self.events.reader, len(self._data.readers))
+
+    def _public(self, reader: int) -> secagg.PublicIdentity:
+        return self.identity(reader).public
 
 
 class SimulatedLink:
@@ -76,6 +127,9 @@ class SimulatedLink:
     def dropouts(self, request: Request) -> dict[int, str]:
         """The phase from which each reader who drops out is silent."""
         recipe, task = self.fleet.terms.recipe, request.task
+        if isinstance(task, ReportTask):
+            heard = self.fleet.phases_heard(task.round)
+            return {r: PHASES[heard[r]] for r in task.members if heard[r] < len(PHASES)}
         rng = np.random.default_rng([recipe.seed, 7, task.round, isinstance(task, UnionTask)])
         dropping = [reader for reader in task.members if rng.random() < recipe.drop_rate]
         return {reader: PHASES[rng.integers(len(PHASES))] for reader in dropping}
@@ -85,7 +139,11 @@ class SimulatedLink:
 
     def exchange(self, request: Request, dropouts: dict[int, str]) -> Aggregate | None:
         reached = [reader for reader in request.task.members if dropouts.get(reader) != "keys"]
-        outcomes = answer([self.fleet.device(r) for r in reached], request.payload, self.fleet.user)
+        fleet = self.fleet
+        if isinstance(request.task, ReportTask):
+            outcomes = answer_reports([fleet.reporter(r) for r in reached], request.payload)
+        else:
+            outcomes = answer([fleet.device(r) for r in reached], request.payload, fleet.user)
         answers = {r: a for r, a in zip(reached, outcomes, strict=True) if isinstance(a, Answer)}
 
         def heard(phase: str) -> list[int]:
@@ -124,8 +182,8 @@ class SimulatedLink:
     def _ideal(
         self, request: Request, answers: dict[int, Answer], heard: Callable[[str], list[int]]
     ) -> Aggregate | None:
-        plan = secagg.plan(len(request.task.members), self.fleet.terms.threat)
-        if len(heard("unmask")) < plan.threshold:
+        plan = request.description.plan
+        if len(heard("unmask")) < plan.clients - plan.dropouts:
             return None
         included = tuple(heard("input"))
         values = [answers[reader].value for reader in included]

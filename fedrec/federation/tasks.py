@@ -1,4 +1,4 @@
-"""The two things that a server asks of a group, as bytes, and a device's checks on them."""
+"""The three things that a server asks of a group, as bytes, and a device's checks on them."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrec.data.dataset import Indices
+from fedrec.data.dataset import Floats, Indices
 from fedrec.errors import Refusal
+from fedrec.federation.directory import Directory
+from fedrec.federation.reporting import Reporting
 from fedrec.federation.terms import Terms
-from fedrec.gradients import Floats
+from fedrec.trends.table import Trends
 
 Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
@@ -19,20 +21,27 @@ Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 class _Header(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: Literal[1] = 1
     round: Number
-    period: Number
     members: tuple[Number, ...]
+
+
+class ReportTask(_Header, frozen=True, tag="report"):
+    """Sum your clicks and views in the reporting period whose number is `round`."""
 
 
 class UnionTask(_Header, frozen=True, tag="union"):
     """Say together which articles you need."""
 
+    period: Number
+
 
 class UpdateTask(_Header, frozen=True, tag="update"):
     """Sum your gradients for this model."""
 
+    period: Number
     union: bytes  # little-endian int32, rising
     vectors: bytes  # little-endian float32, a row for each article in the union
     weights: bytes  # little-endian float32, the user encoder
+    trends: bytes = b""  # where the model needs them, for the articles in the union
 
 
 Task = UnionTask | UpdateTask
@@ -45,9 +54,10 @@ class Download:
     union: Indices
     vectors: Floats
     weights: Floats
+    trends: Trends | None
 
 
-def encode_task(task: Task) -> bytes:
+def encode_task(task: Task | ReportTask) -> bytes:
     return msgspec.msgpack.encode(task)
 
 
@@ -57,17 +67,29 @@ def context_of(payload: bytes) -> bytes:
 
 
 def decode_task(payload: bytes, terms: Terms) -> Task:
-    try:
-        task: Task = msgspec.msgpack.decode(payload, type=Task)
-    except msgspec.DecodeError as error:
-        raise Refusal(f"the task is malformed: {error}") from None
+    task: Task = _decode(payload, Task, terms.directory, terms.recipe.group_size)
     if task.period != terms.period:
         raise Refusal(f"the task is for period {task.period}, not {terms.period}")
+    return task
+
+
+def decode_report_task(payload: bytes, terms: Reporting) -> ReportTask:
+    task: ReportTask = _decode(payload, ReportTask, terms.groups, terms.recipe.group_size)
+    if task.round not in terms.periods or not terms.slots(task.round):
+        raise Refusal(f"there is nothing to report for period {task.round}")
+    return task
+
+
+def _decode(payload: bytes, kind: Any, directory: Directory, fewest: int) -> Any:
+    try:
+        task = msgspec.msgpack.decode(payload, type=kind)
+    except msgspec.DecodeError as error:
+        raise Refusal(f"the task is malformed: {error}") from None
     members = set(task.members)
-    if len(members) != len(task.members) or not all(m in terms.directory for m in members):
+    if len(members) != len(task.members) or not all(m in directory for m in members):
         raise Refusal("the group repeats a reader, or names one who is not enrolled")
-    if len(members) < terms.recipe.group_size:
-        raise Refusal(f"the group has fewer than {terms.recipe.group_size} members")
+    if len(members) < fewest:
+        raise Refusal(f"the group has fewer than {fewest} members")
     return task
 
 
@@ -79,7 +101,11 @@ def check_download(task: UpdateTask, terms: Terms) -> Download:
         raise Refusal("the union is not a rising list of articles in the catalogue")
     vectors = _array("vectors", task.vectors, "<f4", size * terms.recipe.width)
     weights = _array("weights", task.weights, "<f4", terms.dense)
-    return Download(union, vectors.reshape(size, -1), weights)
+    try:
+        trends = Trends.from_bytes(task.trends, terms.recipe, union) if terms.reporting else None
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+    return Download(union, vectors.reshape(size, -1), weights, trends)
 
 
 def _array(name: str, data: bytes, dtype: str, count: int) -> NDArray[Any]:

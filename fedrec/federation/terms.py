@@ -1,7 +1,6 @@
 """What server and devices agree on beforehand. A device trusts its own copy and no other."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +9,9 @@ import numpy as np
 
 import secagg
 from fedrec.data.dataset import Indices
-from fedrec.errors import DataError
 from fedrec.federation import budget
+from fedrec.federation.directory import Directory
+from fedrec.federation.reporting import Reporting
 from fedrec.recipe import Recipe
 from secagg import codecs
 
@@ -22,38 +22,6 @@ PAPER_PRECISION = 1e-6
 _PRECISION = 1e-4
 
 
-class Directory:
-    """Who is enrolled, under which key, and in which cohort. It is kept outside the server."""
-
-    def __init__(
-        self,
-        readers: Indices,
-        recipe: Recipe,
-        identity: Callable[[int], secagg.PublicIdentity],
-    ) -> None:
-        if len(readers) < recipe.group_size:
-            raise DataError(
-                f"group_size is {recipe.group_size}, but only {len(readers)} readers have "
-                "impressions to train on"
-            )
-        self.readers = readers
-        self.identity = identity
-        shuffled = np.random.default_rng([recipe.seed, 3]).permutation(readers)
-        # Left-over readers are spread, since a smaller cohort would hide its members less.
-        parts = np.array_split(shuffled, len(readers) // recipe.group_size)
-        self.cohorts = [tuple(sorted(part.tolist())) for part in parts]
-        self._cohort_of = {reader: cohort for cohort in self.cohorts for reader in cohort}
-
-    def __contains__(self, reader: int) -> bool:
-        return reader in self._cohort_of
-
-    def cohort_of(self, reader: int) -> tuple[int, ...]:
-        return self._cohort_of[reader]
-
-    def roster(self, members: Sequence[int]) -> list[secagg.PublicIdentity]:
-        return [self.identity(member) for member in members]
-
-
 @dataclass(frozen=True)
 class Terms:
     recipe: Recipe
@@ -61,6 +29,9 @@ class Terms:
     articles: int  # in the catalogue
     dense: int  # values in the user encoder
     period: int = 0  # of the data; a cohort forms one union in each
+    next_click: bool = False
+    categories: Indices | None = None
+    reporting: Reporting | None = None  # where the model needs trends
 
     @property
     def threat(self) -> secagg.Threat:
@@ -70,8 +41,10 @@ class Terms:
     def sends_rows(self) -> bool:
         """Whether an update holds the gradient of the news vectors, which trains their encoder."""
         recipe = self.recipe
-        if recipe.privacy != "protected":
-            return not recipe.dp
+        if recipe.dp or not recipe.trains_news:
+            return False
+        if not recipe.protected:
+            return True
         if recipe.send_rows == "auto":
             # Noisy rows are most of a round's cost, and add nothing to a frozen content start.
             return recipe.trained_layers > 0 or recipe.start != "content"
@@ -81,7 +54,8 @@ class Terms:
     def noise(self) -> dict[str, float]:
         """The least deviation in each part of a sum, in units of the clip."""
         if self.recipe.dp:
-            return {"dense": budget.noise_for(self.recipe)}
+            share = self.reporting.share if self.reporting else 0
+            return {"dense": budget.noise_for(self.recipe, 1 - share)}
         if not self.recipe.protected:
             return {}
         rows = {"rows": self.recipe.row_noise} if self.sends_rows else {}

@@ -10,7 +10,8 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import NO_TIME, Articles, Dataset, Impressions, Indices, Ragged
 from fedrec.errors import DataError, RecipeError, RunError
-from fedrec.federation.terms import Directory, Terms
+from fedrec.federation.directory import Directory
+from fedrec.federation.terms import Terms
 from fedrec.recipe import Recipe
 from fedrec.storage import Versioned, read_json, write_file, write_json
 from secagg.drivers.keyfiles import read_roster

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 import secagg
 from fedrec.errors import FedRecError
 from fedrec.federation.server import Aggregate, Request
-from fedrec.federation.tasks import Task, UnionTask
+from fedrec.federation.tasks import ReportTask, Task, UpdateTask
 from fedrec.federation.terms import Terms
 from fedrec.flower.folders import Public
 from fedrec.flower.wire import MESSAGE_TYPE, RECORD, Shape
@@ -20,8 +20,8 @@ _LOG = logging.getLogger("flwr")
 _POLL_SECONDS = 1
 
 
-def shape_of(task: Task, terms: Terms) -> Shape:
-    return Shape(terms.dense, None if isinstance(task, UnionTask) else len(task.union) // 4)
+def shape_of(task: Task | ReportTask, terms: Terms) -> Shape:
+    return Shape(terms.dense, len(task.union) // 4 if isinstance(task, UpdateTask) else None)
 
 
 class FlowerLink:

@@ -97,7 +97,7 @@ def test_the_server_pools_every_round_and_is_left_with_the_recipes_noise(make_tr
 
 def test_it_finds_devices_that_answer_any_union(advantages, monkeypatch):
     monkeypatch.setattr(Device, "admit", lambda *_: None)
-    monkeypatch.setattr(Device, "offer", lambda self, _: set(self.clicks.history[0].tolist()))
+    monkeypatch.setattr(Device, "offer", lambda self, *_: set(self.clicks.history[0].tolist()))
     assert advantages(games.intersect)["intersection", "other groups"] > 0.6
 
 
@@ -125,7 +125,7 @@ def test_it_finds_devices_that_refuse_when_their_own_article_is_missing(advantag
 def test_membership_refutes_a_claim_that_the_noise_does_not_back(advantages, monkeypatch):
     honest, broken = Membership(), Membership()
     advantages(honest, privacy="dp")
-    monkeypatch.setattr(budget, "noise_for", lambda _: 0.001)
+    monkeypatch.setattr(budget, "noise_for", lambda *_: 0.001)
     monkeypatch.setattr(budget, "cost_of", lambda _: 0)
     advantages(broken, privacy="dp")
     assert honest.epsilon(1e-6) < 8 < broken.epsilon(1e-6)

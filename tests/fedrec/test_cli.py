@@ -7,7 +7,7 @@ import pytest
 
 from fedrec.data import read_dataset
 from fedrec.manifest import read_manifest
-from fedrec.runs import load_run
+from fedrec.opening import load_run
 from fedrec.tiny import save_tiny_encoder
 
 

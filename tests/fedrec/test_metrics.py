@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fedrec.data import Impressions, Ragged
 from fedrec.errors import DataError, FedRecError
-from fedrec.metrics import impression_metrics, mean_metrics
+from fedrec.metrics import impression_metrics, measure_impressions, next_click_metrics, summarise
 
 
 def by_definition(ranked):
@@ -36,6 +37,28 @@ def test_ties_get_the_mean_over_every_way_to_break_them(rest, score):
 def test_a_long_impression_is_cut_at_5_and_10():
     clicked = np.isin(np.arange(15), [1, 6, 12])
     assert impression_metrics(-np.arange(15.0), clicked) == pytest.approx(by_definition(clicked))
+
+
+def mean_metrics(pairs):
+    scores, labels = zip(*pairs, strict=True)
+    shown = Ragged.from_lengths(np.concatenate(labels), np.array([len(row) for row in labels]))
+    rows = np.arange(len(labels))
+    split = Impressions(rows, rows, shown, shown, np.concatenate(labels))
+    return summarise(measure_impressions(scores, split), split)
+
+
+def test_next_click_metrics_are_cut_at_5_and_20_and_a_missing_click_is_a_miss():
+    scores = np.tile(-np.arange(30.0), (6, 1))
+    clicked = np.arange(30) == np.array([0, 4, 5, 19, 20, -1])[:, None]
+    expected = [[1, 1], [1, 1 / 5], [0, 1 / 6], [0, 1 / 20], [0, 0], [0, 0]]
+    np.testing.assert_allclose(next_click_metrics(scores, clicked), expected)
+
+
+def test_a_tied_next_click_gets_its_expected_value_and_empty_places_do_not_count():
+    scores = np.array([[9, 9, 9, 1, 1, 1, 1, -np.inf], [-np.inf] * 8])
+    clicked = np.arange(8) == np.array([[5], [-1]])
+    expected = [[2 / 4, (1 / 4 + 1 / 5 + 1 / 6 + 1 / 7) / 4], [0, 0]]
+    np.testing.assert_allclose(next_click_metrics(scores, clicked), expected)
 
 
 def test_one_class_impressions_are_counted_and_left_out():

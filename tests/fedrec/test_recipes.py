@@ -13,6 +13,8 @@ from fedrec.recipes import CENTRAL, built_in, load_recipe, recipe_keys
 from fedrec.training import Trainer
 from newsmodels import UserEncoder
 
+IMPRESSION_RECIPES = [name for name in built_in() if not load_recipe(name).next_click]
+
 
 @pytest.fixture
 def shrunk(small):
@@ -24,10 +26,10 @@ def shrunk(small):
     return load
 
 
-def test_only_the_papers_recipe_and_fedrec_are_not_protected():
+def test_only_the_papers_recipes_and_fedrec_are_not_protected():
     modes = {name: load_recipe(name).mode for name in built_in()}
     weaker = {name: mode for name, mode in modes.items() if mode != "protected"}
-    assert weaker == {"fednrm-paper": "paper", "fedrec": "local-noise"}
+    assert weaker == {"fednrm-paper": "paper", "pgt-paper": "central", "fedrec": "local-noise"}
     assert load_recipe("default") == Recipe()
 
 
@@ -57,13 +59,15 @@ def test_the_papers_recipe_has_the_published_settings_and_takes_layers():
     assert load_recipe("fednrm-paper", "no-gru").differences(recipe) == {"recent": 0}
 
 
-@pytest.mark.parametrize("name", sorted(built_in().keys() - {"fedrec", "efficient-fedrec"}))
+@pytest.mark.parametrize(
+    "name", [n for n in IMPRESSION_RECIPES if n not in ("fedrec", "efficient-fedrec")]
+)
 def test_a_federated_round_has_the_gradient_of_a_central_one(shrunk, data, name, monkeypatch):
     # Random masks differ between one batch and many.
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_: values)
     federated = Trainer(data, shrunk(name, privacy="paper"))
     members = federated.step().members
-    central = CentralTrainer(data, shrunk(name, **CENTRAL))
+    central = CentralTrainer(data, shrunk(name, **CENTRAL), trends=federated.model.trends)
     monkeypatch.setattr(central, "group", lambda _: list(members))
     central.step()
     expected = {name: weight.grad for name, weight in central.model.trained().items()}

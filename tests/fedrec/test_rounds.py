@@ -9,10 +9,10 @@ import torch
 from fedrec.data.dataset import PADDING
 from fedrec.data.synthetic import generate
 from fedrec.errors import DataError, FedRecError
+from fedrec.examples import draw_examples
 from fedrec.federation.simulation import PHASES
 from fedrec.federation.tasks import UnionTask
 from fedrec.federation.terms import PAPER_PRECISION
-from fedrec.gradients import draw_examples
 from fedrec.tiny import save_tiny_encoder
 
 
@@ -21,7 +21,8 @@ def central_gradient(trainer, members):
     model, task = trainer.model, UnionTask(round=0, period=0, members=members)
     model.zero_grad()
     vectors = model.news(*model.inputs.batch(np.arange(len(model.inputs.lengths))))
-    drawn = [each for reader in members for each in trainer.fleet.device(reader).examples(task)]
+    devices = map(trainer.fleet.device, members)
+    drawn = [each for device in devices for each in device.examples(task, model.surroundings)]
     history = np.stack([each.history for each in drawn for _ in each.candidates])
     candidates = np.concatenate([each.candidates for each in drawn])
     personal = torch.zeros(len(history), model.user.personal_width)
@@ -87,10 +88,11 @@ def test_the_tap_sees_every_phase_of_both_aggregations(make_trainer):
 
 
 def test_negatives_come_from_the_clicks_own_impression(make_trainer, data):
-    recipe = make_trainer().recipe
+    trainer = make_trainer()
+    recipe, around = trainer.recipe, trainer.model.surroundings
     for row in range(10):
         shown, clicked = data.train.candidates[row], data.train.labels(row)
-        [drawn] = draw_examples(data.train.take([row]), recipe, np.random.default_rng(row))
+        [drawn] = draw_examples(data.train.take([row]), recipe, np.random.default_rng(row), around)
         [[click, *negatives]] = drawn.candidates
         assert [click] == shown[clicked].tolist()
         assert len(set(negatives) & set(shown[~clicked])) == recipe.negatives

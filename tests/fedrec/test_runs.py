@@ -15,8 +15,9 @@ from fedrec.evaluation import score_impressions
 from fedrec.federation.ledger import Ledger
 from fedrec.fitting import fit
 from fedrec.manifest import read_manifest
+from fedrec.opening import load_run
 from fedrec.recipes import CENTRAL, load_recipe
-from fedrec.runs import LEDGER, load_run
+from fedrec.runs import LEDGER
 from fedrec.storage import locked
 
 

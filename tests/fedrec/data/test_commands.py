@@ -13,7 +13,7 @@ from fedrec.errors import FedRecError
 from fedrec.evaluation import score_impressions
 from fedrec.fitting import fit
 from fedrec.recipe import Recipe
-from fedrec.runs import load_run
+from fedrec.opening import load_run
 from tests.fedrec.data.samples import BEHAVIORS, write
 
 

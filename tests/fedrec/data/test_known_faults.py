@@ -16,7 +16,7 @@ from fedrec.evaluation import evaluate, score_impressions
 from fedrec.fitting import fit
 from fedrec.model import build_model
 from fedrec.recipe import Recipe
-from fedrec.runs import load_run
+from fedrec.opening import load_run
 from tests.fedrec.data.samples import BEHAVIORS, TITLES, write
 
 

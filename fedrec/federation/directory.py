@@ -1,0 +1,43 @@
+"""Who is enrolled, under which key, and in which cohort. It is kept outside the server."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import secagg
+from fedrec.data.dataset import Indices
+from fedrec.errors import DataError
+from fedrec.recipe import Recipe
+
+
+class Directory:
+    """Cohorts have `size` readers where there are that many, and never under `group_size`."""
+
+    def __init__(
+        self,
+        readers: Indices,
+        recipe: Recipe,
+        identity: Callable[[int], secagg.PublicIdentity],
+        size: int = 0,
+    ) -> None:
+        if len(readers) < recipe.group_size:
+            raise DataError(
+                f"group_size is {recipe.group_size}, but only {len(readers)} readers have "
+                "impressions to train on"
+            )
+        self.readers = readers
+        self.identity = identity
+        shuffled = np.random.default_rng([recipe.seed, 3]).permutation(readers)
+        # Left-over readers are spread, since a smaller cohort would hide its members less.
+        parts = np.array_split(shuffled, max(1, len(readers) // max(size, recipe.group_size)))
+        self.cohorts = [tuple(sorted(part.tolist())) for part in parts]
+        self._cohort_of = {reader: cohort for cohort in self.cohorts for reader in cohort}
+
+    def __contains__(self, reader: int) -> bool:
+        return reader in self._cohort_of
+
+    def cohort_of(self, reader: int) -> tuple[int, ...]:
+        return self._cohort_of[reader]
+
+    def roster(self, members: Sequence[int]) -> list[secagg.PublicIdentity]:
+        return [self.identity(member) for member in members]

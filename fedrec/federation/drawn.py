@@ -1,0 +1,90 @@
+"""Simulated trend sums for more readers and periods than one machine can take through the protocol.
+
+A sum of Skellam draws is Skellam. So the devices' reports, added up, plus one draw of their whole
+variance, have exactly the distribution of what the protocol gives the server.
+"""
+
+import math
+import secrets
+
+import numpy as np
+from numpy.typing import NDArray
+from randomgen import AESCounter
+
+import secagg
+from fedrec.data.dataset import Indices
+from fedrec.errors import Refusal
+from fedrec.federation.reporting import places_in_runs
+from fedrec.federation.simulation import PHASES, Fleet, SimulatedLink
+from fedrec.federation.survey import LinkedSurvey, Survey
+
+# With `trend_sums=auto`, the most pairs of devices, over all periods, that run the protocol.
+_MOST_PAIRS = 100_000
+
+
+def simulated_survey(link: SimulatedLink) -> Survey:
+    terms = link.fleet.reporting
+    pairs = len(terms.periods) * sum(len(group) ** 2 for group in terms.groups.cohorts)
+    choice = terms.recipe.trend_sums
+    if choice == "devices" or (choice == "auto" and pairs <= _MOST_PAIRS):
+        return LinkedSurvey(terms, link)
+    return DrawnSurvey(link.fleet)
+
+
+class DrawnSurvey(Survey):
+    """Making one spends, in every device's ledger, all that its reports can cost."""
+
+    drawn = True
+
+    def __init__(self, fleet: Fleet) -> None:
+        super().__init__(fleet.reporting)
+        terms, self._fleet = self.terms, fleet
+        self._events, self._slots = terms.reportable(fleet.events)
+        self._periods = self._events.time // terms.recipe.report_period
+        self._noise = np.random.Generator(AESCounter(key=secrets.randbits(128)))
+        self._plans = [secagg.plan(len(group), terms.threat) for group in terms.groups.cohorts]
+        self._group = np.empty(len(terms.groups.readers), np.int64)
+        for number, group in enumerate(terms.groups.cohorts):
+            self._group[list(group)] = number
+        self._refusing = np.zeros(len(self._group), np.bool_)
+        self._left = np.full(len(self._group), np.iinfo(np.int64).max)
+        if terms.recipe.protected:
+            self._spend()
+
+    def total(self, period: int) -> tuple[Indices, float]:
+        return self.draw(period, self._fleet.phases_heard(period))
+
+    def draw(self, period: int, heard: Indices) -> tuple[Indices, float]:
+        """`heard` is the number of phases in which each reader answers."""
+        heard = np.where(self._refusing, 0, heard)
+        sent = heard > PHASES.index("input")
+        silent, unsent = self._by_group(heard < len(PHASES)), self._by_group(~sent)
+        summed = silent <= [plan.dropouts for plan in self._plans]
+        self.lost += int((~summed).sum())
+        variance = sum(
+            self.terms.variance(self._plans[group], self._plans[group].clients - unsent[group])
+            for group in np.flatnonzero(summed).tolist()
+        )
+
+        rows = slice(*np.searchsorted(self._periods, [period, period + 1]))
+        readers, slots = self._events.reader[rows], self._slots[rows]
+        paid = (heard[readers] > 0) & (places_in_runs(readers) < self._left[readers])
+        np.subtract.at(self._left, readers[paid], 1)
+        counted = paid & sent[readers] & summed[self._group[readers]]
+        counts = np.bincount(slots[counted], minlength=self.terms.slots(period))
+        if self.terms.noise:
+            counts += self.terms.noise.sample(self._noise, math.sqrt(variance), len(counts))
+        return counts, float(variance)
+
+    def _by_group(self, flagged: NDArray[np.bool_]) -> Indices:
+        return np.bincount(self._group[flagged], minlength=len(self._plans))
+
+    def _spend(self) -> None:
+        with self._fleet.ledger.transaction():
+            for reader in range(len(self._group)):
+                try:
+                    with self._fleet.ledger.account(reader) as spent:
+                        self.terms.admit(spent, self.terms.periods)
+                        self._left[reader], spent.prepaid = self.terms.affordable(spent), 0.0
+                except Refusal:
+                    self._refusing[reader] = True

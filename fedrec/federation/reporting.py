@@ -1,0 +1,157 @@
+"""The terms of trend reports: who sums with whom, what a report holds, its noise and its price."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+import secagg
+from fedrec.data.dataset import NO_TIME, Dataset, Events, Indices
+from fedrec.errors import DataError, Refusal
+from fedrec.federation import budget
+from fedrec.federation.directory import Directory
+from fedrec.federation.ledger import Spending
+from fedrec.recipe import Recipe
+from fedrec.trends.building import Tally, time_span
+from secagg import codecs
+
+# One count costs at most (1 + this / variance) times what it would under Gaussian noise.
+_SKELLAM_EXCESS = 2.25
+_MOST_PERIODS = 20_000
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """Period p runs from p * `report_period`. Its report has a slot for each listed article's
+    clicks and then, with `views`, one for each one's views."""
+
+    recipe: Recipe
+    groups: Directory
+    published: Indices
+    views: bool
+    periods: range
+    share: float  # of the budget at `dp`
+
+    @property
+    def threat(self) -> secagg.Threat:
+        curious = self.recipe.trend_threat == "curious"
+        return secagg.Threat.curious() if curious else secagg.Threat.malicious()
+
+    @cached_property
+    def noise(self) -> codecs.Skellam | None:
+        recipe = self.recipe
+        if not recipe.dp:
+            return codecs.Skellam(recipe.trend_noise) if recipe.protected else None
+        variance = recipe.trend_total / (2 * self._allowance) + _SKELLAM_EXCESS
+        return codecs.Skellam(max(recipe.trend_noise, math.sqrt(variance)))
+
+    def codec(self, period: int) -> codecs.Histogram:
+        return codecs.Histogram(self.slots(period), self.recipe.trend_bound, noise=self.noise)
+
+    def variance(self, plan: secagg.Plan, contributors: int) -> float:
+        """Of each count in a group's sum."""
+        return self.noise.std**2 * contributors / plan.honest if self.noise else 0.0
+
+    def listed(self, period: int) -> Indices:
+        """The `trend_articles` newest at the period's end, after all that have no time."""
+        first, end = self._span(period)
+        return np.concatenate([self._order[: self._undated], self._order[first:end]])
+
+    def slots(self, period: int) -> int:
+        first, end = self._span(period)
+        return int(self._undated + end - first) * (1 + self.views)
+
+    def tally(self, period: int, counts: Indices, variance: float) -> Tally:
+        return Tally(self.listed(period), counts.reshape(1 + self.views, -1), variance)
+
+    def reportable(self, events: Events) -> tuple[Events, Indices]:
+        """What devices put in their reports, by period and then reader, and the slot of each.
+
+        A reader counts its first click and first view of an article and no other, so that pooling
+        periods does not average the noise away. Over `trend_bound`, clicks go before views.
+        """
+        things = (events.reader.astype(np.int64) * len(self.published) + events.article) * 2
+        events = events.take(np.sort(np.unique(things + events.viewed, return_index=True)[1]))
+        period = events.time // self.recipe.report_period
+        first, end = self._span(period)
+        place = self._place[events.article]
+        dated = place >= self._undated
+        slots = (
+            place - dated * (first - self._undated) + events.viewed * (self._undated + end - first)
+        )
+        kept = np.flatnonzero(~dated | ((first <= place) & (place < end)))
+        kept = kept[np.lexsort((events.viewed[kept], events.reader[kept], period[kept]))]
+        kept = kept[places_in_runs(period[kept], events.reader[kept]) < self.recipe.trend_bound]
+        return events.take(kept), slots[kept]
+
+    def admit(self, spent: Spending, periods: range) -> None:
+        """Raises `Refusal`, or marks these periods as reported. It reads nothing of the clicks.
+
+        At `dp` the first report pays the trends' whole share, so that what is left for training,
+        and so whether a device trains, does not depend on how much it has read.
+        """
+        recipe = self.recipe
+        if periods.start * recipe.report_period < spent.reported_until:
+            raise Refusal("this device has reported for that time, or for a later one")
+        if not recipe.dp:
+            spent.rho = math.inf
+        elif not spent.reported_until:
+            spent.rho += self._allowance
+            spent.prepaid = self._allowance
+        if recipe.dp and spent.rho > budget.allowance(recipe.epsilon, recipe.delta):
+            raise Refusal("this device's privacy budget would be exceeded")
+        spent.reported_until = periods.stop * recipe.report_period
+
+    def affordable(self, spent: Spending) -> int:
+        """How many more counts a device may report."""
+        return int(spent.prepaid / self.price) if self.recipe.dp else np.iinfo(np.int64).max
+
+    @cached_property
+    def price(self) -> float:
+        """Of one count. Slots have independent noise and hold 0 or 1, so prices add up."""
+        return budget.cost_of(codecs.Histogram(1, 1, noise=self.noise)) if self.recipe.dp else 0.0
+
+    @cached_property
+    def _allowance(self) -> float:
+        return self.share * budget.allowance(self.recipe.epsilon, self.recipe.delta)
+
+    @cached_property
+    def _order(self) -> Indices:
+        return np.lexsort((self.published, self.published != NO_TIME))
+
+    @cached_property
+    def _place(self) -> Indices:
+        return np.argsort(self._order)
+
+    @cached_property
+    def _undated(self) -> int:
+        return int((self.published == NO_TIME).sum())
+
+    @cached_property
+    def _times(self) -> Indices:
+        return self.published[self._order[self._undated :]]
+
+    def _span(self, period: Indices | int) -> tuple[Indices, Indices]:
+        end = np.asarray(np.searchsorted(self._times, (period + 1) * self.recipe.report_period))
+        return self._undated + np.maximum(0, end - self.recipe.trend_articles), self._undated + end
+
+
+def periods_of(data: Dataset, recipe: Recipe) -> range:
+    """Every period from the first click to the last: to skip a quiet one would show it is quiet."""
+    first, last = time_span(data)
+    periods = range(first // recipe.report_period, last // recipe.report_period + 1)
+    if len(periods) > _MOST_PERIODS:
+        raise DataError(
+            f"the clicks run from {np.datetime64(first, 's')} to {np.datetime64(last, 's')}, which "
+            f"is {len(periods):,} reporting periods, and the limit is {_MOST_PERIODS:,}; remove "
+            "any stray times, or raise report_period"
+        )
+    return periods
+
+
+def places_in_runs(*keys: Indices) -> Indices:
+    """0, 1, 2 and so on along each run of rows that agree in all the keys."""
+    rows = np.arange(len(keys[0]))
+    opens = np.any([np.diff(key, prepend=key[:1]) != 0 for key in keys], axis=0)
+    return np.asarray(rows - np.maximum.accumulate(rows * opens))

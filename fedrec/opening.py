@@ -1,0 +1,102 @@
+"""Opens a run over some data, which need not be what it trained on."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedrec import runs
+from fedrec.data.dataset import PADDING, Articles, Dataset, Indices
+from fedrec.data.mind import one_release
+from fedrec.errors import RunError
+from fedrec.examples import needs_trends
+from fedrec.federation.drawn import simulated_survey
+from fedrec.federation.simulation import Fleet, SimulatedLink
+from fedrec.manifest import Manifest, read_manifest, whole_fingerprint
+from fedrec.model import Model, assemble_model
+from fedrec.recipe import Recipe
+from fedrec.titles import Progress, no_progress
+from fedrec.trends.building import exact_trends
+from fedrec.trends.table import Trends
+from fedrec.vectors import ArticleTable, article_table
+
+_ROUNDING = 1e-3  # of a half float below 1
+
+
+def load_run(
+    folder: Path,
+    data: Dataset,
+    cache: Path | None = None,
+    progress: Progress = no_progress,
+    *,
+    last: bool = False,
+    labelled: bool = True,
+) -> runs.Run:
+    """The best checkpoint, over this data's catalogue. Readers are matched by their ids.
+
+    Other data gets trends of its own, made as the run's were, unless it has no labels to count.
+    """
+    manifest = read_manifest(folder)
+    runs.require_checkpoint(folder, manifest)
+    number = manifest.rounds_done if last else manifest.best
+    catalogue = runs.load_catalogue(folder)
+    related = one_release(catalogue, data.articles)
+    numbers = _numbers(catalogue, data.articles) if related else np.full(len(catalogue), PADDING)
+    table = _table(folder, manifest, numbers, data)
+    model = load_model(folder, manifest, number, data.articles, table, cache, progress)
+    if needs_trends(model.user, data.test.next_click):
+        stored = runs.load_trends(folder, manifest, catalogue)
+        same = manifest.trends and manifest.trends.data == whole_fingerprint(data)
+        if stored and (same or not labelled):
+            model.trends = stored.renumbered(numbers)
+        else:
+            model.trends = _new_trends(data, manifest.recipe, progress)
+    personal = runs.load_personal(folder, number, data.readers) if related else {}
+    return runs.Run(manifest, model, personal, number, other_release=not related)
+
+
+def load_model(
+    folder: Path,
+    manifest: Manifest,
+    number: int,
+    articles: Articles,
+    table: ArticleTable | None,
+    cache: Path | None = None,
+    progress: Progress = no_progress,
+) -> Model:
+    model = assemble_model(manifest.recipe, articles, cache, progress, table)
+    runs.load_weights(folder, manifest, number, model)
+    return model
+
+
+def _numbers(catalogue: Articles, articles: Articles) -> Indices:
+    """The number in `articles` of each in `catalogue`, or PADDING."""
+    numbers = {article: number for number, article in enumerate(articles.ids)}
+    return np.array([numbers.get(article, PADDING) for article in catalogue.ids])
+
+
+def _table(
+    folder: Path, manifest: Manifest, numbers: Indices, data: Dataset
+) -> ArticleTable | None:
+    if (stored := runs.load_table(folder, manifest)) is None:
+        return None
+    shared = np.flatnonzero(numbers != PADDING)
+    if stored.kind == "doc2vec":
+        if missing := len(data.articles) - len(shared):
+            raise RunError(f"the Doc2Vec vectors in {folder} lack {missing:,} of these articles")
+        return replace(stored, vectors=stored.vectors[shared[np.argsort(numbers[shared])]])
+    table = article_table(manifest.recipe.updated({"news_encoder": stored.kind}), data)
+    assert table is not None
+    if stored.kind == "file" and (
+        table.source != stored.source
+        or not np.allclose(table.vectors[numbers[shared]], stored.vectors[shared], atol=_ROUNDING)
+    ):
+        raise RunError(f"the data's article vectors are not those that {folder} trained with")
+    return table
+
+
+def _new_trends(data: Dataset, recipe: Recipe, progress: Progress) -> Trends:
+    if recipe.training != "federated":
+        return exact_trends(data, recipe)
+    survey = simulated_survey(SimulatedLink(Fleet(data, recipe)))
+    return survey.trends(data.train.next_click, progress)

@@ -1,0 +1,190 @@
+"""Turns each period's counts into `Trends`, through a window that slides by whole periods."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedrec.data.dataset import NO_TIME, PADDING, Dataset, Floats, Indices
+from fedrec.errors import DataError
+from fedrec.recipe import Recipe
+from fedrec.trends.table import BEGINNING, Trends, keys_of
+
+# An unseen article counts as one click in this many views.
+_PRIOR_VIEWS = 25
+# In deviations of the noise: a count that is worth keeping, and one that noise all but never gives.
+_FAINT = 3
+_CERTAIN = 6
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One period's counts for some articles. Noise can make them negative."""
+
+    articles: Indices
+    counts: Indices  # [clicks] or [clicks, views], by article
+    variance: float = 0.0  # of each count's noise
+
+
+def time_span(data: Dataset) -> tuple[int, int]:
+    """The times of the first click or view and the last."""
+    splits = data.train, data.validation, data.test
+    times = np.concatenate([s.time for s in splits]) if data.log is None else data.log.time
+    if not data.timed or times.min() < 0:
+        raise DataError("this recipe needs trends, and so a time, from 1970 on, for every click")
+    return int(times.min()), int(times.max())
+
+
+def exact_trends(data: Dataset, recipe: Recipe) -> Trends:
+    """From everyone's pooled clicks, so with no privacy."""
+    time_span(data)
+    events, length = data.events(), recipe.trend_period
+    published = np.array(data.articles.published, np.int64)
+    met, first = np.unique(events.article, return_index=True)
+    published[met] = np.where(published[met] == NO_TIME, events.time[first], published[met])
+
+    def tally(period: int) -> Tally:
+        rows = slice(*np.searchsorted(events.time, [period * length, (period + 1) * length]))
+        articles, places = np.unique(events.article[rows], return_inverse=True)
+        counts = np.zeros((1 + data.has_views, len(articles)), np.int64)
+        np.add.at(counts, (events.viewed[rows].astype(np.intp), places), 1)
+        return Tally(articles, counts)
+
+    periods = np.unique(events.time // length)
+    return build_trends(periods, length, tally, published, recipe, data.train.next_click)
+
+
+def build_trends(
+    periods: Indices,
+    length: int,
+    tally: Callable[[int], Tally],
+    published: Indices,
+    recipe: Recipe,
+    pool_only: bool,
+) -> Trends:
+    """`tally` is called once for each of `periods`, in order. Period p starts at p * `length`.
+
+    An article with no publication time is fresh from the first period that certainly counted it.
+    With `pool_only`, counts outside the pool are not kept.
+    """
+    span = -(-recipe.trend_window // length)
+    window, arrivals = _Window(len(published)), _Arrivals(published, recipe.fresh)
+    counted = set(periods.tolist())
+    releases = np.clip(published[published != NO_TIME] // length + 1, periods[0], periods[-1] + 1)
+    changes = np.unique(np.concatenate([periods + 1, periods + 1 + span, releases]))
+    boards = [_board(0, window, np.zeros(0, np.int64), recipe, pool_only)]
+    for number, period in enumerate(changes.tolist(), 1):
+        window.forget_before(period - span)
+        if period - 1 in counted:
+            window.add(period - 1, tally(period - 1))
+            arrivals.notice(window, period * length - 1)
+        boards.append(_board(number, window, arrivals.newest(period * length), recipe, pool_only))
+    trending, pool, keys, clicks, rate = zip(*boards, strict=True)
+    return Trends(
+        np.append(BEGINNING, changes.astype(np.int64) * length),
+        *map(np.stack, (trending, pool)),
+        *map(np.concatenate, (keys, clicks, rate)),
+    )
+
+
+class _Window:
+    def __init__(self, articles: int) -> None:
+        self._live: deque[tuple[int, Tally]] = deque()
+        self._counts = np.zeros((2, articles), np.int64)
+        self._kinds = 1
+
+    @property
+    def deviation(self) -> float:
+        return float(np.sqrt(sum(tally.variance for _, tally in self._live)))
+
+    def add(self, period: int, tally: Tally) -> None:
+        self._live.append((period, tally))
+        self._kinds = len(tally.counts)
+        self._counts[: self._kinds, tally.articles] += tally.counts
+
+    def forget_before(self, period: int) -> None:
+        while self._live and self._live[0][0] < period:
+            _, tally = self._live.popleft()
+            self._counts[: len(tally.counts), tally.articles] -= tally.counts
+
+    def above(self, deviations: float) -> Indices:
+        return np.flatnonzero(
+            (self._counts[: self._kinds] > int(deviations * self.deviation)).any(0)
+        )
+
+    def counts(self, articles: Indices) -> NDArray[np.float64]:
+        """Clamped after summing: to clamp each period would let its noise add up."""
+        return np.maximum(self._counts[: self._kinds, articles], 0).astype(np.float64)
+
+
+class _Arrivals:
+    def __init__(self, published: Indices, count: int) -> None:
+        self._count = count
+        self._unknown = published == NO_TIME
+        known = np.flatnonzero(~self._unknown)
+        self._known = known[np.argsort(published[known], kind="stable")]
+        self._times = published[self._known]
+        self._noticed: deque[tuple[int, int]] = deque(maxlen=count)
+
+    def notice(self, window: _Window, time: int) -> None:
+        found = window.above(_CERTAIN)
+        found = found[self._unknown[found]]
+        self._unknown[found] = False
+        found = found[np.argsort(window.counts(found)[0], kind="stable")]
+        self._noticed.extend((time, article) for article in found.tolist())
+
+    def newest(self, before: int) -> Indices:
+        end = int(np.searchsorted(self._times, before))
+        last = slice(max(0, end - self._count), end)
+        known = zip(self._times[last].tolist(), self._known[last].tolist(), strict=True)
+        both = sorted([*known, *self._noticed], key=lambda each: each[0])
+        return np.array([article for _, article in both[::-1][: self._count]], np.int64)
+
+
+def _board(
+    number: int, window: _Window, fresh: Indices, recipe: Recipe, pool_only: bool
+) -> tuple[Indices, Indices, Indices, Floats, Floats]:
+    active = window.above(0)
+    top = _most(active, window.counts(active)[0], max(recipe.pool, recipe.popular))
+    pool = _listing(top, recipe.pool, fresh, recipe.fresh)
+    kept = np.unique(pool[pool != PADDING])
+    if not pool_only:
+        kept = np.union1d(kept, window.above(_FAINT))
+    counts = window.counts(kept)
+    return (
+        _listing(top, recipe.popular, fresh, recipe.fresh),
+        pool,
+        keys_of(number, kept),
+        counts[0].astype(np.float32),
+        _log_rate(counts, window.deviation).astype(np.float32),
+    )
+
+
+def _most(articles: Indices, clicks: NDArray[np.float64], count: int) -> Indices:
+    """Those with most clicks, if they have any. Ties go to the earlier in the catalogue."""
+    least = np.partition(clicks, -count)[-count] if len(clicks) > count else 0
+    kept = np.flatnonzero(clicks >= max(least, 1))
+    return articles[kept[np.argsort(-clicks[kept], kind="stable")[:count]]]
+
+
+def _listing(top: Indices, popular: int, newest: Indices, fresh: int) -> Indices:
+    top = top[:popular]
+    listed = np.full(popular + fresh, PADDING, np.int32)
+    listed[: len(top)] = top
+    listed[popular : popular + len(newest)] = np.where(np.isin(newest, top), PADDING, newest)
+    return listed
+
+
+def _log_rate(counts: NDArray[np.float64], deviation: float) -> NDArray[np.float64]:
+    """Without noise, the log of (clicks + 1) / (views + 25), plus log 25. With no views, of clicks.
+
+    Noise draws the rate towards the prior, as the best linear estimate does for a rate whose
+    deviation between articles equals the prior itself. So counts that are all noise do little harm.
+    """
+    if len(counts) == 1:
+        return np.asarray(np.log1p(counts[0] / (1 + _FAINT * deviation)))
+    clicks, views = counts
+    prior = _PRIOR_VIEWS + (_PRIOR_VIEWS * deviation) ** 2 / np.maximum(views, 1)
+    return np.asarray(np.log((_PRIOR_VIEWS * clicks + prior) / (views + prior)))

@@ -1,0 +1,101 @@
+"""Trends as models read them. They are public: the server holds them and devices download them."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from fedrec.data.dataset import PADDING, Floats, Indices
+from fedrec.recipe import Recipe
+
+BEGINNING = np.iinfo(np.int64).min
+_ARTICLE_BITS = 32
+
+
+def keys_of(boards: Indices | int, articles: Indices) -> Indices:
+    return (np.asarray(boards, np.int64) << _ARTICLE_BITS) + articles
+
+
+@dataclass(frozen=True)
+class Trends:
+    """A series of boards. Each is made from what happened before it, and holds until the next.
+
+    Lists of articles have PADDING in their empty places.
+    """
+
+    starts: Indices  # rising, from BEGINNING
+    trending: Indices  # [boards, popular + fresh], the most clicked first and then the newest
+    pool: Indices  # [boards, pool + fresh], alike: what a next click is ranked among
+    keys: Indices  # rising; a board and an article for each of the next two
+    clicks: Floats  # in the window
+    rate: Floats  # the log of the smoothed click rate, less that of an unseen article
+
+    def board(self, times: Indices) -> Indices:
+        return np.searchsorted(self.starts, times, side="right") - 1
+
+    def look_up(self, values: Floats, boards: Indices, articles: Indices) -> Floats:
+        """`clicks` or `rate` for `[rows, candidates]`, each row on its own board."""
+        if not len(self.keys):
+            return np.zeros(articles.shape, np.float32)
+        wanted = keys_of(boards[:, None], articles)
+        places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
+        return np.where(self.keys[places] == wanted, values[places], np.float32(0))
+
+    def until(self, time: int) -> Self:
+        boards = int(np.searchsorted(self.starts, time, side="right"))
+        entries = np.searchsorted(self.keys, boards << _ARTICLE_BITS)
+        by_board = (part[:boards] for part in (self.starts, self.trending, self.pool))
+        by_entry = (part[:entries] for part in (self.keys, self.clicks, self.rate))
+        return type(self)(*by_board, *by_entry)  # type: ignore[arg-type]
+
+    def renumbered(self, numbers: Indices) -> Self:
+        """With `numbers[a]` for each article a. One that gets PADDING is left out."""
+        numbers = np.append(numbers, PADDING).astype(np.int32)
+        boards, articles = np.divmod(self.keys, 2**_ARTICLE_BITS)
+        kept = np.flatnonzero(numbers[articles] != PADDING)
+        keys = keys_of(boards[kept], numbers[articles[kept]])
+        order = np.argsort(keys, kind="stable")
+        return replace(
+            self,
+            trending=numbers[self.trending],
+            pool=numbers[self.pool],
+            keys=keys[order],
+            clicks=self.clicks[kept[order]],
+            rate=self.rate[kept[order]],
+        )
+
+    def to_bytes(self) -> bytes:
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return safetensors.numpy.save({n: np.ascontiguousarray(a) for n, a in arrays.items()})
+
+    @classmethod
+    def from_bytes(cls, content: bytes, recipe: Recipe, articles: Indices) -> Self:
+        """Raises `ValueError` unless every part is sound, and lists only these articles."""
+        try:
+            arrays: dict[str, NDArray[Any]] = safetensors.numpy.load(content)
+            trends = cls(**arrays)
+        except (SafetensorError, KeyError, TypeError):
+            raise ValueError("the trends are malformed") from None
+        boards, entries = trends.starts.size, trends.keys.size
+        expected: dict[str, Any] = {
+            "starts": (np.int64, (boards,)),
+            "trending": (np.int32, (boards, recipe.popular + recipe.fresh)),
+            "pool": (np.int32, (boards, recipe.pool + recipe.fresh)),
+            "keys": (np.int64, (entries,)),
+            "clicks": (np.float32, (entries,)),
+            "rate": (np.float32, (entries,)),
+        }
+        if expected != {name: (part.dtype, part.shape) for name, part in arrays.items()}:
+            raise ValueError("the trends do not have the recipe's sizes")
+        rising = all((part[1:] > part[:-1]).all() for part in (trends.starts, trends.keys))
+        if not (rising and boards and trends.starts[0] == BEGINNING):
+            raise ValueError("the trends are out of order")
+        if not (np.isfinite(trends.clicks).all() and np.isfinite(trends.rate).all()):
+            raise ValueError("the trends have a value that is not finite")
+        allowed = np.append(articles, PADDING)
+        if not (np.isin(trends.trending, allowed).all() and np.isin(trends.pool, allowed).all()):
+            raise ValueError("the trends list an article that has no vector")
+        return trends
