@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from fedrec.experiments.summary import Difference, Spread
 
@@ -55,17 +56,18 @@ def lines(
             colour = _MODE_COLOURS.get(name, f"C{(5 + place) % 10}")
             means = [by_x[each].mean for each in x]
             drawn.append(axes.errorbar(x, means, errors, fmt="o-", ms=3, capsize=2, color=colour))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.legend(drawn, list(series), fontsize=8)
         axes.set(xlabel=x_label, ylabel=y_label, ylim=y_range)
         return _url(axes)
 
 
-def differences(gaps: Sequence[tuple[str, Difference]]) -> str:
+def differences(gaps: Sequence[tuple[str, Difference]], metric: str) -> str:
     with _axes(7.2, 0.8 + 0.3 * len(gaps)) as axes:
         places = range(len(gaps))
         values, margins = zip(*(gap for _, gap in gaps), strict=True)
         axes.axvline(0, color="black", linewidth=0.8)
         axes.errorbar(values, places, xerr=margins, fmt="o", capsize=3)
         axes.set_yticks(places, [name for name, _ in gaps])
-        axes.set(xlabel="AUC less the whole model's", ylim=(len(gaps) - 0.5, -0.5))
+        axes.set(xlabel=f"{metric} less the whole model's", ylim=(len(gaps) - 0.5, -0.5))
         return _url(axes)

@@ -11,7 +11,6 @@ from fedrec.errors import RecipeError
 from fedrec.recipe import Recipe, parse_settings
 from fedrec.recipes import CENTRAL, built_in, layered
 
-_DATA_KEYS = ("sampled_negatives", "data_seed")
 _MAX_RUNS = 10_000
 
 
@@ -26,6 +25,25 @@ class Trial:
         variant = [self.recipe.mode, *(f"{key}={value}" for key, value in self.varied.items())]
         parts = self.name, ",".join(variant), f"seed-{self.recipe.seed}"
         return Path(*(quote(part, safe="=,+") for part in parts))
+
+
+def task_of(recipe: Recipe) -> dict[str, Any]:
+    """The keys that decide what is ranked. Scores can be compared only where they agree."""
+    keys = ["candidates"] if recipe.next_click else ["sampled_negatives", "data_seed"]
+    if recipe.next_click and recipe.candidates == "paper":
+        # The click is inserted among the most popular, so a worse list would give a better score.
+        keys += ["trend_window", "trend_period", "privacy"]
+    return {key: getattr(recipe, key) for key in ["next_click", *keys]}
+
+
+def require_same_task(first: Mapping[str, Any], where: str, trials: Sequence[Trial]) -> None:
+    for trial in trials:
+        for key, value in task_of(trial.recipe).items():
+            if value != first.get(key):
+                raise RecipeError(
+                    f"the rows of an experiment must agree on {key}: "
+                    f"{where} has {first.get(key)}, and {trial.path.parent} has {value}"
+                )
 
 
 def plan_trials(
@@ -59,8 +77,8 @@ def plan_trials(
                     raise RecipeError(f"two different recipes are named {label!r}; rename one")
             if len(rows) * seeds > _MAX_RUNS:
                 raise RecipeError(f"an experiment takes at most {_MAX_RUNS:,} runs")
-    if len({tuple(getattr(row.recipe, key) for key in _DATA_KEYS) for row in rows.values()}) > 1:
-        raise RecipeError(f"the recipes of an experiment must agree on {' and '.join(_DATA_KEYS)}")
+    first, *others = rows.values()
+    require_same_task(task_of(first.recipe), str(first.path.parent), others)
     return [
         Trial(row.name, row.varied, row.recipe.updated({"seed": seed}))
         for seed in range(seeds)

@@ -5,63 +5,68 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrec.data.dataset import DAY, NO_TIME, Dataset, Indices
+from fedrec.data.dataset import DAY, PADDING, Dataset, Floats, Impressions
+from fedrec.evaluation import clicks_of, next_click_candidates
+from fedrec.metrics import NEXT_CLICK_NAMES, Measured, measure_impressions, next_click_metrics
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, TitleStates, load_language_model, no_progress
+from fedrec.trends.building import exact_trends
+from fedrec.trends.table import Trends
 
-_HOUR = 3600
-_PRIOR_VIEWS = 25
+_CLICKS = Recipe(trend_window=DAY, trend_period=300)
+_RATE = Recipe(trend_window=DAY, trend_period=3600)
 _COSINE_WEIGHT = 5
-_TIME_BITS = 34
 _CHUNK = 512
 
-Scores = list[NDArray[np.float64]]
+Scores = list[NDArray[np.floating]]
+
+
+def measure_untrained(
+    data: Dataset, recipe: Recipe, progress: Progress = no_progress
+) -> dict[str, Measured]:
+    """Each ranker's metrics on the test split."""
+    if data.test.next_click:
+        return _measure_next_clicks(exact_trends(data, recipe), data.test, recipe)
+    rankers = untrained_scores(data, recipe, progress)
+    return {name: measure_impressions(scores, data.test) for name, scores in rankers.items()}
 
 
 def untrained_scores(
     data: Dataset, recipe: Recipe, progress: Progress = no_progress
 ) -> dict[str, Scores]:
-    """Each ranker's scores for the test split. Data with no times gets only the cosine."""
-    cosine = list(_cosines(data, recipe, progress))
-    if (data.test.time == NO_TIME).any():
-        return {"title cosine": cosine}
-    clicks, views = _Log(data, clicks_only=True), _Log(data, clicks_only=False)
-    popularity, rate = [], []
-    for row, time in enumerate(data.test.time.tolist()):
-        shown, hour = data.test.candidates[row], time - time % _HOUR
-        popularity.append(clicks.day_before(shown, time))
-        rate.append(
-            (clicks.day_before(shown, hour) + 1) / (views.day_before(shown, hour) + _PRIOR_VIEWS)
-        )
-    return {
-        "recent clicks": popularity,
-        "recent click rate": rate,
-        "title cosine": cosine,
-        "cosine and click rate": [
-            _COSINE_WEIGHT * alike + np.log(each) for alike, each in zip(cosine, rate, strict=True)
-        ],
-    }
+    """For the test impressions, by each ranker that the data has the times or titles for."""
+    rankers: dict[str, Scores] = {}
+    if data.timed:
+        often, hourly = exact_trends(data, _CLICKS), exact_trends(data, _RATE)
+        rankers["recent clicks"] = _look_up(often, often.clicks, data.test)
+        rankers["recent click rate"] = _look_up(hourly, hourly.rate, data.test)
+    if any(data.articles.titles):
+        rankers["title cosine"] = list(_cosines(data, recipe, progress))
+        if data.timed:
+            pairs = zip(rankers["title cosine"], rankers["recent click rate"], strict=True)
+            rankers["cosine and click rate"] = [_COSINE_WEIGHT * c + rate for c, rate in pairs]
+    return rankers
 
 
-class _Log:
-    """Events of all splits, sorted by article and then time."""
-
-    def __init__(self, data: Dataset, clicks_only: bool) -> None:
-        events = [
-            _keys(split.candidates[row][split.labels(row) | (not clicks_only)], split.time[row])
-            for split in (data.train, data.validation, data.test)
-            for row in range(len(split))
-        ]
-        self._events = np.sort(np.concatenate(events))
-
-    def day_before(self, articles: Indices, time: int) -> NDArray[np.float64]:
-        now = _keys(articles, time)
-        counts = np.searchsorted(self._events, now) - np.searchsorted(self._events, now - DAY)
-        return counts.astype(np.float64)
+def _look_up(trends: Trends, values: Floats, split: Impressions) -> Scores:
+    return [
+        trends.look_up(values, board, split.candidates[row][None])[0]
+        for row, board in enumerate(trends.board(split.time)[:, None])
+    ]
 
 
-def _keys(articles: Indices, time: int) -> Indices:
-    return (articles.astype(np.int64) << _TIME_BITS) + time
+def _measure_next_clicks(trends: Trends, split: Impressions, recipe: Recipe) -> dict[str, Measured]:
+    plain, unread = np.zeros((2, len(split), len(NEXT_CLICK_NAMES)))
+    for rows in np.split(np.arange(len(split)), range(_CHUNK, len(split), _CHUNK)):
+        batch = split.take(rows)
+        candidates = next_click_candidates(trends, batch, recipe)
+        counts = trends.look_up(trends.clicks, trends.board(batch.time), candidates)
+        scores = np.where(candidates == PADDING, -np.inf, counts)
+        clicked = candidates == clicks_of(batch)[:, None]
+        read = (candidates[..., None] == batch.history.last(recipe.history)[:, None]).any(2)
+        plain[rows] = next_click_metrics(scores, clicked)
+        unread[rows] = next_click_metrics(scores - read * (counts.max(initial=0) + 1), clicked)
+    return {"recent clicks": plain, "recent clicks, unread": unread}
 
 
 def _cosines(data: Dataset, recipe: Recipe, progress: Progress) -> Iterator[NDArray[np.float64]]:

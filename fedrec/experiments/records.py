@@ -12,21 +12,28 @@ from fedrec.storage import Versioned
 
 EXPERIMENT = "experiment.json"
 RESULT = "result.json"
+_READER_GROUPS = 2048
 
 
 class Scored(msgspec.Struct):
     test: Evaluation
-    by_impression: bytes  # each one's AUC as a little-endian half float, for paired comparisons
+    by_group: bytes  # `residuals`, as little-endian floats
 
     @property
-    def aucs(self) -> NDArray[np.float64]:
-        return np.frombuffer(self.by_impression, "<f2").astype(np.float64)
+    def residuals(self) -> NDArray[np.float64]:
+        """How far each group of whole readers moves the first metric's mean. They sum to zero.
+
+        A reader's clicks are correlated, so an interval treats only these groups as independent.
+        """
+        return np.frombuffer(self.by_group, "<f4").astype(np.float64)
 
 
 class Experiment(Versioned):
     data: str  # the name of its folder
     fingerprint: str
     split: str
+    task: dict[str, Any]  # the recipe keys on which all rows agree
+    training_readers: int
     untrained: dict[str, Scored]
 
 
@@ -39,4 +46,9 @@ class Result(Versioned):
 
 
 def score(measured: Measured, split: Impressions) -> Scored:
-    return Scored(summarise(measured, split), measured[:, 0].astype("<f2").tobytes())
+    test, readers = summarise(measured, split), split.reader
+    if test.skipped:
+        readers = readers[[len(set(split.labels(row))) == 2 for row in range(len(split))]]
+    groups = np.unique(readers, return_inverse=True)[1] % _READER_GROUPS
+    residuals = np.bincount(groups, measured[:, 0] - measured[:, 0].mean()) / len(measured)
+    return Scored(test, residuals.astype("<f4").tobytes())

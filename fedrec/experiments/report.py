@@ -10,8 +10,10 @@ import msgspec
 import numpy as np
 
 import fedrec
+from fedrec.display import HEADINGS
 from fedrec.errors import RunError
 from fedrec.experiments import charts
+from fedrec.experiments.costs import round_costs, seconds_a_round, trend_costs
 from fedrec.experiments.records import EXPERIMENT
 from fedrec.experiments.summary import Row, Spread, Summary, read_summary, spread
 from fedrec.manifest import MANIFEST, Manifest, read_manifest
@@ -20,7 +22,11 @@ from fedrec.storage import write_file
 
 AUDIT = "audit.json"
 _START = b'<!doctype html>\n<meta name="generator" content="fedrec report">'
-_ABLATIONS = ("no-personal", "no-gru", "no-plm")
+# Each ablation, and the names that its whole model may have.
+_ABLATIONS = {
+    **dict.fromkeys(["no-personal", "no-gru", "no-plm"], ("fednrm", "fednrm-paper")),
+    **dict.fromkeys(["pgt-no-tau", "pgt-no-attention"], ("pgt", "pgt-paper")),
+}
 _SWEEPS = {"group_size": "Readers in a group", "recent": "Clicks read by the GRU"}
 _EXAMPLES = 3
 
@@ -46,6 +52,7 @@ class _Section:
     title: str
     curves: list[Chart]
     costs: Table
+    trends: Table
     settings: Table
     scored_on: str = ""
     comparison: Table = field(default_factory=list)
@@ -81,11 +88,14 @@ def _section(folder: Path, examples: bool) -> _Section:
         if (reference := summary.reference()) is None:
             raise RunError(f"no run in {folder} has finished yet")
         rows, data = [row for row in summary.rows if row.runs], summary.experiment
-        section = _runs_section(f"{folder.resolve().name}: {data.data}", rows)
-        section.scored_on = f"{reference.scored[0].test.scored:,} {data.split} impressions"
+        section = _runs_section(
+            f"{folder.resolve().name}: {data.data}", rows, data.training_readers
+        )
+        unit = "clicks" if _recipe(reference).next_click else "impressions"
+        section.scored_on = f"{reference.scored[0].test.scored:,} {data.split} {unit}"
         section.comparison = summary.table()
         section.ablations = _ablations(summary)
-        section.sweeps = list(_sweeps(rows))
+        section.sweeps = list(_sweeps(rows, HEADINGS[summary.metric]))
         shown = next((row for row in rows if row.name == "default" and not row.varied), reference)
     else:
         raise RunError(f"{folder} is neither a run nor an experiment")
@@ -95,29 +105,13 @@ def _section(folder: Path, examples: bool) -> _Section:
     return section
 
 
-def _runs_section(title: str, rows: list[Row]) -> _Section:
-    costs = [["Recipe", "Training", "Rounds", "Lost", "Down, MB", "Up, MB", "CPU, s", "Wall, s"]]
+def _runs_section(title: str, rows: list[Row], training_readers: int | None = None) -> _Section:
     settings = [["Recipe", "Training", "Keys that differ from the default"]]
     for row in rows:
-        if ends := [run.checkpoints[-1] for run in row.runs.values() if run.rounds_done]:
-            totals = [
-                (
-                    end.cost.download / 1e6,
-                    end.cost.upload / 1e6,
-                    end.cost.cpu_seconds,
-                    end.cost.seconds,
-                )
-                for end in ends
-            ]
-            each = np.sum(totals, axis=0) / sum(end.round for end in ends)
-            counts = np.mean([(end.round, end.lost) for end in ends], axis=0)
-            figures = [*(f"{count:.0f}" for count in counts), *(f"{x:.2f}" for x in each)]
-            costs.append([row.label, row.mode, *figures])
         changes = _recipe(row).differences(Recipe(seed=_recipe(row).seed))
         settings.append([row.label, row.mode, ", ".join(f"{k}={v}" for k, v in changes.items())])
-    return _Section(
-        title, _curves([row for row in rows if not row.varied] or rows), costs, settings
-    )
+    curves = _curves([row for row in rows if not row.varied] or rows)
+    return _Section(title, curves, round_costs(rows, training_readers), trend_costs(rows), settings)
 
 
 def _recipe(row: Row) -> Recipe:
@@ -128,37 +122,38 @@ def _curve(runs: Iterable[Manifest]) -> dict[int, Spread]:
     scores: dict[int, list[float]] = {}
     for run in runs:
         for number, result in run.validation.items():
-            scores.setdefault(number, []).append(result.metrics["auc"])
+            scores.setdefault(number, []).append(next(iter(result.metrics.values())))
     return {number: spread(values) for number, values in scores.items()}
 
 
 def _curves(rows: list[Row]) -> list[Chart]:
     panels: dict[str, dict[str, dict[int, Spread]]] = {}
     for row in rows:
-        if curve := _curve(row.runs.values()):
+        if len(curve := _curve(row.runs.values())) > 1:
             panels.setdefault(row.label, {})[row.mode] = curve
-    means = [
-        p.mean for panel in panels.values() for curve in panel.values() for p in curve.values()
-    ]
-    shared = min(means, default=0) - 0.03, max(means, default=1) + 0.03
+    points = [p for panel in panels.values() for curve in panel.values() for p in curve.values()]
+    low = min((p.mean - (p.deviation or 0) for p in points), default=0)
+    high = max((p.mean + (p.deviation or 0) for p in points), default=1)
+    room = max(0.001, (high - low) / 10)
+    label = f"Validation {HEADINGS['hr5' if _recipe(rows[0]).next_click else 'auc']}"
     return [
-        (name, charts.lines(panel, "Round", "Validation AUC", shared))
+        (name, charts.lines(panel, "Round", label, (low - room, high + room)))
         for name, panel in panels.items()
     ]
 
 
 def _ablations(summary: Summary) -> str:
-    gaps = [
-        (f"{row.label} ({row.mode})", row.minus(whole))
-        for row in summary.rows
-        if row.name in _ABLATIONS
-        and (whole := summary.reference(row.mode))
-        and whole.name in ("fednrm", "fednrm-paper")
-    ]
-    return charts.differences(gaps) if gaps else ""
+    """Each against the whole model that trained in the same way."""
+    rows = {(row.name, row.mode, str(row.varied)): row for row in summary.rows}
+    gaps = []
+    for (name, mode, varied), row in rows.items():
+        wholes = (rows.get((whole, mode, varied)) for whole in _ABLATIONS.get(name, ()))
+        if whole := next(filter(None, wholes), None):
+            gaps.append((f"{row.label} ({mode})", row.minus(whole)))
+    return charts.differences(gaps, HEADINGS[summary.metric]) if gaps else ""
 
 
-def _sweeps(rows: list[Row]) -> Iterator[Chart]:
+def _sweeps(rows: list[Row], metric: str) -> Iterator[Chart]:
     """Any whole-number key that was varied alone. Rows of the plain recipe join their sweep."""
     swept = {
         (row.name, row.mode, key)
@@ -173,15 +168,11 @@ def _sweeps(rows: list[Row]) -> Iterator[Chart]:
             if (row.name, row.mode) == (name, mode) and row.varied.keys() <= {key}
         }
         label = _SWEEPS.get(key, key)
-        auc = {x: row.metrics["auc"] for x, row in points.items()}
-        time = {x: _seconds_a_round(row) for x, row in points.items()}
-        yield f"{name}: AUC by {key}", charts.lines({mode: auc}, label, "AUC")
-        yield f"{name}: time by {key}", charts.lines({mode: time}, label, "CPU seconds a round")
-
-
-def _seconds_a_round(row: Row) -> Spread:
-    ends = [run.checkpoints[-1] for run in row.runs.values()]
-    return spread([end.cost.cpu_seconds / max(1, end.round) for end in ends])
+        scores = {x: row.first for x, row in points.items()}
+        yield f"{name}: {metric} by {key}", charts.lines({mode: scores}, label, metric)
+        time = {x: seconds_a_round(row) for x, row in points.items()}
+        if any(each.mean for each in time.values()):
+            yield f"{name}: time by {key}", charts.lines({mode: time}, label, "CPU seconds a round")
 
 
 def _examples(run: Path) -> Table:
@@ -191,7 +182,8 @@ def _examples(run: Path) -> Table:
     table = [["After reading only", "It recommends"]]
     for read in np.random.default_rng(0).permutation(len(articles))[:_EXAMPLES]:
         for place, each in enumerate(recommender.recommend([articles.ids[read]], _EXAMPLES)):
-            table.append(["" if place else articles.titles[read], each.title])
+            name = articles.titles[read] or articles.ids[read]
+            table.append(["" if place else name, each.title or each.id])
     return table
 
 

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from fedrec.data.dataset import Dataset
 from fedrec.errors import RunError
 from fedrec.evaluation import measure
-from fedrec.experiments.grid import Trial
-from fedrec.experiments.rankers import untrained_scores
+from fedrec.experiments.grid import Trial, require_same_task, task_of
+from fedrec.experiments.rankers import measure_untrained
 from fedrec.experiments.records import EXPERIMENT, RESULT, Experiment, Result, score
 from fedrec.fitting import check_same_recipe, fit
-from fedrec.manifest import MANIFEST, data_fingerprint, read_manifest
-from fedrec.metrics import measure_impressions
+from fedrec.manifest import MANIFEST, read_manifest, whole_fingerprint
 from fedrec.storage import is_unused, locked, read_json, write_json
 from fedrec.titles import Progress, no_progress
 
@@ -27,16 +28,12 @@ def run_experiment(
     if not (folder / EXPERIMENT).exists() and not is_unused(folder, EXPERIMENT):
         raise RunError(f"{folder} is not empty and holds no experiment; choose another")
     with locked(folder):
-        fingerprint = data_fingerprint(data, data.train, data.validation, data.test)
-        if not (folder / EXPERIMENT).exists():
-            rankers = untrained_scores(data, trials[0].recipe, progress)
-            untrained = {
-                name: score(measure_impressions(scores, data.test), data.test)
-                for name, scores in rankers.items()
-            }
-            experiment = Experiment(data_name, fingerprint, data.test_name, untrained)
-            write_json(folder / EXPERIMENT, experiment)
-        if read_json(folder / EXPERIMENT, Experiment).fingerprint != fingerprint:
+        # Until a run has started, a corrected command is free to change the data or the task.
+        if not any(folder.glob(f"*/*/*/{MANIFEST}")):
+            write_json(folder / EXPERIMENT, _begin(data, data_name, trials, progress))
+        experiment = read_json(folder / EXPERIMENT, Experiment)
+        require_same_task(experiment.task, str(folder), trials)
+        if experiment.fingerprint != whole_fingerprint(data):
             raise RunError(f"{folder} holds an experiment on other data")
         # Before any training, and over all seeds, so that a row never mixes settings.
         for trial in trials:
@@ -48,6 +45,19 @@ def run_experiment(
                 result = _run_trial(folder / trial.path, data, trial, progress)
                 if on_result:
                     on_result(trial, result)
+
+
+def _begin(data: Dataset, name: str, trials: Sequence[Trial], progress: Progress) -> Experiment:
+    recipe = min(trials, key=lambda trial: len(trial.varied)).recipe
+    rankers = measure_untrained(data, recipe, progress)
+    return Experiment(
+        name,
+        whole_fingerprint(data),
+        data.test_name,
+        task_of(recipe),
+        len(np.unique(data.train.reader)),
+        {ranker: score(measured, data.test) for ranker, measured in rankers.items()},
+    )
 
 
 def _run_trial(folder: Path, data: Dataset, trial: Trial, progress: Progress) -> Result:

@@ -11,10 +11,15 @@ from fedrec.display import HEADINGS
 from fedrec.errors import RunError
 from fedrec.experiments.records import EXPERIMENT, RESULT, Experiment, Result, Scored
 from fedrec.manifest import Manifest, read_manifest
+from fedrec.metrics import NEXT_CLICK_NAMES
 from fedrec.storage import FORMAT, read_json, write_file
 
 UNTRAINED = "untrained"
-_REFERENCES = ("fednrm", "fednrm-paper", "default")
+# By an experiment's first metric, in order of preference.
+_REFERENCES = {
+    "auc": ("fednrm", "fednrm-paper", "default", "fednrm-trend"),
+    "hr5": ("pgt", "pgt-paper", "pop"),
+}
 _MARKUP = str.maketrans({mark: f"\\{mark}" for mark in "\\|<>[]*`&"} | {"\n": " "})
 
 
@@ -22,20 +27,21 @@ class Spread(NamedTuple):
     mean: float
     deviation: float | None  # between seeds
 
-    def __str__(self) -> str:
-        return f"{self.mean:.3f}" + ("" if self.deviation is None else f" ± {self.deviation:.3f}")
+    def text(self, decimals: int) -> str:
+        deviation = "" if self.deviation is None else f" ± {self.deviation:.{decimals}f}"
+        return f"{self.mean:.{decimals}f}{deviation}"
 
 
 class Difference(NamedTuple):
-    auc: float
+    gap: float
     margin: float  # half of the 95% interval
 
     @property
     def within_noise(self) -> bool:
-        return not abs(self.auc) > self.margin
+        return not abs(self.gap) > self.margin
 
-    def __str__(self) -> str:
-        return f"{self.auc:+.3f} ± {self.margin:.3f}"
+    def text(self, decimals: int) -> str:
+        return f"{self.gap:+.{decimals}f} ± {self.margin:.{decimals}f}"
 
 
 @dataclass(frozen=True)
@@ -57,19 +63,26 @@ class Row:
         names = self.scored[0].test.metrics
         return {name: spread([each.test.metrics[name] for each in self.scored]) for name in names}
 
+    @property
+    def first(self) -> Spread:
+        """AUC, or HR@5 for next clicks."""
+        return next(iter(self.metrics.values()))
+
     def minus(self, other: "Row") -> Difference:
-        """Its interval counts the draw of impressions, paired, and that of both rows' seeds."""
-        mine, theirs = (np.mean([each.aucs for each in row.scored], 0) for row in (self, other))
-        variance = float((mine - theirs).var()) / max(1, len(mine) - 1)
+        """Its interval counts the draw of readers, paired, and that of both rows' seeds."""
+        mine, theirs = (np.mean([s.residuals for s in row.scored], 0) for row in (self, other))
+        groups = len(mine)
+        variance = groups**2 * float((mine - theirs).var()) / (groups - 1) if groups > 1 else np.inf
         for row in self, other:
-            variance += (row.metrics["auc"].deviation or 0) ** 2 / len(row.scored)
-        gap = self.metrics["auc"].mean - other.metrics["auc"].mean
-        return Difference(gap, 1.96 * variance**0.5)
+            variance += (row.first.deviation or 0) ** 2 / len(row.scored)
+        return Difference(self.first.mean - other.first.mean, 1.96 * variance**0.5)
 
 
 def spread(values: list[float]) -> Spread:
-    deviation = float(np.std(values, ddof=1)) if len(values) > 1 else None
-    return Spread(float(np.mean(values)), deviation)
+    """Where the seed changes nothing, there is no deviation to show."""
+    if len(set(values)) == 1:
+        return Spread(values[0], None)
+    return Spread(float(np.mean(values)), float(np.std(values, ddof=1)))
 
 
 @dataclass(frozen=True)
@@ -77,29 +90,34 @@ class Summary:
     experiment: Experiment
     rows: list[Row]
 
-    def reference(self, mode: str | None = None) -> Row | None:
-        """The row that others are measured against: FedNRM, federated if `mode` is open."""
-        rows = [row for row in self.rows if row.runs and mode in (None, row.mode)]
-        order = {name: place for place, name in enumerate(_REFERENCES)}
+    @property
+    def metric(self) -> str:
+        return next(iter(self.rows[0].metrics))
+
+    def reference(self) -> Row | None:
+        """The row that others are measured against: FedNRM or PGT, at `paper` if there is one."""
+        rows = [row for row in self.rows if row.runs]
+        if not rows:
+            return None
+        order = {name: place for place, name in enumerate(_REFERENCES[self.metric])}
         return min(
             rows,
             key=lambda row: (order.get(row.name, len(order)), len(row.varied), row.mode != "paper"),
-            default=None,
         )
 
     def table(self) -> list[list[str]]:
         """Headings, then the cells of each row."""
         reference = self.reference() or self.rows[0]
         names = [HEADINGS.get(name, name) for name in reference.metrics]
-        against = f"AUC less {reference.label} ({reference.mode})"
+        against = f"{names[0]} less {reference.label} ({reference.mode})"
+        decimals = 4 if self.metric in NEXT_CLICK_NAMES else 3
         lines = [["Recipe", "Training", "Seeds", *names, against, "Beyond noise"]]
         for row in self.rows:
             gap = row.minus(reference)
-            verdict = (
-                ["", ""] if row is reference else [str(gap), "no" if gap.within_noise else "yes"]
-            )
-            seeds = str(len(row.runs) or "")
-            lines.append([row.label, row.mode, seeds, *map(str, row.metrics.values()), *verdict])
+            verdict = [gap.text(decimals), "no" if gap.within_noise else "yes"]
+            figures = [each.text(decimals) for each in row.metrics.values()]
+            figures += ["", ""] if row is reference else verdict
+            lines.append([row.label, row.mode, str(len(row.runs) or ""), *figures])
         return lines
 
 
