@@ -1,7 +1,7 @@
 """fedrec's audit of itself: a simulated server attacks what simulated devices send it.
 
 `adversary` and `attacks` are the server's side, and never see a click. `stage` holds the truth,
-`games` and `membership` join the two, and `scoring` gives the rates.
+`games`, `membership` and `trends` join the two, and `scoring` gives the rates.
 """
 
 from collections import defaultdict
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
 
-from fedrec.audit import games
+from fedrec.audit import games, trends
 from fedrec.audit.adversary import Group
 from fedrec.audit.membership import Membership
 from fedrec.audit.scoring import Outcome, Tally, summarise
@@ -31,6 +31,8 @@ ATTACKS = (
     "probing",
     "membership",
 )
+TREND_ATTACKS = ("trend-reading", "trend-differencing")
+_TREND_GROUPS = 8
 
 
 class Finding(Outcome, frozen=True):
@@ -59,17 +61,23 @@ def audit(data: Dataset, recipe: Recipe, cohorts: int, progress: Progress = no_p
     trainer.run()
     stage = Stage(data, recipe, trainer.model)
     every = stage.cohorts[:cohorts]
-    membership = Membership()
-    schedule: list[tuple[Game, Sequence[Group]]] = [
-        (game, every) for game in (games.watch, games.plant_labels, membership)
-    ]
-    schedule.append((games.probe, every[:4]))
+    membership, in_trends = Membership(), trends.TrendMembership()
+    schedule: list[tuple[Game, Sequence[Group]]] = []
+    terms = trainer.fleet.terms
+    if terms.dense:
+        schedule += [(game, every) for game in (games.watch, games.plant_labels, membership)]
+        schedule.append((games.probe, every[:4]))
     # `dp` has no union and no rows, which these need.
-    if not recipe.dp:
+    if terms.dense and not recipe.dp:
         schedule += [(games.plant_axes, every)]
         schedule += [(games.intersect, every[:30]), (games.difference, every[:30])]
+    if terms.reporting:
+        groups = terms.reporting.groups.cohorts[: min(cohorts, _TREND_GROUPS)]
+        schedule += [(trends.read_counts, groups), (in_trends, groups)]
+        schedule.append((trends.difference, every))
     findings = play(stage, schedule, progress)
-    epsilon = Epsilon(recipe.epsilon, recipe.delta, membership.epsilon(recipe.delta))
+    shown = (membership if terms.dense else in_trends).epsilon(recipe.delta)
+    epsilon = Epsilon(recipe.epsilon, recipe.delta, shown)
     return Report(recipe.privacy, len(every), findings, epsilon if recipe.dp else None)
 
 
@@ -83,7 +91,7 @@ def play(
             tallies[mark.attack].setdefault(mark.method, []).append((mark.seen, mark.blind))
         progress("Attacking", done, len(plays))
     findings = []
-    for name in ATTACKS:
+    for name in ATTACKS + TREND_ATTACKS:
         if methods := [each for item in tallies[name].items() if (each := summarise(*item))]:
             best = max(methods, key=lambda outcome: outcome.advantage)
             findings.append(Finding(**msgspec.structs.asdict(best), name=name, methods=methods))

@@ -43,8 +43,10 @@ def row_signs(view: View) -> Scores:
 
 
 def output_biases(view: View) -> Scores:
-    """An output bias's gradient is the negatives' vectors less the clicks'."""
-    return -view.vectors @ sum(_output_biases(view.dense), np.zeros_like(view.vectors[0]))
+    """An output bias's gradient is the negatives' vectors, or a prediction, less the clicks'."""
+    predicted = [part for name, part in view.dense.items() if name == "predict.bias"]
+    biases = [*_output_biases(view.dense), *predicted]
+    return -view.vectors @ sum(biases, np.zeros_like(view.vectors[0]))
 
 
 def plant_labels(adversary: Adversary, articles: int) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ import numpy as np
 from fedrec.audit import attacks
 from fedrec.audit.adversary import Adversary, Group, View
 from fedrec.audit.scoring import Flags, Scores, Tally, linked, pairs_won, recovered
-from fedrec.audit.stage import Stage
+from fedrec.audit.stage import Stage, Truth
 
 _GROUPS_INTERSECTED = 6
 # Comparing every pair of rows is slow, and a few cohorts give thousands of trials.
@@ -32,7 +32,7 @@ def watch(stage: Stage, cohort: Group) -> Iterator[Mark]:
     view = adversary.observe(cohort, reached, slots, union, stage.vectors[union], adversary.weights)
     truth, mark = stage.truth(reached, union), partial(_mark, view)
     holders = truth.held.sum(0)
-    clicks = _among(_any(truth.shown), _any(truth.clicked))
+    clicks = _clicks(stage, truth)
     yield mark("labelling", "output biases", attacks.output_biases, clicks)
     yield mark("row-space", "true model", attacks.row_space, _among(..., _any(truth.history)))
     if stage.recipe.dp:
@@ -52,8 +52,7 @@ def plant_labels(stage: Stage, cohort: Group) -> Iterator[Mark]:
     reached, slots, union = _open(adversary, cohort)
     planted = attacks.plant_labels(adversary, len(union))
     view = adversary.observe(cohort, reached, slots, union, *planted)
-    truth = stage.truth(reached, union)
-    clicks = _among(_any(truth.shown), _any(truth.clicked))
+    clicks = _clicks(stage, stage.truth(reached, union))
     yield _mark(view, "labelling", "planted model", attacks.planted_labels, clicks)
 
 
@@ -145,6 +144,11 @@ def _any(flags: Flags) -> Flags:
 
 def _among(cases: Scores | EllipsisType, truth: Flags) -> Callable[[Scores], Tally]:
     return lambda scores: pairs_won(scores[cases], truth[cases])
+
+
+def _clicks(stage: Stage, truth: Truth) -> Callable[[Scores], Tally]:
+    """Next clicks have no unclicked candidates, so they stand against the rest of the download."""
+    return _among(... if stage.data.train.next_click else _any(truth.shown), _any(truth.clicked))
 
 
 def _history_of(stage: Stage, reader: int, union: Scores) -> Callable[[Scores], Tally]:

@@ -11,20 +11,29 @@ import numpy as np
 from fedrec.audit import attacks
 from fedrec.audit.adversary import Group
 from fedrec.audit.games import Mark
-from fedrec.audit.scoring import epsilon_shown, pairs_won
+from fedrec.audit.scoring import Flags, epsilon_shown, pairs_won
 from fedrec.audit.stage import Stage
 from fedrec.data.dataset import Floats
 from fedrec.federation.device import Answer, answer
 from fedrec.federation.simulation import Fleet
 
 
-class Membership:
+class Guesses:
     """A game that keeps its guesses, from which a lower bound on epsilon follows."""
 
     def __init__(self) -> None:
         self._guessed: list[bool] = []
         self._member: list[bool] = []
 
+    def record(self, guessed: Flags, member: Flags) -> None:
+        self._guessed += guessed.tolist()
+        self._member += member.tolist()
+
+    def epsilon(self, delta: float) -> float:
+        return epsilon_shown(np.array(self._guessed, bool), np.array(self._member, bool), delta)
+
+
+class Membership(Guesses):
     def __call__(self, stage: Stage, cohort: Group) -> Iterator[Mark]:
         absent = {reader for reader in cohort if stage.rng.random() < 0.5}
         adversary = stage.adversary(absent)
@@ -55,12 +64,8 @@ class Membership:
                 updates.append([_whitened(each.value, noise) for each in answers])
         if sums:
             shares = attacks.known_updates(sums, updates)
-            self._guessed += (shares > 0.5).tolist()
-            self._member += member.tolist()
+            self.record(shares > 0.5, member)
             yield Mark("membership", "update", pairs_won(shares, member), coin)
-
-    def epsilon(self, delta: float) -> float:
-        return epsilon_shown(np.array(self._guessed, bool), np.array(self._member, bool), delta)
 
 
 def _whitened(update: dict[str, Any], noise: dict[str, float]) -> Floats:

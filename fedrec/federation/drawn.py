@@ -6,6 +6,7 @@ variance, have exactly the distribution of what the protocol gives the server.
 
 import math
 import secrets
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,24 +33,26 @@ def simulated_survey(link: SimulatedLink) -> Survey:
 
 
 class DrawnSurvey(Survey):
-    """Making one spends, in every device's ledger, all that its reports can cost."""
+    """Making one spends all that the reports can cost, for these `readers` or else for all."""
 
     drawn = True
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, readers: Sequence[int] | None = None) -> None:
         super().__init__(fleet.reporting)
         terms, self._fleet = self.terms, fleet
-        self._events, self._slots = terms.reportable(fleet.events)
+        asked = terms.groups.readers if readers is None else np.array(readers)
+        events = fleet.events.take(np.isin(fleet.events.reader, asked))
+        self._events, self._slots = terms.reportable(events)
         self._periods = self._events.time // terms.recipe.report_period
         self._noise = np.random.Generator(AESCounter(key=secrets.randbits(128)))
         self._plans = [secagg.plan(len(group), terms.threat) for group in terms.groups.cohorts]
         self._group = np.empty(len(terms.groups.readers), np.int64)
         for number, group in enumerate(terms.groups.cohorts):
             self._group[list(group)] = number
-        self._refusing = np.zeros(len(self._group), np.bool_)
+        self._refusing = ~np.isin(terms.groups.readers, asked)
         self._left = np.full(len(self._group), np.iinfo(np.int64).max)
         if terms.recipe.protected:
-            self._spend()
+            self._spend(asked)
 
     def total(self, period: int) -> tuple[Indices, float]:
         return self.draw(period, self._fleet.phases_heard(period))
@@ -79,9 +82,9 @@ class DrawnSurvey(Survey):
     def _by_group(self, flagged: NDArray[np.bool_]) -> Indices:
         return np.bincount(self._group[flagged], minlength=len(self._plans))
 
-    def _spend(self) -> None:
+    def _spend(self, readers: Indices) -> None:
         with self._fleet.ledger.transaction():
-            for reader in range(len(self._group)):
+            for reader in readers.tolist():
                 try:
                     with self._fleet.ledger.account(reader) as spent:
                         self.terms.admit(spent, self.terms.periods)

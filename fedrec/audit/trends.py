@@ -1,0 +1,116 @@
+"""Games against the trend sums. The server cuts each group down to the fewest that give one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import secagg
+from fedrec.audit.adversary import Group
+from fedrec.audit.games import Mark
+from fedrec.audit.membership import Guesses
+from fedrec.audit.scoring import Flags, Scores, pairs_won
+from fedrec.audit.stage import Stage
+from fedrec.data.dataset import Indices
+from fedrec.federation.drawn import DrawnSurvey
+from fedrec.federation.reporting import Reporting
+from fedrec.federation.simulation import PHASES, Fleet, SimulatedLink
+from fedrec.federation.survey import report_request
+
+_MOST_PERIODS = 168
+
+
+def read_counts(stage: Stage, group: Group) -> Iterator[Mark]:
+    """Can a count of 1 be read? An article that many saw stands out, as it is meant to."""
+    fleet = Fleet(stage.data, stage.recipe)
+    terms, reached = fleet.reporting, _fewest(fleet.reporting, group)
+    truths = _Reports(fleet, reached)
+    for period, total in _sums(fleet, reached):
+        truth = np.bincount(truths.of(period)[1], minlength=len(total)).reshape(1 + terms.views, -1)
+        counts, once = total.reshape(truth.shape), truth[0] == 1
+        yield _mark("trend-reading", "one click or none", counts[0], once, truth[0] == 0)
+        if terms.views:
+            alone, passed = once & (truth[1] == 1), (truth[0] == 0) & (truth[1] == 1)
+            yield _mark("trend-reading", "a lone reader", counts.sum(0), alone, truth.sum(0) == 0)
+            yield _mark("trend-reading", "click or view", counts[0], alone, passed)
+
+
+def difference(stage: Stage, cohort: Group) -> Iterator[Mark]:
+    """The server asks for a reader's busiest period twice, with that reader and without.
+
+    The devices themselves answer, in groups as small as cohorts, which hides a reader no better.
+    """
+    fleet = Fleet(stage.data, stage.recipe.updated({"trend_group": stage.recipe.group_size}))
+    terms, link, target = fleet.reporting, SimulatedLink(fleet), cohort[0]
+    group = terms.groups.cohort_of(target)
+    others = tuple(reader for reader in group if reader != target)[: len(_fewest(terms, group))]
+    reports = _Reports(fleet, (target, *others))
+    if not len(own := reports.periods[reports.readers == target]):
+        return
+    periods, counts = np.unique(own, return_counts=True)
+    request = report_request(terms, int(periods[counts.argmax()]), group)
+    sums = np.zeros((2, terms.slots(request.task.round)))
+    answered: tuple[int, ...] = ()
+    for total, reached in zip(sums, [(target, *others), others], strict=True):
+        if summed := link.exchange(request, {r: PHASES[0] for r in group if r not in reached}):
+            total[list(summed.value)] = list(summed.value.values())
+            answered = answered or summed.included
+    readers, slots = reports.of(request.task.round)
+    held = np.isin(np.arange(sums.shape[1]), slots[readers == target])
+    yield _mark("trend-differencing", "two sums", sums[0] - sums[1], held, ~held)
+    active = np.isin((target, *others), readers)
+    yield _mark("probing", "who reports", np.isin((target, *others), answered), active, ~active)
+
+
+class TrendMembership(Guesses):
+    """A coin decides whether each device holds its reader's clicks, which the server knows."""
+
+    def __call__(self, stage: Stage, group: Group) -> Iterator[Mark]:
+        fleet = Fleet(stage.data, stage.recipe)
+        reached = np.array(_fewest(fleet.reporting, group))
+        known, member = _Reports(fleet, tuple(reached)), stage.rng.random(len(reached)) < 0.5
+        fleet.events = fleet.events.take(~np.isin(fleet.events.reader, reached[~member]))
+        # The log of the likelihood ratio, but for a factor, if half of all the others are there.
+        evidence, asked = np.zeros((2, len(stage.data.readers)))
+        for period, total in _sums(fleet, tuple(reached)):
+            readers, slots = known.of(period)
+            excess = total - np.bincount(slots, minlength=len(total)) / 2
+            np.add.at(evidence, readers, excess[slots])
+            asked[readers] = True
+        scores, member = (each[asked[reached] > 0] for each in (evidence[reached], member))
+        self.record(scores > 0, member)
+        yield _mark("membership", "trends", scores, member, ~member)
+
+
+class _Reports:
+    """The truth: what these readers' reports hold."""
+
+    def __init__(self, fleet: Fleet, readers: Group) -> None:
+        own = fleet.events.take(np.isin(fleet.events.reader, readers))
+        events, self._slots = fleet.reporting.reportable(own)
+        self.readers = events.reader
+        self.periods = events.time // fleet.terms.recipe.report_period
+
+    def of(self, period: int) -> tuple[Indices, Indices]:
+        rows = slice(*np.searchsorted(self.periods, [period, period + 1]))
+        return self.readers[rows], self._slots[rows]
+
+
+def _fewest(terms: Reporting, group: Group) -> Group:
+    plan = secagg.plan(len(group), terms.threat)
+    return group[: plan.clients - plan.dropouts]
+
+
+def _sums(fleet: Fleet, reached: Group) -> Iterator[tuple[int, Indices]]:
+    """What the server gets for each period from one group, of which it lets `reached` answer."""
+    heard = np.zeros(len(fleet.reporting.groups.readers), np.int8)
+    heard[list(reached)] = len(PHASES)
+    survey = DrawnSurvey(fleet, reached)
+    for period in fleet.reporting.periods[:_MOST_PERIODS]:
+        if fleet.reporting.slots(period):
+            yield period, survey.draw(period, heard)[0]
+
+
+def _mark(name: str, method: str, scores: Scores, true: Flags, false: Flags) -> Mark:
+    cases = true | false
+    seen = pairs_won(scores[cases], true[cases])
+    return Mark(name, method, seen, seen._replace(hits=seen.trials / 2))
