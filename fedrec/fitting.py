@@ -2,15 +2,15 @@
 
 import copy
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from fedrec import runs
 from fedrec.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.data.dataset import Dataset
 from fedrec.errors import FedRecError, RunError
+from fedrec.federation.totals import StoredTotals
 from fedrec.manifest import (
     MANIFEST,
     Checkpoint,
@@ -26,7 +26,23 @@ from fedrec.storage import is_unused, locked, write_json
 from fedrec.titles import Progress, no_progress
 from fedrec.training import BaseTrainer, ServerTrainer, Trainer
 from fedrec.trends.building import time_span
+from fedrec.trends.table import Trends
 from fedrec.vectors import ArticleTable
+
+_SERVER = "server"
+
+
+class Remote(Protocol):
+    """Devices that are elsewhere, so that the folder gets nothing of theirs."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that a resumed run must find unchanged, beside the recipe."""
+
+    def trainer(
+        self, table: ArticleTable | None, trends: Trends | None, totals: StoredTotals
+    ) -> ServerTrainer:
+        """Given what the run has stored so far."""
 
 
 def fit(
@@ -36,36 +52,56 @@ def fit(
     *,
     resume: bool = False,
     progress: Progress = no_progress,
-    remote: Callable[[], ServerTrainer] | None = None,
+    remote: Remote | None = None,
 ) -> runs.Run:
     """Trains to the end, and gives the best checkpoint. `resume` continues a run, if there is one.
 
-    `remote` makes a trainer whose devices are elsewhere, so that the folder gets nothing of theirs.
+    With `remote`, `data` has no clicks.
     """
+    fingerprint = (
+        remote.fingerprint if remote else data_fingerprint(data, data.train, data.validation)
+    )
+    totals = StoredTotals(folder, fingerprint if remote else whole_fingerprint(data))
 
     def make_trainer() -> BaseTrainer[Any]:
-        return remote() if remote else _make_trainer(folder, data, manifest, progress)
+        table = runs.load_table(folder, manifest)
+        trends = runs.load_trends(folder, manifest, data.articles)
+        if remote:
+            return remote.trainer(table, trends, totals)
+        if recipe.training != "federated":
+            kind = CentralTrainer if recipe.training == "central" else LocalNoiseTrainer
+            return kind(data, recipe, progress=progress, table=table, trends=trends)
+        ledger = folder / runs.LEDGER if recipe.protected else None
+        return Trainer(
+            data,
+            recipe,
+            progress=progress,
+            ledger=ledger,
+            table=table,
+            trends=trends,
+            totals=totals,
+        )
 
     # Once before the lock, whose file must not appear in a folder that is not ours.
     _starts_anew(folder, resume)
     with locked(folder):
-        fingerprint = data_fingerprint(data, data.train, data.validation)
         if _starts_anew(folder, resume):
             manifest = Manifest(recipe, fingerprint)
             write_json(folder / MANIFEST, manifest)
             try:
                 trainer = make_trainer()
             except FedRecError:
-                # Nothing has been spent, and the corrected command should find the folder free.
-                shutil.rmtree(folder / runs.DEVICES, ignore_errors=True)
-                (folder / MANIFEST).unlink()
+                # The corrected command should find the folder free, unless it holds a sum.
+                if not totals.exist():
+                    shutil.rmtree(folder / runs.DEVICES, ignore_errors=True)
+                    (folder / MANIFEST).unlink()
                 raise
         else:
             manifest = _continued(folder, recipe, fingerprint)
-            if (manifest.checkpoints or (manifest.trends and recipe.protected)) and not remote:
-                _require_devices(folder, recipe)
+            if not remote:
+                _check_devices(folder, manifest, totals)
             trainer = make_trainer()
-        _Fitting(folder, data, trainer, manifest, simulated=not remote).run()
+        _Fitting(folder, data, trainer, manifest, totals, simulated=not remote).run()
         runs.load_weights(folder, manifest, manifest.best, trainer.model)
         personal = runs.load_personal(folder, manifest.best, data.readers)
     return runs.Run(manifest, trainer.model, personal, manifest.best)
@@ -102,24 +138,16 @@ def _continued(folder: Path, recipe: Recipe, fingerprint: str) -> Manifest:
     return manifest
 
 
-def _require_devices(folder: Path, recipe: Recipe) -> None:
+def _check_devices(folder: Path, manifest: Manifest, totals: StoredTotals) -> None:
     """A new ledger would refund all that the devices have spent."""
-    needed = folder / (runs.LEDGER if recipe.protected else runs.DEVICES)
-    if not (needed.is_dir() or (needed.is_file() and needed.stat().st_size)):
-        raise RunError(f"{needed} is gone, and the devices cannot go on without their state")
-
-
-def _make_trainer(
-    folder: Path, data: Dataset, manifest: Manifest, progress: Progress
-) -> BaseTrainer[Any]:
-    recipe = manifest.recipe
-    table = runs.load_table(folder, manifest)
-    trends = runs.load_trends(folder, manifest, data.articles)
-    if recipe.training == "federated":
-        ledger = folder / runs.LEDGER if recipe.protected else None
-        return Trainer(data, recipe, progress=progress, ledger=ledger, table=table, trends=trends)
-    kind = CentralTrainer if recipe.training == "central" else LocalNoiseTrainer
-    return kind(data, recipe, progress=progress, table=table, trends=trends)
+    protected = manifest.recipe.protected
+    if manifest.checkpoints or (protected and (manifest.trends or totals.exist())):
+        needed = folder / (runs.LEDGER if protected else runs.DEVICES)
+        if not (needed.is_dir() or (needed.is_file() and needed.stat().st_size)):
+            raise RunError(f"{needed} is gone, and the devices cannot go on without their state")
+    elif not (folder / _SERVER).exists():
+        # Drawn sums are paid for in advance, and these died unseen with the process.
+        shutil.rmtree(folder / runs.DEVICES, ignore_errors=True)
 
 
 @dataclass
@@ -128,6 +156,7 @@ class _Fitting:
     data: Dataset
     trainer: BaseTrainer[Any]
     manifest: Manifest
+    totals: StoredTotals
     simulated: bool
 
     def run(self) -> None:
@@ -150,8 +179,10 @@ class _Fitting:
             else:
                 end = time_span(self.data)[1] + manifest.recipe.trend_period
             reports = survey.record() if survey else None
-            manifest.trends = TrendSource(whole_fingerprint(self.data), end, reports)
+            counted = whole_fingerprint(self.data) if self.simulated else ""
+            manifest.trends = TrendSource(counted, end, reports)
             write_json(self.folder / MANIFEST, manifest)
+        self.totals.remove()
         if isinstance(model.inputs, ArticleTable):
             runs.save_table(self.folder, model.inputs)
         manifest.source = model.inputs.source

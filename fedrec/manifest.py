@@ -42,7 +42,7 @@ class Reports(msgspec.Struct):
 
 
 class TrendSource(msgspec.Struct):
-    data: str  # a fingerprint of every split
+    data: str  # a fingerprint of every split, or "" where real devices kept the clicks
     end: int  # of the last period
     reports: Reports | None  # None for exact counts of pooled clicks
 

@@ -47,7 +47,7 @@ def load_run(
     if needs_trends(model.user, data.test.next_click):
         stored = runs.load_trends(folder, manifest, catalogue)
         same = manifest.trends and manifest.trends.data == whole_fingerprint(data)
-        if stored and (same or not labelled):
+        if stored and (same or not labelled or (related and _deployed_over(manifest, data))):
             model.trends = stored.renumbered(numbers)
         else:
             model.trends = _new_trends(data, manifest.recipe, progress)
@@ -67,6 +67,16 @@ def load_model(
     model = assemble_model(manifest.recipe, articles, cache, progress, table)
     runs.load_weights(folder, manifest, number, model)
     return model
+
+
+def _deployed_over(manifest: Manifest, data: Dataset) -> bool:
+    """Whether real devices gave the trends, over all the time in which this data is scored."""
+    source = manifest.trends
+    if source is None or source.data or source.reports is None:
+        return False
+    start = source.end - source.reports.periods * manifest.recipe.report_period
+    times = np.append(data.validation.time, data.test.time)
+    return bool(((start <= times) & (times < source.end)).all())
 
 
 def _numbers(catalogue: Articles, articles: Articles) -> Indices:

@@ -15,6 +15,7 @@ from fedrec.federation.drawn import simulated_survey
 from fedrec.federation.server import Aggregate, Link, Request, RoundReport, Server
 from fedrec.federation.simulation import Fleet, SimulatedLink, Upload
 from fedrec.federation.survey import Survey
+from fedrec.federation.totals import StoredTotals
 from fedrec.manifest import Cost
 from fedrec.metrics import Evaluation
 from fedrec.model import Model, build_model
@@ -94,6 +95,10 @@ class ServerTrainer(BaseTrainer[RoundReport]):
     def rounds(self) -> int:
         return self.server.rounds
 
+    def collect_trends(self, survey: Survey, totals: StoredTotals | None) -> None:
+        self.survey, survey.stored = survey, totals
+        self.model.trends = survey.trends(self.server.terms.next_click, self.progress)
+
     def personal(self) -> dict[int, Floats]:
         return {}
 
@@ -125,6 +130,7 @@ class Trainer(ServerTrainer):
         ledger: Path | None = None,
         table: ArticleTable | None = None,
         trends: Trends | None = None,
+        totals: StoredTotals | None = None,
     ) -> None:
         if recipe.training != "federated":
             raise RecipeError(f"this needs training=federated, not {recipe.training}")
@@ -133,10 +139,9 @@ class Trainer(ServerTrainer):
         model = build_model(recipe, data.articles, cache, progress, table)
         server = Server(model, self.fleet.terms, until=int(data.train.time.max()))
         super().__init__(server, SimulatedLink(self.fleet, tap), progress)
-        if self.fleet.terms.reporting and trends is None:
-            self.survey = simulated_survey(self.link)
-            trends = self.survey.trends(data.train.next_click, progress)
         model.trends = trends
+        if self.fleet.terms.reporting and trends is None:
+            self.collect_trends(simulated_survey(self.link), totals)
 
     def personal(self) -> dict[int, Floats]:
         return self.fleet.personal()

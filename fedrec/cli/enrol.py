@@ -24,9 +24,14 @@ def enrol(
     changes = changes_from(settings, False, rounds=rounds, privacy=privacy)
     recipe = load_recipe(*recipes or [], **changes)
 
-    from fedrec.flower import folders
+    from fedrec.flower import trial
 
-    folders.enrol(folder, read_for(recipe, data), recipe, nodes)
+    public = trial.enrol(folder, read_for(recipe, data), recipe, nodes)
     for notice in notices(recipe):
         out.print(notice)
     out.print(f"Wrote app, public and node-0 to node-{nodes - 1} in {folder}")
+    if public.reporting:
+        out.print(
+            f"Before training, each node reports for {len(public.reporting.periods):,} periods, "
+            "in a secure sum each. A longer report_period makes them fewer."
+        )

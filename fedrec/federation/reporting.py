@@ -18,7 +18,7 @@ from secagg import codecs
 
 # One count costs at most (1 + this / variance) times what it would under Gaussian noise.
 _SKELLAM_EXCESS = 2.25
-_MOST_PERIODS = 20_000
+MOST_PERIODS = 20_000
 
 
 @dataclass(frozen=True)
@@ -141,10 +141,10 @@ def periods_of(data: Dataset, recipe: Recipe) -> range:
     """Every period from the first click to the last: to skip a quiet one would show it is quiet."""
     first, last = time_span(data)
     periods = range(first // recipe.report_period, last // recipe.report_period + 1)
-    if len(periods) > _MOST_PERIODS:
+    if len(periods) > MOST_PERIODS:
         raise DataError(
             f"the clicks run from {np.datetime64(first, 's')} to {np.datetime64(last, 's')}, which "
-            f"is {len(periods):,} reporting periods, and the limit is {_MOST_PERIODS:,}; remove "
+            f"is {len(periods):,} reporting periods, and the limit is {MOST_PERIODS:,}; remove "
             "any stray times, or raise report_period"
         )
     return periods

@@ -10,6 +10,7 @@ from fedrec.errors import FedRecError
 from fedrec.federation.reporting import Reporting
 from fedrec.federation.server import Link, Request
 from fedrec.federation.tasks import ReportTask, context_of, encode_task
+from fedrec.federation.totals import StoredTotals, Total
 from fedrec.manifest import Reports
 from fedrec.titles import Progress, no_progress
 from fedrec.trends.building import Tally, build_trends
@@ -23,6 +24,7 @@ class Survey(ABC):
         self.terms = terms
         self.sums = 0
         self.lost = 0
+        self.stored: StoredTotals | None = None  # keeps what devices have sent through a restart
 
     @abstractmethod
     def total(self, period: int) -> tuple[Indices, float]:
@@ -62,15 +64,21 @@ class LinkedSurvey(Survey):
         self._link = link
 
     def total(self, period: int) -> tuple[Indices, float]:
-        counts, variance = np.zeros(self.terms.slots(period), np.int64), 0.0
-        for members in self.terms.groups.cohorts:
+        slots = self.terms.slots(period)
+        total = self.stored.load(period, slots) if self.stored else Total.empty(slots)
+        for group, members in enumerate(self.terms.groups.cohorts):
+            if group in total.groups:
+                continue
             request = report_request(self.terms, period, members)
             if (summed := self._link.aggregate(request)) is None:
                 self.lost += 1
                 continue
-            counts[list(summed.value)] += np.array(list(summed.value.values()), np.int64)
-            variance += self.terms.variance(request.description.plan, len(summed.included))
-        return counts, variance
+            total.counts[list(summed.value)] += np.array(list(summed.value.values()), np.int64)
+            total.variance += self.terms.variance(request.description.plan, len(summed.included))
+            total.groups.append(group)
+            if self.stored:
+                self.stored.save(period, total)
+        return total.counts, total.variance
 
 
 def report_request(terms: Reporting, period: int, members: tuple[int, ...]) -> Request:

@@ -1,137 +1,167 @@
 """What a deployment keeps on disk: a public folder for all, and a private one for each node."""
 
 import hashlib
+import io
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import numpy as np
 
 import secagg
-from fedrec.data.dataset import NO_TIME, Articles, Dataset, Impressions, Indices, Ragged
-from fedrec.errors import DataError, RecipeError, RunError
+from fedrec.data.dataset import Articles, Floats, Indices
+from fedrec.errors import RecipeError, RunError
 from fedrec.federation.directory import Directory
+from fedrec.federation.reporting import MOST_PERIODS, Reporting
 from fedrec.federation.terms import Terms
 from fedrec.recipe import Recipe
-from fedrec.storage import Versioned, read_json, write_file, write_json
+from fedrec.storage import Versioned, read_json
 from secagg.drivers.keyfiles import read_roster
+
+if TYPE_CHECKING:
+    from newsmodels import UserEncoder
 
 TERMS = "terms.json"
 ROSTER = "roster.txt"
+VECTORS = "vectors.npy"
 IDENTITY = "identity.key"
 CLICKS = "clicks.json"
 
-_APP = """\
-[project]
-name = "fedrec-app"
-version = "1.0.0"
-dependencies = ["secagg[fedrec,flower]"]
-
-[tool.flwr.app]
-publisher = "secagg"
-
-[tool.flwr.app.components]
-serverapp = "fedrec.flower.server:app"
-clientapp = "fedrec.flower.node:app"
-
-[tool.flwr.app.config]
-public = ""
-out = ""
-resume = false
-timeout = 600
-"""
+# Seconds since 1970 on the data's clock. A recent time in milliseconds is beyond the limit.
+TIME_LIMIT = 2**36
+Time = Annotated[int, msgspec.Meta(ge=0, lt=TIME_LIMIT)]
 
 
-class _StoredTerms(Versioned):
+class TrendTerms(msgspec.Struct, forbid_unknown_fields=True):
+    start: Time  # nodes report for each period that has a second from here until before `end`
+    end: Time
+    training_end: Time  # devices are sent no trends from this time on
+    views: bool
+    trains: bool = True  # false where the model has no weights, so that reports get all the budget
+
+
+class StoredTerms(Versioned, forbid_unknown_fields=True):
     recipe: Recipe
     articles: Articles
-
-
-class Impression(msgspec.Struct, forbid_unknown_fields=True):
-    history: list[str]  # oldest first
-    shown: list[str]
-    clicked: list[str]
-
-
-class Clicks(Versioned):
-    impressions: list[Impression]
+    next_click: bool = False
+    trends: TrendTerms | None = None
+    vectors: str = (
+        ""  # the SHA-256 of that file, which puts it under the digest though nodes lack it
+    )
 
 
 @dataclass(frozen=True)
 class Public:
     """What nodes must get from someone other than the server. Reader n is line n of the roster."""
 
-    recipe: Recipe
-    articles: Articles
+    folder: Path
+    stored: StoredTerms
     roster: list[secagg.PublicIdentity]
-    directory: Directory
-    digest: bytes
 
     @classmethod
     def read(cls, folder: Path) -> "Public":
-        stored = read_json(folder / TERMS, _StoredTerms)
-        _check_deployable(stored.recipe)
-        roster = list(read_roster(folder / ROSTER))
-        directory = Directory(np.arange(len(roster)), stored.recipe, roster.__getitem__)
-        digest = hashlib.sha256(msgspec.json.encode([stored, list(map(str, roster))])).digest()
-        return cls(stored.recipe, stored.articles, roster, directory, digest)
+        stored = read_json(folder / TERMS, StoredTerms)
+        check_deployable(stored.recipe)
+        public = cls(folder, stored, list(read_roster(folder / ROSTER)))
+        if len({len(column) for column in vars(stored.articles).values()}) != 1:
+            raise RunError(f"the columns of the articles in {folder / TERMS} differ in length")
+        if public.reporting and not 0 < len(public.reporting.periods) <= MOST_PERIODS:
+            raise RunError(
+                f"the trends in {folder / TERMS} must span from 1 to {MOST_PERIODS:,} periods"
+            )
+        return public
 
-    def terms(self, dense: int) -> Terms:
-        return Terms(self.recipe, self.directory, len(self.articles), dense)
+    @property
+    def recipe(self) -> Recipe:
+        return self.stored.recipe
+
+    @property
+    def articles(self) -> Articles:
+        return self.stored.articles
+
+    @cached_property
+    def digest(self) -> bytes:
+        return self._hash(self.stored)
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all but the recipe, some of whose keys a resumed run may change."""
+        return self._hash({**msgspec.structs.asdict(self.stored), "recipe": None}).hex()
+
+    @cached_property
+    def directory(self) -> Directory:
+        return self._directory(0)
+
+    @cached_property
+    def reporting(self) -> Reporting | None:
+        if (trends := self.stored.trends) is None:
+            return None
+        recipe, length = self.recipe, self.recipe.report_period
+        return Reporting(
+            recipe,
+            self._directory(recipe.trend_group),
+            np.array(self.articles.published, np.int64),
+            trends.views,
+            range(trends.start // length, -(-trends.end // length)),
+            recipe.trend_share if trends.trains else 1.0,
+        )
+
+    def terms(self, dense: int, categories: Indices | None = None) -> Terms:
+        return Terms(
+            self.recipe,
+            self.directory,
+            len(self.articles),
+            dense,
+            next_click=self.stored.next_click,
+            categories=categories,
+            reporting=self.reporting,
+        )
+
+    def terms_for(self, user: "UserEncoder") -> Terms:
+        """All that training needs, where `terms` is enough for a codec. This brings torch."""
+        from fedrec.examples import category_numbers, needs_trends
+        from fedrec.gradients import flatten_weights
+
+        dense, trends, path = len(flatten_weights(user)), self.stored.trends, self.folder / TERMS
+        if needs_trends(user, self.stored.next_click) != (trends is not None):
+            raise RunError(f"the recipe in {path} needs {'no ' if trends else ''}trends beside it")
+        if trends and trends.trains != bool(dense):
+            raise RunError(f"the recipe in {path} needs trends.trains to be {not trends.trains}")
+        by_category = user.signal == "category"
+        return self.terms(dense, category_numbers(self.articles) if by_category else None)
+
+    def vectors(self) -> Floats | None:
+        """The publisher's own, by article. Only the server reads them."""
+        if not self.stored.vectors:
+            return None
+        path = self.folder / VECTORS
+        try:
+            content = path.read_bytes()
+            if hashlib.sha256(content).hexdigest() != self.stored.vectors.lower():
+                raise RunError(f"{path} does not have the SHA-256 that {TERMS} gives")
+            vectors = np.asarray(np.load(io.BytesIO(content)), np.float32)
+        except (OSError, EOFError, ValueError) as error:
+            raise RunError(f"cannot read {path}: {error}") from None
+        if vectors.shape[:-1] != (len(self.articles),) or not np.isfinite(vectors).all():
+            raise RunError(f"{path} needs a row of finite numbers for each article")
+        return vectors
+
+    def _directory(self, size: int) -> Directory:
+        return Directory(np.arange(len(self.roster)), self.recipe, self.roster.__getitem__, size)
+
+    def _hash(self, terms: object) -> bytes:
+        return hashlib.sha256(msgspec.json.encode([terms, list(map(str, self.roster))])).digest()
 
 
-def _check_deployable(recipe: Recipe) -> None:
+def check_deployable(recipe: Recipe) -> None:
     if recipe.training != "federated" or recipe.aggregator != "secure":
         raise RecipeError("a deployment needs training=federated and aggregator=secure")
-
-
-def impressions_of(rows: list[Impression], articles: Articles, reader: int) -> Impressions:
-    """Articles outside the catalogue are left out: to fail on one would tell the server of it."""
-    numbers = {article: number for number, article in enumerate(articles.ids)}
-
-    def ragged(lists: list[list[str]]) -> Ragged:
-        known = [[numbers[article] for article in ids if article in numbers] for ids in lists]
-        values = np.array([number for each in known for number in each], np.int32)
-        return Ragged.from_lengths(values, np.array([len(each) for each in known], np.int64))
-
-    labels = [shown in row.clicked for row in rows for shown in row.shown if shown in numbers]
-    return Impressions(
-        reader=np.full(len(rows), reader),
-        time=np.full(len(rows), NO_TIME),
-        history=ragged([row.history for row in rows]),
-        candidates=ragged([row.shown for row in rows]),
-        clicked=np.array(labels, np.bool_),
-    )
-
-
-def enrol(folder: Path, data: Dataset, recipe: Recipe, nodes: int) -> None:
-    """Deals the first readers out to nodes. It makes every key, so it is for trials."""
-    _check_deployable(recipe)
-    readers = np.unique(data.train.reader)[:nodes]
-    if not recipe.group_size <= nodes <= len(readers):
-        raise DataError(
-            f"the number of nodes must be from group_size, {recipe.group_size}, to the "
-            f"{len(np.unique(data.train.reader))} readers who have impressions to train on"
+    if recipe.trend_sums == "drawn":
+        raise RecipeError("trend_sums=drawn is for the simulation; a deployment's nodes report")
+    if recipe.news_encoder == "clicks":
+        raise RecipeError(
+            "news_encoder=clicks needs pooled clicks, which a deployment never has; "
+            "use news_encoder=ids"
         )
-    if folder.exists() and any(folder.iterdir()):
-        raise RunError(f"{folder} is not empty; choose another")
-
-    def ids(numbers: Indices) -> list[str]:
-        return [data.articles.ids[number] for number in numbers]
-
-    rows, roster = data.train.rows_by_reader(), []
-    for place, reader in enumerate(readers):
-        own, identity = data.train.take(rows[reader]), secagg.Identity.generate()
-        impressions = [
-            Impression(
-                ids(own.history[n]), ids(own.candidates[n]), ids(own.candidates[n][own.labels(n)])
-            )
-            for n in range(len(own))
-        ]
-        home = folder / f"node-{place}"
-        write_file(home / CLICKS, msgspec.json.encode(Clicks(impressions)), 0o600)
-        write_file(home / IDENTITY, f"{identity.export()}\n".encode(), 0o600)
-        roster.append(f"{identity.public}\n")
-    write_file(folder / "app" / "pyproject.toml", _APP.encode())
-    write_file(folder / "public" / ROSTER, "".join(roster).encode())
-    write_json(folder / "public" / TERMS, _StoredTerms(recipe, data.articles))

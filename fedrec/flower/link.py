@@ -13,14 +13,14 @@ from fedrec.federation.server import Aggregate, Request
 from fedrec.federation.tasks import ReportTask, Task, UpdateTask
 from fedrec.federation.terms import Terms
 from fedrec.flower.folders import Public
-from fedrec.flower.wire import MESSAGE_TYPE, RECORD, Shape
+from fedrec.flower.wire import MESSAGE_TYPE, RECORD, REPORT_TYPE, ReportShape, Shape
 from secagg.flower import Coordinator
 
 _LOG = logging.getLogger("flwr")
 _POLL_SECONDS = 1
 
 
-def shape_of(task: Task | ReportTask, terms: Terms) -> Shape:
+def shape_of(task: Task, terms: Terms) -> Shape:
     return Shape(terms.dense, len(task.union) // 4 if isinstance(task, UpdateTask) else None)
 
 
@@ -36,32 +36,41 @@ class FlowerLink:
         self._coordinator = Coordinator(grid, roster=public.roster)
 
     def aggregate(self, request: Request) -> Aggregate | None:
-        readers = self._wait_for(set(request.task.members))
-        shape = shape_of(request.task, self._terms)
+        task = request.task
+        shape: Shape | ReportShape
+        if isinstance(task, ReportTask):
+            assert self._terms.reporting is not None
+            kind, name = REPORT_TYPE, f"A group's report for period {task.round}"
+            shape, codec = ReportShape(task.round), self._terms.reporting.codec(task.round)
+        else:
+            kind, name = MESSAGE_TYPE, f"Round {task.round + 1}"
+            shape = shape_of(task, self._terms)
+            codec = shape.codec(self._terms)
+        readers = self._wait_for(set(task.members), kind)
         try:
-            digest, _, _ = self._coordinator.settings(readers, MESSAGE_TYPE, timeout=self._timeout)
+            digest, _, _ = self._coordinator.settings(readers, kind, timeout=self._timeout)
             if digest != self._public.digest:
                 raise FedRecError("the nodes' public folder differs from the server's")
             outcome = self._coordinator.run(
-                shape.codec(self._terms),
+                codec,
                 readers,
-                MESSAGE_TYPE,
+                kind,
                 RecordDict({RECORD: ConfigRecord({RECORD: request.payload})}),
                 spec=msgspec.msgpack.encode(shape),
                 timeout=self._timeout,
-                group_id=str(request.task.round),
+                group_id=str(task.round),
             )
         except secagg.RoundAborted as error:
-            _LOG.warning("Round %d is lost: %s", request.task.round + 1, error)
+            _LOG.warning("%s is lost: %s", name, error)
             return None
         return Aggregate(outcome.value, tuple(sorted(readers[node] for node in outcome.included)))
 
-    def _wait_for(self, members: set[int]) -> dict[int, int]:
+    def _wait_for(self, members: set[int], message_type: str) -> dict[int, int]:
         """The members' reader numbers by node id, once all are there or the time is up."""
         deadline = time.monotonic() + self._timeout
         while True:
             nodes = self._grid.get_node_ids()
-            known = self._coordinator.identities(nodes, MESSAGE_TYPE, timeout=self._timeout)
+            known = self._coordinator.identities(nodes, message_type, timeout=self._timeout)
             found = {
                 n: self._readers[who] for n, who in known.items() if self._readers[who] in members
             }

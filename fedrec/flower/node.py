@@ -3,8 +3,9 @@
 Flower starts a process for each message, so torch is imported only in the phase that needs it.
 """
 
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,14 +14,22 @@ from flwr.clientapp import ClientApp
 
 import secagg
 from fedrec.errors import FedRecError, Refusal
-from fedrec.flower.folders import CLICKS, IDENTITY, ROSTER, Clicks, Public, impressions_of
-from fedrec.flower.wire import HANDLER, RECORD, Shape
+from fedrec.federation.ledger import Ledger
+from fedrec.federation.reporting import Reporting
+from fedrec.federation.tasks import decode_report_task, decode_task
+from fedrec.flower.clicks import Clicks
+from fedrec.flower.folders import CLICKS, IDENTITY, ROSTER, Public
+from fedrec.flower.wire import HANDLER, RECORD, REPORT_HANDLER, ReportShape, Shape
 from fedrec.storage import Versioned, read_json, write_file
 from secagg.flower import Trust, answer_round
 
 _LEDGER = "ledger.sqlite"
 _PERSONAL = "personal.json"
 _KEYS = ("fedrec-public", "fedrec-node")
+# The codec holds the noise, so it must be the one that the task calls for.
+_OTHER_SHAPE = "the task does not have the shape that the round began with"
+
+S = TypeVar("S", Shape, ReportShape)
 
 app = ClientApp()
 
@@ -31,15 +40,17 @@ class _Personal(Versioned):
 
 @app.train(HANDLER)
 def train(message: Message, context: Context) -> Message:
-    node = _Node(context)
-    return answer_round(
-        message, context, node.codec, node.value, trust=node.trust, settings=node.public.digest
-    )
+    return _Training(context).reply(message)
 
 
-class _Node:
+@app.train(REPORT_HANDLER)
+def report(message: Message, context: Context) -> Message:
+    return _Reporting(context).reply(message)
+
+
+class _Node(ABC):
     def __init__(self, context: Context) -> None:
-        config = context.node_config
+        self._context, config = context, context.node_config
         if any(key.lower().startswith("secagg") for key in config) or not all(
             map(config.get, _KEYS)
         ):
@@ -49,48 +60,64 @@ class _Node:
         files = {"secagg-identity": self.home / IDENTITY, "secagg-roster": public / ROSTER}
         identity = Trust().configured({key: str(path) for key, path in files.items()}).identity
         assert identity is not None
+        self.identity = identity
         self.reader = self.public.roster.index(identity.public)
+
+    @abstractmethod
+    def trust(self) -> Trust: ...
+
+    @abstractmethod
+    def codec(self, spec: bytes) -> Any: ...
+
+    @abstractmethod
+    def value(self, payload: bytes) -> Any:
+        """What it costs is in the ledger by the time that this returns."""
+
+    def reply(self, message: Message) -> Message:
+        def value(message: Message) -> Any:
+            if not isinstance(payload := message.content.config_records[RECORD][RECORD], bytes):
+                raise Refusal("the task is malformed")
+            return self.value(payload)
+
+        digest = self.public.digest
+        return answer_round(
+            message, self._context, self.codec, value, trust=self.trust(), settings=digest
+        )
+
+
+class _Training(_Node):
+    def trust(self) -> Trust:
         recipe, directory = self.public.recipe, self.public.directory
         threat = self.public.terms(0).threat
         if recipe.protected:
             cohort = directory.roster(directory.cohort_of(self.reader))
-            self.trust = Trust(identity, cohort, threat, fixed_roster=True)
-        else:
-            fewest = secagg.plan(recipe.group_size, threat).threshold
-            self.trust = Trust(identity, self.public.roster, threat, fewest)
+            return Trust(self.identity, cohort, threat, fixed_roster=True)
+        fewest = secagg.plan(recipe.group_size, threat).threshold
+        return Trust(self.identity, self.public.roster, threat, fewest)
 
     def codec(self, spec: bytes) -> Any:
-        try:
-            self.shape = msgspec.msgpack.decode(spec, type=Shape)
-        except msgspec.DecodeError:
-            raise secagg.Refusal("the task's shape is malformed") from None
+        if (trends := self.public.stored.trends) and not trends.trains:
+            raise secagg.Refusal("this node's recipe has nothing to train")
+        self.shape = _shape(spec, Shape)
         if (self.shape.union or 0) > len(self.public.articles):
             raise secagg.Refusal("the union is larger than the catalogue")
         return self.shape.codec(self.public.terms(self.shape.dense))
 
-    def value(self, message: Message) -> Any:
+    def value(self, payload: bytes) -> Any:
         from fedrec.federation.device import Device, DeviceState, answer
-        from fedrec.federation.ledger import Ledger
-        from fedrec.federation.tasks import decode_task
         from fedrec.flower.link import shape_of
-        from fedrec.gradients import flatten_weights
         from fedrec.model import build_user_encoder
 
         user = build_user_encoder(self.public.recipe).train()
-        terms = self.public.terms(len(flatten_weights(user)))
-        payload = message.content.config_records[RECORD][RECORD]
-        # The codec holds the noise, so it must be the one that this task calls for.
-        if (
-            not isinstance(payload, bytes)
-            or shape_of(decode_task(payload, terms), terms) != self.shape
-        ):
-            raise Refusal("the task does not have the shape that the round began with")
+        terms = self.public.terms_for(user)
+        if shape_of(decode_task(payload, terms), terms) != self.shape:
+            raise Refusal(_OTHER_SHAPE)
 
         state = DeviceState(np.zeros(user.personal_width, np.float32))
         if (self.home / _PERSONAL).exists():
             state.personal[:] = read_json(self.home / _PERSONAL, _Personal).values
-        rows = read_json(self.home / CLICKS, Clicks).impressions
-        clicks = impressions_of(rows, self.public.articles, self.reader)
+        stored = read_json(self.home / CLICKS, Clicks)
+        clicks = stored.for_training(self.public.articles, self.reader, terms.next_click)
         device = Device(self.reader, clicks, state, terms, Ledger(self.home / _LEDGER))
         [outcome] = answer([device], payload, user)
         if isinstance(outcome, Refusal):
@@ -98,3 +125,44 @@ class _Node:
         learned = _Personal(state.personal.tolist())
         write_file(self.home / _PERSONAL, msgspec.json.encode(learned), 0o600)
         return outcome.value
+
+
+class _Reporting(_Node):
+    @property
+    def terms(self) -> Reporting:
+        if self.public.reporting is None:
+            raise FedRecError("this node's public folder has no trends, so it reports none")
+        return self.public.reporting
+
+    def trust(self) -> Trust:
+        groups = self.terms.groups
+        group = groups.roster(groups.cohort_of(self.reader))
+        return Trust(self.identity, group, self.terms.threat, fixed_roster=True)
+
+    def codec(self, spec: bytes) -> Any:
+        self.period = _shape(spec, ReportShape).period
+        if self.period not in self.terms.periods or not self.terms.slots(self.period):
+            raise secagg.Refusal(f"there is nothing to report for period {self.period}")
+        return self.terms.codec(self.period)
+
+    def value(self, payload: bytes) -> Any:
+        from fedrec.federation.reporter import Reporter, answer_reports
+
+        terms = self.terms
+        if decode_report_task(payload, terms).round != self.period:
+            raise Refusal(_OTHER_SHAPE)
+        stored = read_json(self.home / CLICKS, Clicks)
+        events = stored.for_reports(self.public.articles, self.reader, terms.views)
+        # It refuses any members but the group that `trust` names.
+        reporter = Reporter(self.reader, events, terms, Ledger(self.home / _LEDGER))
+        [outcome] = answer_reports([reporter], payload)
+        if isinstance(outcome, Refusal):
+            raise outcome
+        return outcome.value
+
+
+def _shape(spec: bytes, kind: type[S]) -> S:
+    try:
+        return msgspec.msgpack.decode(spec, type=kind)
+    except msgspec.DecodeError:
+        raise secagg.Refusal("the task's shape is malformed") from None

@@ -1,22 +1,30 @@
 """The server as a `ServerApp`. It reads the public folder, and writes a run."""
 
 import logging
+import time
 from pathlib import Path
 
+import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrec.data.dataset import Dataset
 from fedrec.errors import FedRecError
 from fedrec.federation.server import Server
+from fedrec.federation.survey import LinkedSurvey
+from fedrec.federation.totals import StoredTotals
 from fedrec.fitting import fit
-from fedrec.flower.folders import Public, impressions_of
+from fedrec.flower.clicks import Clicks
+from fedrec.flower.folders import Public
 from fedrec.flower.link import FlowerLink
-from fedrec.gradients import flatten_weights
 from fedrec.model import build_model
 from fedrec.training import ServerTrainer
+from fedrec.trends.table import Trends
+from fedrec.vectors import ArticleTable, article_table
 
 _LOG = logging.getLogger("flwr")
+# The data's clock may be any time zone's, and none is further behind UTC than this.
+_LATEST_ZONE = 12 * 3600
 
 app = ServerApp()
 
@@ -29,18 +37,53 @@ def main(grid: Grid, context: Context) -> None:
     if not (source.is_absolute() and folder.is_absolute()):
         raise FedRecError("the run config needs public and out, as absolute paths on the server")
     public = Public.read(source)
-
-    def make_trainer() -> ServerTrainer:
-        model = build_model(public.recipe, public.articles, progress=_log)
-        terms = public.terms(len(flatten_weights(model.user)))
-        link = FlowerLink(grid, public, terms, float(config["timeout"]))
-        return ServerTrainer(Server(model, terms), link, _log)
-
-    nothing = impressions_of([], public.articles, 0)
-    no_clicks = Dataset(public.articles, list(map(str, public.roster)), nothing, nothing, nothing)
-    run = fit(folder, no_clicks, public.recipe, resume=bool(config["resume"]), remote=make_trainer)
+    _require_ended(public)
+    nodes = _Nodes(grid, public, float(config["timeout"]))
+    run = fit(folder, nodes.data, public.recipe, resume=bool(config["resume"]), remote=nodes)
+    if (trends := run.manifest.trends) and (reports := trends.reports):
+        _LOG.info("Trends from %d periods, %d sums lost", reports.periods, reports.lost)
     last = run.manifest.checkpoints[-1]
     _LOG.info("Saved %d rounds, %d lost, in %s", last.round, last.lost, folder)
+
+
+def _require_ended(public: Public) -> None:
+    """A node answers once, so what it read after an early answer would never be counted."""
+    if public.reporting is None:
+        return
+    safe = public.reporting.periods.stop * public.recipe.report_period + _LATEST_ZONE
+    if time.time() < safe:
+        raise FedRecError(
+            "the last reporting period has not ended in every time zone; start after "
+            f"{np.datetime64(safe, 's')} UTC, or give the public folder an earlier trends.end"
+        )
+
+
+class _Nodes:
+    def __init__(self, grid: Grid, public: Public, timeout: float) -> None:
+        self._grid, self._public, self._timeout = grid, public, timeout
+        self.fingerprint = public.fingerprint
+        nothing = Clicks([]).for_training(public.articles, 0, next_click=False)
+        readers = list(map(str, public.roster))
+        # The article table is made from this, and so from no click.
+        self.data = Dataset(
+            public.articles, readers, nothing, nothing, nothing, vectors=public.vectors()
+        )
+
+    def trainer(
+        self, table: ArticleTable | None, trends: Trends | None, totals: StoredTotals
+    ) -> ServerTrainer:
+        public = self._public
+        table = table or article_table(public.recipe, self.data)
+        model = build_model(public.recipe, public.articles, progress=_log, table=table)
+        model.trends = trends
+        terms = public.terms_for(model.user)
+        server, link = Server(model, terms), FlowerLink(self._grid, public, terms, self._timeout)
+        if public.stored.trends:
+            server.until = public.stored.trends.training_end - 1
+        trainer = ServerTrainer(server, link, _log)
+        if terms.reporting and trends is None:
+            trainer.collect_trends(LinkedSurvey(terms.reporting, link), totals)
+        return trainer
 
 
 def _log(task: str, done: int, total: int) -> None:

@@ -8,6 +8,9 @@ from fedrec.federation.terms import Terms
 
 HANDLER = "fedrec"
 MESSAGE_TYPE = f"train.{HANDLER}"
+# Reports have a handler of their own, since a node has other peers and another threat for them.
+REPORT_HANDLER = "fedrec_report"
+REPORT_TYPE = f"train.{REPORT_HANDLER}"
 RECORD = "task"
 
 
@@ -19,3 +22,9 @@ class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def codec(self, terms: Terms) -> Any:
         return terms.union_codec() if self.union is None else terms.update_codec(self.union)
+
+
+class ReportShape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A report's codec follows from its period and the public folder."""
+
+    period: int

@@ -1,4 +1,4 @@
-"""Train fedrec's Flower app for two rounds on a real SuperLink and three SuperNodes.
+"""Collect trends and train two rounds with fedrec's Flower app, on three real SuperNodes.
 
 `make fedrec-flower` runs this. Everything stays on 127.0.0.1.
 """
@@ -11,18 +11,22 @@ import time
 from pathlib import Path
 
 import fedrec
+from fedrec.data.dataset import DAY
 from fedrec.data.synthetic import generate
+from fedrec.evaluation import evaluate
 from fedrec.federation.ledger import Ledger
-from fedrec.flower.folders import enrol
+from fedrec.flower.trial import enrol
 from fedrec.gradients import flatten_weights
 from fedrec.manifest import read_manifest
 from fedrec.model import build_user_encoder
+from fedrec.opening import load_run
 from fedrec.recipes import load_recipe
 from fedrec.tiny import save_tiny_encoder
 from tests.flower.deployment import HOST, PATIENCE, Deployment, free_port, inline
 
 NODES = 3
 ROUNDS = 2
+PERIOD = 3 * DAY
 
 
 def train(folder, trial):
@@ -62,8 +66,9 @@ def main():
     data = generate(readers=20, impressions=8)
     save_tiny_encoder(data.articles.titles, folder / "encoder")
     sizes = {"group_size": NODES, "rounds": ROUNDS, "participations": ROUNDS}
-    recipe = load_recipe(language_model=str(folder / "encoder"), **sizes)
-    enrol(folder / "trial", data, recipe, NODES)
+    times = {"report_period": PERIOD, "trend_window": PERIOD}
+    recipe = load_recipe("fednrm-trend", language_model=str(folder / "encoder"), **sizes, **times)
+    periods = enrol(folder / "trial", data, recipe, NODES).reporting.periods
     train(folder, folder / "trial")
 
     moved = user_movement(folder / "out")
@@ -71,10 +76,19 @@ def main():
     spent = [ledger[reader].participations for reader, ledger in enumerate(ledgers)]
     if not moved > 0 or spent != [ROUNDS] * NODES or (folder / "out" / "devices").exists():
         sys.exit(f"the run is not what {ROUNDS} rounds should leave; it is in {folder}")
-    seconds = read_manifest(folder / "out").checkpoints[-1].cost.seconds
+    manifest = read_manifest(folder / "out")
+    reported = {ledger[reader].reported_until for reader, ledger in enumerate(ledgers)}
+    if manifest.trends.reports.lost or reported != {periods.stop * PERIOD}:
+        sys.exit(f"not every period was reported; the run is in {folder}")
+    run = load_run(folder / "out", data)
+    if run.model.trends.to_bytes() != fedrec.load(folder / "out").model.trends.to_bytes():
+        sys.exit(f"the run is not scored with its nodes' trends; it is in {folder}")
+    scored = evaluate(run.model, recipe, data.test, run.personal).metrics
+    seconds = manifest.checkpoints[-1].cost.seconds
     print(
-        f"{ROUNDS} rounds at privacy {recipe.privacy} on {NODES} nodes took {seconds:.0f} s of "
-        f"{time.monotonic() - began:.0f}; the user encoder moved by up to {moved:.1e}"
+        f"{len(periods)} periods and {ROUNDS} rounds at privacy {recipe.privacy} on {NODES} nodes "
+        f"took {time.monotonic() - began:.0f} s, the rounds {seconds:.0f} s of that; the user "
+        f"encoder moved by up to {moved:.1e}; on the test split, {scored}"
     )
     shutil.rmtree(folder)
 

@@ -3,34 +3,58 @@
 from tests.flower.conftest import flower_process  # noqa: F401  # isort: skip
 
 import json
+import shutil
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 from flwr.app import Context, RecordDict
 
 import fedrec as package
-from fedrec.errors import FedRecError, RecipeError
+from fedrec.data import read_dataset
+from fedrec.data.clicklog import to_next_clicks
+from fedrec.data.dataset import DAY
+from fedrec.data.synthetic import generate
+from fedrec.data.trending import generate_log, write_globo
+from fedrec.errors import FedRecError, RecipeError, RunError
+from fedrec.federation import survey
 from fedrec.federation.ledger import Ledger
-from fedrec.flower import link, node, server
-from fedrec.flower.folders import enrol
+from fedrec.federation.tasks import encode_task
+from fedrec.fitting import fit
+from fedrec.flower import link, node, server, wire
+from fedrec.flower.folders import Public
+from fedrec.flower.trial import enrol
 from fedrec.manifest import read_manifest
+from fedrec.opening import load_run
 from fedrec.recipes import load_recipe
+from fedrec.runs import LEDGER
 from fedrec.training import Trainer
 from tests.fedrec.deployment import user_movement
 from tests.flower.memory import MemoryGrid
 
 NODES = 4
+# Two periods, in the first of which some trends arise that training can use.
+LONG = {"report_period": 3 * DAY, "trend_window": 3 * DAY}
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def log():
+    return generate_log(NODES, 60, sessions=8, days=5)
 
 
 @pytest.fixture
 def deploy(data, small, tmp_path):
-    def make(**changes):
+    def make(*recipes, data=data, nodes=NODES, **changes):
         keys = {**small, "group_size": NODES, "rounds": 2, "drop_rate": 0, **changes}
-        enrol(tmp_path / "trial", data, load_recipe(**keys), NODES)
+        enrol(tmp_path / "trial", data, load_recipe(*recipes, **keys), nodes)
         public = str(tmp_path / "trial/public")
-        homes = [str(tmp_path / f"trial/node-{n}") for n in range(NODES)]
+        homes = [str(tmp_path / f"trial/node-{n}") for n in range(nodes)]
         grid = MemoryGrid(node.app, [{"fedrec-public": public, "fedrec-node": h} for h in homes])
 
         def run(out="out", resume=False):
@@ -99,3 +123,214 @@ def swapping(kind, other, encode=link.msgspec.msgpack.encode):
 def test_a_deployment_cannot_skip_the_protocol(deploy):
     with pytest.raises(RecipeError, match="aggregator=secure"):
         deploy(aggregator="ideal")
+
+
+def spending(tmp_path, place=1):
+    return Ledger(tmp_path / f"trial/node-{place}/ledger.sqlite")[place]
+
+
+def edit(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("name", ["fednrm-trend", "pgt", "park"])
+def test_trends_and_weights_are_the_simulations(deploy, log, tmp_path, name):
+    if name == "fednrm-trend":
+        data = generate(readers=NODES, articles=240, impressions=8, candidates=6, history=8)
+    else:
+        data = to_next_clicks(log)
+    _, run = deploy(name, data=data, privacy="paper", start="random", rounds=1, **LONG)
+    simulated, deployed = Trainer(data, run().recipe), package.load(tmp_path / "out").model
+    simulated.run()
+    assert deployed.trends.clicks.sum() > 0
+    assert deployed.trends.to_bytes() == simulated.model.trends.to_bytes()
+    assert user_movement(tmp_path / "out") > 5e-4
+    for key, weight in deployed.trained().items():
+        torch.testing.assert_close(weight, simulated.model.trained()[key], atol=2e-4, rtol=0)
+
+
+def test_the_commands_work_on_a_deployed_run(deploy, fedrec, log, tmp_path):
+    write_globo(log, tmp_path / "globo")
+    data = read_dataset(tmp_path / "globo", next_click=True)
+    _, run = deploy("pgt", data=data, rounds=1, trend_threat="curious", **LONG)
+    assert run().trends.reports.lost == 0
+    stored = package.load(tmp_path / "out").model.trends.to_bytes()
+    assert load_run(tmp_path / "out", data).model.trends.to_bytes() == stored
+    later = to_next_clicks(replace(log, time=log.time + 9 * DAY, articles=data.articles))
+    assert load_run(tmp_path / "out", later).model.trends.to_bytes() != stored
+    assert "HR@5" in fedrec("evaluate", tmp_path / "out", tmp_path / "globo")[1]
+    assert " 3. " in fedrec("recommend", tmp_path / "out", "--history=1,2", "--top=3")[1]
+    options = "--recipe=pop", "--nodes=3", "--set=group_size=3", f"--set=report_period={3 * DAY}"
+    printed = fedrec("enrol", tmp_path / "globo", "--out", tmp_path / "pop", *options)[1]
+    assert "for 2 periods" in printed
+
+
+def test_nodes_answer_whatever_their_clicks_lack(deploy, log, tmp_path):
+    grid, run = deploy("pgt", data=to_next_clicks(log), privacy="dp", rounds=1, **LONG)
+    known, now = log.articles.ids[:9], int(log.time[-1])
+    row = {"history": known[:2], "shown": known, "clicked": [known[3], "withdrawn"]}
+    odd = [{**row, "time": time} for time in (None, -5, 1000 * now, 1e300, now + 0.5)]
+    views = [{"article": article, "time": now, "view": True} for article in log.articles.ids]
+    files = [{"impressions": [row]}, {"impressions": []}, {"impressions": odd, "events": views}]
+    for place, content in enumerate(files):
+        (tmp_path / f"trial/node-{place}/clicks.json").write_text(json.dumps(content))
+    manifest = run()
+    assert (grid.errors(), manifest.trends.reports.lost, manifest.checkpoints[-1].lost) == (
+        [],
+        0,
+        0,
+    )
+    spent = [spending(tmp_path, place) for place in range(NODES)]
+    assert len({(each.rho, each.reported_until, each.participations) for each in spent}) == 1
+    price = Public.read(tmp_path / "trial/public").reporting.price
+    assert [round((spent[1].prepaid - each.prepaid) / price) for each in spent[:3]] == [0, 0, 1]
+
+
+def stopping(monkeypatch, error, after):
+    """The server fails as it is about to ask for one more sum."""
+    allowed, real = iter(range(after)), survey.report_request
+
+    def request(*arguments):
+        if next(allowed, None) is None:
+            monkeypatch.setattr(survey, "report_request", real)
+            raise error
+        return real(*arguments)
+
+    monkeypatch.setattr(survey, "report_request", request)
+
+
+@pytest.mark.parametrize("error", [Killed, RunError])
+@pytest.mark.parametrize("where", ["deployed", "simulated"])
+def test_a_stop_while_collecting_loses_no_sum(deploy, tmp_path, monkeypatch, where, error):
+    data = to_next_clicks(generate_log(6, 60, sessions=8, days=5))
+    keys = {"group_size": 3, "trend_group": 3, "trend_noise": 1e-6, "drop_rate": 0, **LONG}
+    recipe = load_recipe("pop", **keys)
+
+    def simulate(resume=False):
+        return fit(tmp_path / "out", data, recipe, resume=resume).manifest
+
+    run = deploy("pop", data=data, nodes=6, **keys)[1] if where == "deployed" else simulate
+    stopping(monkeypatch, error, after=3)  # between the two groups of the second period
+    with pytest.raises(error):
+        run()
+    assert len(list((tmp_path / "out/server/totals").iterdir())) == 2
+    assert run(resume=True).trends.reports.lost == 0
+    assert not (tmp_path / "out/server/totals").exists()
+    resumed, whole = package.load(tmp_path / "out").model.trends, Trainer(data, recipe).model.trends
+    assert resumed.clicks.tolist() == whole.clicks.tolist() != []
+
+
+def test_stored_sums_need_their_data_and_their_ledger(log, tmp_path, monkeypatch):
+    data, recipe = to_next_clicks(log), load_recipe("pop", group_size=3, drop_rate=0, **LONG)
+    stopping(monkeypatch, Killed, after=1)
+    with pytest.raises(Killed):
+        fit(tmp_path, data, recipe)
+    with pytest.raises(RunError, match="other data"):
+        fit(tmp_path, replace(data, test=data.test.take([0])), recipe, resume=True)
+    (tmp_path / LEDGER).unlink()
+    with pytest.raises(RunError, match="is gone"):
+        fit(tmp_path, data, recipe, resume=True)
+
+
+def test_drawn_sums_that_died_unseen_are_drawn_again(log, tmp_path):
+    def progress(task, done, total):
+        raise Killed
+
+    recipe = load_recipe("pop", group_size=3, drop_rate=0, trend_sums="drawn", **LONG)
+    with pytest.raises(Killed):
+        fit(tmp_path, to_next_clicks(log), recipe, progress=progress)
+    assert fit(tmp_path, to_next_clicks(log), recipe, resume=True).manifest.trends.reports.lost == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda terms: terms["recipe"].update(trend_noise=0.1),
+        lambda terms: terms["recipe"].update(trend_threat="curious"),
+        lambda terms: terms["trends"].update(views=True),
+        lambda terms: terms["trends"].update(start=terms["trends"]["start"] - 3 * DAY),
+        lambda terms: terms["trends"].update(training_end=0),
+        lambda terms: terms["articles"]["published"].reverse(),
+        lambda terms: terms["articles"]["categories"].reverse(),
+    ],
+)
+def test_a_server_with_another_public_folder_gets_nothing(deploy, log, tmp_path, change):
+    grid, run = deploy("pop", data=to_next_clicks(log), **LONG)
+    shutil.copytree(tmp_path / "trial/public", tmp_path / "nodes")
+    for each in grid.nodes.values():
+        each.context.node_config["fedrec-public"] = str(tmp_path / "nodes")
+    edit(tmp_path / "trial/public/terms.json", change)
+    with pytest.raises(FedRecError, match="public folder differs"):
+        run()
+    assert spending(tmp_path).reported_until == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("less noise", "the round's codec is"),
+        ("fewer peers", "leaves out members"),
+        ("another period", "nothing to send"),
+        ("other members", "nothing to send"),
+        ("a period beyond the terms", "nothing to report"),
+        ("the training handler", "shape is malformed"),
+    ],
+)
+def test_a_report_is_masked_only_on_its_own_terms(
+    deploy, data, tmp_path, monkeypatch, fault, reason
+):
+    grid, _ = deploy("fednrm-trend", group_size=3, **LONG)
+    public = Public.read(tmp_path / "trial/public")
+    terms, (first, second, *_) = public.terms(0), public.reporting.periods
+    request = survey.report_request(public.reporting, first, tuple(range(NODES)))
+
+    def sending(**changes):
+        return replace(
+            request, payload=encode_task(msgspec.structs.replace(request.task, **changes))
+        )
+
+    honest, tampered = link.FlowerLink(grid, public, terms, 0), request
+    if fault == "less noise":
+        weak = replace(terms.reporting, recipe=public.recipe.updated({"trend_noise": 0.1}))
+        terms = replace(terms, reporting=weak)
+    elif fault == "fewer peers":
+        tampered = survey.report_request(public.reporting, first, (0, 1, 2))
+    elif fault == "another period":
+        tampered = sending(round=second)
+    elif fault == "other members":
+        tampered = sending(members=(0, 1, 2))
+    elif fault == "a period beyond the terms":
+        tampered = survey.report_request(public.reporting, second + 9, request.task.members)
+    else:
+        monkeypatch.setattr(link, "REPORT_TYPE", link.MESSAGE_TYPE)
+    assert link.FlowerLink(grid, public, terms, 0).aggregate(tampered) is None
+    assert reason in grid.errors()[0]
+    assert spending(tmp_path).reported_until == 0
+    monkeypatch.setattr(link, "REPORT_TYPE", wire.REPORT_TYPE)
+    assert honest.aggregate(request) is not None
+    assert honest.aggregate(request) is None
+
+
+def test_the_server_waits_until_the_periods_have_ended(deploy, log, tmp_path, monkeypatch):
+    grid, run = deploy("pop", data=to_next_clicks(log), **LONG)
+    end = Public.read(tmp_path / "trial/public").stored.trends.end
+    monkeypatch.setattr(server.time, "time", lambda: end + 11 * 3600)
+    with pytest.raises(FedRecError, match="has not ended"):
+        run()
+    assert not grid.replies
+
+
+def test_vectors_come_from_the_public_folder_and_never_from_clicks(deploy, log, tmp_path):
+    _, run = deploy("pgt", data=to_next_clicks(log), **LONG)
+    np.save(tmp_path / "trial/public/vectors.npy", log.vectors[::-1])
+    with pytest.raises(RunError, match="SHA-256"):
+        run()
+    shutil.rmtree(tmp_path / "trial")
+
+    untitled = replace(log.articles, titles=[""] * len(log.articles))
+    bare = to_next_clicks(replace(log, articles=untitled, vectors=None))
+    with pytest.raises(RecipeError, match="pooled clicks"):
+        deploy("pgt", data=bare, privacy="paper", news_encoder="clicks")
+    assert deploy("pgt", data=bare, privacy="paper", rounds=0, **LONG)[1]().source.startswith("ids")

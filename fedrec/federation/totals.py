@@ -1,0 +1,67 @@
+"""Each period's running total, on disk until the trends are. Devices report a period only once."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from fedrec.data.dataset import Indices
+from fedrec.errors import RunError
+from fedrec.storage import write_file
+
+_TOTALS = "server/totals"
+
+
+@dataclass
+class Total:
+    counts: Indices  # by slot
+    variance: float
+    groups: list[int]  # whose sums are in it
+
+    @classmethod
+    def empty(cls, slots: int) -> "Total":
+        return cls(np.zeros(slots, np.int64), 0.0, [])
+
+
+class StoredTotals:
+    """Those of the run in `folder`. `data` is a fingerprint of what they count."""
+
+    def __init__(self, folder: Path, data: str) -> None:
+        self._run = folder
+        self._folder = folder / _TOTALS
+        self._data = data.encode()
+
+    def exist(self) -> bool:
+        return self._folder.exists()
+
+    def load(self, period: int, slots: int) -> Total:
+        if not (path := self._path(period)).exists():
+            return Total.empty(slots)
+        try:
+            stored = safetensors.numpy.load(path.read_bytes())
+            total = Total(stored["counts"].copy(), stored["variance"].item(), [*stored["groups"]])
+            same = stored["data"].tobytes() == self._data and total.counts.shape == (slots,)
+        except (OSError, KeyError, ValueError, SafetensorError) as error:
+            raise RunError(f"{path} is damaged: {error}") from None
+        if not same:
+            raise RunError(f"{self._run} was started on other data")
+        return total
+
+    def save(self, period: int, total: Total) -> None:
+        arrays: dict[str, Any] = {
+            "counts": total.counts,
+            "variance": np.array([total.variance], np.float64),
+            "groups": np.array(total.groups, np.int64),
+            "data": np.frombuffer(self._data, np.uint8),
+        }
+        write_file(self._path(period), safetensors.numpy.save(arrays))
+
+    def remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _path(self, period: int) -> Path:
+        return self._folder / f"{period}.safetensors"
