@@ -35,7 +35,7 @@ from tests.fedrec.deployment import user_movement
 from tests.flower.memory import MemoryGrid
 
 NODES = 4
-# Two periods, in the first of which some trends arise that training can use.
+# Few periods, of which the first ends before the training data does.
 LONG = {"report_period": 3 * DAY, "trend_window": 3 * DAY}
 
 
