@@ -31,20 +31,26 @@ def read_toml(name: str, known: Mapping[str, Path], kind: str) -> dict[str, Any]
         raise RecipeError(f"{path} is not TOML: {error}") from None
 
 
-def recipe_keys(name: str) -> dict[str, Any]:
-    """What a recipe changes. Its `base` names a built-in recipe to start from."""
+def recipe_keys(name: str, applied: set[str] | None = None) -> dict[str, Any]:
+    """What a recipe changes. Its `base` names a built-in recipe to start from.
+
+    A base in `applied` is left out, since it would undo what has been put on top of it.
+    """
     keys = read_toml(name, built_in(), "recipe")
+    applied = set() if applied is None else applied
+    applied.add(name.lower())
     base = keys.pop("base", None)
     if base is not None and str(base).lower() not in built_in():
         raise RecipeError(f"{name}: no base {base!r}{suggest(str(base), built_in())}")
     for key in keys.keys() - Recipe.__struct_fields__:
         hint = suggest(key, ["base", *Recipe.__struct_fields__])
         raise RecipeError(f"{name}: no recipe key {key!r}{hint}")
-    return {**(recipe_keys(base) if base else {}), **keys}
+    return {**(recipe_keys(base, applied) if base and base.lower() not in applied else {}), **keys}
 
 
 def layered(names: Iterable[str]) -> dict[str, Any]:
-    return {key: value for name in names for key, value in recipe_keys(name).items()}
+    applied: set[str] = set()
+    return {key: value for name in names for key, value in recipe_keys(name, applied).items()}
 
 
 def load_recipe(*names: str, **changes: Any) -> Recipe:

@@ -7,12 +7,31 @@ import torch
 from torch import Tensor, nn
 
 from newsmodels.layers import Gain, MaskedGRU, MaskedLSTM, masked_softmax, zero_
+from newsmodels.scoring import click_scores
 from newsmodels.trends import GlobalPreference
 from newsmodels.users import UserEncoder
 
-# A content start predicts this much of the trending articles' mean and of the history's.
-_TRENDING_SHARE = 0.5
-_HISTORY_SHARE = 0.1
+# A content start predicts this much of the trending articles' mean, and of the history's.
+_TRENDING_SHARE = 0.25
+_HISTORY_SHARE = 0.01
+_LIKENESS = 0.5
+
+
+class _Shares(nn.Module):
+    """Scales a vector by one learned number for each band of coordinates: 0-3, 4-15, 16-63 and on.
+
+    On principal components, the first bands hold an article's topic and the last what is its own.
+    So a few numbers, which noise does not drown, can say "more on this topic, but not this again".
+    """
+
+    def __init__(self, width: int, start: float) -> None:
+        super().__init__()
+        self.bands = [max(0, coordinate.bit_length() - 1) // 2 for coordinate in range(width)]
+        self.shares = Gain([start] * (self.bands[-1] + 1))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        scaled: Tensor = vectors * self.shares()[self.bands]
+        return scaled
 
 
 class PGTUserEncoder(UserEncoder, name="pgt"):
@@ -20,7 +39,9 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
 
     The personal preference pools a BiLSTM's states by an attention whose context is tau. That
     attention has a tanh layer: in a linear score tau would add the same to every state, and cancel.
-    `content_start`, which the paper lacks, lets both weighted means of articles bypass the network.
+
+    `content_start`, which the paper lacks, lets both weighted means of articles bypass the network,
+    and adds each click's likeness to the trending articles to its attention score.
     """
 
     reads_trending = True
@@ -50,35 +71,41 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
             self.from_state = nn.Linear(2 * hidden, attention)
             self.score = nn.Linear(attention, 1, bias=False)
         self.predict = nn.Linear(tau + 2 * hidden, width)
-        self.bypass = None
+        self.content_start = content_start
         if content_start:
             zero_(self.predict)
-            self.bypass = Gain([_TRENDING_SHARE, _HISTORY_SHARE] if tau else [_HISTORY_SHARE])
+            self.from_history = _Shares(width, _HISTORY_SHARE)
+        if content_start and tau:
+            self.from_trending = Gain([_TRENDING_SHARE])
+        self.likeness = Gain([_LIKENESS]) if content_start and tau and self.attends else None
 
     def states(self, history: Tensor, mask: Tensor) -> Tensor:
         later = self.backwards(history.flip(1), mask.flip(1)).flip(1)
         return torch.cat([self.forwards(history, mask), later], -1)
 
-    def personal_weights(self, states: Tensor, mask: Tensor, context: Tensor) -> Tensor:
+    def personal_weights(
+        self, states: Tensor, mask: Tensor, context: Tensor, offsets: Tensor | float = 0.0
+    ) -> Tensor:
         if not self.attends:
             return masked_softmax(torch.zeros_like(states[..., 0]), mask)
         joined = self.from_state(states) + self.from_context(context).unsqueeze(-2)
-        return masked_softmax(self.score(joined.tanh()).squeeze(-1), mask)
+        return masked_softmax(self.score(joined.tanh()).squeeze(-1) + offsets, mask)
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
         history = self.dropout(history)
         states = self.states(history, mask)
-        preferences, means = [], []
-        if self.reads_trending:
-            tau, mean = self.preference(*trending)
-            preferences, means = [tau], [mean]
-        context = preferences[0] if preferences else states[:, -1]
-        weights = self.personal_weights(states, mask, context).unsqueeze(-2)
-        prediction: Tensor = self.predict(torch.cat([*preferences, (weights @ states)[:, 0]], -1))
-        if self.bypass is None:
-            return prediction
-        bypassed: Tensor = self.bypass() @ torch.stack([*means, (weights @ history)[:, 0]], 1)
-        return prediction + bypassed
+        context, mean = self.preference(*trending) if self.reads_trending else (states[:, -1], None)
+        offsets: Tensor | float = 0.0
+        if mean is not None and self.likeness is not None:
+            offsets = self.likeness() * click_scores(mean, history)
+        weights = self.personal_weights(states, mask, context, offsets).unsqueeze(-2)
+        own = (weights @ states)[:, 0]
+        prediction: Tensor = self.predict(own if mean is None else torch.cat([context, own], -1))
+        if self.content_start:
+            prediction += self.from_history((weights @ history)[:, 0])
+        if self.content_start and mean is not None:
+            prediction += self.from_trending() * mean
+        return prediction
 
     def scores(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
         return -(candidates - readers.unsqueeze(-2)).square().mean(-1)

@@ -11,6 +11,8 @@ from newsmodels.users import FedNRMUserEncoder, UserEncoder
 _RANK_DECAY = 0.15
 _FRESH_DECAY = 2.0
 _RATE_WEIGHT = 0.6
+_READER_LENGTH = 0.6
+_NEARLY_EMPTY = 0.1  # a reader vector shorter than this is not stretched to that length
 
 
 class GlobalPreference(nn.Module):
@@ -58,7 +60,11 @@ class PopularityUserEncoder(UserEncoder, name="pop"):
 
 
 class TrendUserEncoder(UserEncoder, name="fednrm-trend"):
-    """FedNRM's reader vector plus a projection of tau, and a learned weight on the click rate."""
+    """FedNRM's reader vector plus a projection of tau, and a learned weight on the click rate.
+
+    With `content_start` the reader vector gets one length. The mean of a long history is short,
+    and would otherwise lose to the click rate just where most is known of the reader.
+    """
 
     reads_trending = True
     signal = "rate"
@@ -94,10 +100,15 @@ class TrendUserEncoder(UserEncoder, name="fednrm-trend"):
         self.preference = GlobalPreference(width, hidden, attention, popular, fresh, content_start)
         self.from_tau = nn.Linear(hidden, width, bias=False)
         self.rate = Gain([_RATE_WEIGHT])
+        self.length = None
         if content_start:
             zero_(self.from_tau)
+            self.length = Gain([_READER_LENGTH])
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
         tau, _ = self.preference(*trending)
-        reader = self.reader(history, mask, personal) + self.from_tau(tau)
-        return torch.cat([reader, self.rate().expand(len(reader), 1)], -1)
+        reader = self.reader(history, mask, personal)
+        if self.length is not None:
+            squares = reader.square().sum(-1, keepdim=True)
+            reader = self.length() * reader * (squares + _NEARLY_EMPTY**2).rsqrt()
+        return torch.cat([reader + self.from_tau(tau), self.rate().expand(len(reader), 1)], -1)
