@@ -4,6 +4,7 @@ It lives apart from checkpoints, since going back to one must not refund what wa
 The articles in it are a reader's own, so the file is as secret as the clicks.
 """
 
+import math
 import sqlite3
 import weakref
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,7 @@ _TABLE = """CREATE TABLE spending (
     reported_until INTEGER NOT NULL,
     prepaid REAL NOT NULL
 )"""
+_SELECT = "SELECT * FROM spending WHERE reader = ?"
 
 
 @dataclass(repr=False)
@@ -64,7 +66,7 @@ class Ledger:
 
     def __getitem__(self, reader: int) -> Spending:
         with self._named_errors():
-            row = self._db.execute("SELECT * FROM spending WHERE reader = ?", [reader]).fetchone()
+            row = self._db.execute(_SELECT, [self._key(reader)]).fetchone()
         if row is None:
             return Spending()
         _, participations, closed_period, rho, offered, *reports = row
@@ -78,8 +80,14 @@ class Ledger:
             yield spent
             row = vars(spent) | {"offered": spent.offered.astype("<i4").tobytes()}
             self._db.execute(
-                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)", [reader, *row.values()]
+                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)",
+                [self._key(reader), *row.values()],
             )
+
+    def forfeit(self, reader: int) -> None:
+        """Records that a device gave away an exact sum, after which no epsilon can be claimed."""
+        with self.account(reader) as spent:
+            spent.rho = math.inf
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -91,12 +99,22 @@ class Ledger:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
+    def _key(self, reader: int) -> int:
+        return reader
+
     @contextmanager
     def _named_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
             raise RunError(f"cannot use the devices' ledger {self.path}: {error}") from None
+
+
+class OwnLedger(Ledger):
+    """One real device's. Its number changes with the roster, and must not open a new account."""
+
+    def _key(self, reader: int) -> int:
+        return 0
 
 
 @contextmanager

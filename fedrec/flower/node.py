@@ -14,7 +14,7 @@ from flwr.clientapp import ClientApp
 
 import secagg
 from fedrec.errors import FedRecError, Refusal
-from fedrec.federation.ledger import Ledger
+from fedrec.federation.ledger import OwnLedger
 from fedrec.federation.reporting import Reporting
 from fedrec.federation.tasks import decode_report_task, decode_task
 from fedrec.flower.clicks import Clicks
@@ -118,7 +118,7 @@ class _Training(_Node):
             state.personal[:] = read_json(self.home / _PERSONAL, _Personal).values
         stored = read_json(self.home / CLICKS, Clicks)
         clicks = stored.for_training(self.public.articles, self.reader, terms.next_click)
-        device = Device(self.reader, clicks, state, terms, Ledger(self.home / _LEDGER))
+        device = Device(self.reader, clicks, state, terms, OwnLedger(self.home / _LEDGER))
         [outcome] = answer([device], payload, user)
         if isinstance(outcome, Refusal):
             raise outcome
@@ -154,7 +154,7 @@ class _Reporting(_Node):
         stored = read_json(self.home / CLICKS, Clicks)
         events = stored.for_reports(self.public.articles, self.reader, terms.views)
         # It refuses any members but the group that `trust` names.
-        reporter = Reporter(self.reader, events, terms, Ledger(self.home / _LEDGER))
+        reporter = Reporter(self.reader, events, terms, OwnLedger(self.home / _LEDGER))
         [outcome] = answer_reports([reporter], payload)
         if isinstance(outcome, Refusal):
             raise outcome

@@ -14,7 +14,7 @@ import fedrec
 from fedrec.data.dataset import DAY
 from fedrec.data.synthetic import generate
 from fedrec.evaluation import evaluate
-from fedrec.federation.ledger import Ledger
+from fedrec.federation.ledger import OwnLedger
 from fedrec.flower.trial import enrol
 from fedrec.gradients import flatten_weights
 from fedrec.manifest import read_manifest
@@ -72,7 +72,7 @@ def main():
     train(folder, folder / "trial")
 
     moved = user_movement(folder / "out")
-    ledgers = [Ledger(folder / "trial" / f"node-{n}" / "ledger.sqlite") for n in range(NODES)]
+    ledgers = [OwnLedger(folder / "trial" / f"node-{n}" / "ledger.sqlite") for n in range(NODES)]
     spent = [ledger[reader].participations for reader, ledger in enumerate(ledgers)]
     if not moved > 0 or spent != [ROUNDS] * NODES or (folder / "out" / "devices").exists():
         sys.exit(f"the run is not what {ROUNDS} rounds should leave; it is in {folder}")

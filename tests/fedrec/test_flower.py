@@ -20,7 +20,7 @@ from fedrec.data.synthetic import generate
 from fedrec.data.trending import generate_log, write_globo
 from fedrec.errors import FedRecError, RecipeError, RunError
 from fedrec.federation import survey
-from fedrec.federation.ledger import Ledger
+from fedrec.federation.ledger import OwnLedger
 from fedrec.federation.tasks import encode_task
 from fedrec.fitting import fit
 from fedrec.flower import link, node, server, wire
@@ -90,7 +90,7 @@ def test_nodes_keep_their_cap_against_a_second_run(deploy, tmp_path, privacy):
     assert run(resume=True).rounds_done == 2
     with pytest.raises(FedRecError, match="no round gave an update"):
         run("again")
-    assert Ledger(tmp_path / "trial/node-1/ledger.sqlite")[1].participations == 2
+    assert OwnLedger(tmp_path / "trial/node-1/ledger.sqlite")[1].participations == 2
 
 
 def test_a_round_outlives_a_node_that_dies_and_an_unknown_article(deploy, tmp_path):
@@ -113,7 +113,7 @@ def test_nodes_spend_nothing_on_a_round_that_is_not_theirs(deploy, tmp_path, mon
     with pytest.raises(FedRecError, match="no round gave an update"):
         run()
     assert grid.errors()
-    assert Ledger(tmp_path / "trial/node-1/ledger.sqlite")[1].closed_period == -1
+    assert OwnLedger(tmp_path / "trial/node-1/ledger.sqlite")[1].closed_period == -1
 
 
 def swapping(kind, other, encode=link.msgspec.msgpack.encode):
@@ -126,7 +126,7 @@ def test_a_deployment_cannot_skip_the_protocol(deploy):
 
 
 def spending(tmp_path, place=1):
-    return Ledger(tmp_path / f"trial/node-{place}/ledger.sqlite")[place]
+    return OwnLedger(tmp_path / f"trial/node-{place}/ledger.sqlite")[place]
 
 
 def edit(path, change):
