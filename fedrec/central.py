@@ -120,6 +120,8 @@ class _PlainTrainer(BaseTrainer[None]):
             means = self._set_gradients(union, list(drawn.values()), personal)
         self.model.user.eval()
         self.optimizer.step()
+        if self.recipe.recentres_after(number):
+            self.model.recentre(union)
         # The step that a device takes, so that federation is the only difference.
         steps = means / np.maximum(1, np.linalg.norm(means, axis=1, keepdims=True))
         stepped = personal - self.recipe.personal_learning_rate * steps

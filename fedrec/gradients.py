@@ -11,8 +11,10 @@ from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.examples import Examples, user_inputs
 from newsmodels import UserEncoder
 
-# Every history in a pass has its own gradient of the user encoder. This bounds their total size.
+# Every block in a pass has its own gradient of the user encoder. This bounds their total size.
 _VALUES_PER_PASS = 2**25
+# Every next click has its own history, and a gradient for each would cost more than the model.
+NEXT_CLICK_BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,19 @@ def reader_gradients(
     union: Indices,
     vectors: Floats,
     readers: Sequence[tuple[Sequence[Examples], Floats]],
+    block: int = 1,
 ) -> list[Gradient]:
     """One gradient for each reader's examples and personal parameters.
 
     `user` gives only the architecture. `union` is sorted, holds every article in the examples,
     and has `vectors` as its news vectors. No reader's data reaches another's gradient.
+    A reader's histories are taken `block` at a time, which changes only the speed.
     """
-    work = [(each, personal) for examples, personal in readers for each in examples]
+    work = [
+        (examples[start : start + block], personal)
+        for examples, personal in readers
+        for start in range(0, len(examples), block)
+    ]
     size = max(1, _VALUES_PER_PASS // len(weights))
     shared = split_weights(user, torch.tensor(weights))
     # A zero row for padding, so that nothing a reader does not hold enters its sums.
@@ -57,10 +65,10 @@ def reader_gradients(
     parts = (
         part
         for start in range(0, len(work), size)
-        for part in _one_pass(user, shared, union, table, work[start : start + size])
+        for part in _one_pass(user, shared, union, table, work[start : start + size], block)
     )
     return [
-        _add([next(parts) for _ in examples], len(weights), table.shape[1], len(personal))
+        _add([next(parts) for _ in examples[::block]], len(weights), table.shape[1], len(personal))
         for examples, personal in readers
     ]
 
@@ -70,34 +78,42 @@ def _one_pass(
     weights: dict[str, Tensor],
     union: Indices,
     table: Tensor,
-    work: Sequence[tuple[Examples, Floats]],
+    work: Sequence[tuple[Sequence[Examples], Floats]],
+    block: int,
 ) -> list[Gradient]:
     def locate(articles: Indices) -> Indices:
         return np.where(articles == PADDING, PADDING, np.searchsorted(union, articles))
 
-    def encode(own: dict[str, Tensor], *inputs: Tensor) -> Tensor:
-        reader: Tensor = torch.func.functional_call(user, own, tuple(x[None] for x in inputs))[0]
-        return reader
+    def encode(own: dict[str, Tensor], read: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        inputs = user_inputs(read, mask, personal.expand(block, -1), len(flat[0].history))
+        readers: Tensor = torch.func.functional_call(user, own, inputs)
+        return readers
 
-    clicks = [len(examples.candidates) for examples, _ in work]
-    # The trending articles ride behind the history, since both are read once for each of `work`.
-    read = locate(np.stack([np.append(each.history, each.trending) for each, _ in work]))
-    candidates = locate(np.concatenate([examples.candidates for examples, _ in work]))
-    signals = torch.from_numpy(np.concatenate([examples.signals for examples, _ in work]))
+    flat = [each for examples, _ in work for each in examples]
+    filled = np.arange(block) < np.array([[len(examples)] for examples, _ in work])
+    clicks = np.zeros(filled.shape, np.int64)
+    clicks[filled] = [len(each.candidates) for each in flat]
+    read = np.full((*filled.shape, len(flat[0].history) + len(flat[0].trending)), PADDING)
+    read[filled] = locate(np.stack([np.append(each.history, each.trending) for each in flat]))
+    candidates = locate(np.concatenate([each.candidates for each in flat]))
+    signals = torch.from_numpy(np.concatenate([each.signals for each in flat]))
     mask = read != PADDING
-    # Each history gets its own view of the weights, so one backward pass keeps gradients apart.
+    # Each block gets its own view of the weights, so one backward pass keeps gradients apart.
     copies = {name: w.expand(len(work), *w.shape).requires_grad_() for name, w in weights.items()}
     personal = torch.from_numpy(np.stack([own for _, own in work])).requires_grad_()
     past, shown = table[read].requires_grad_(), table[candidates].requires_grad_()
 
-    inputs = user_inputs(past, torch.from_numpy(mask), personal, len(work[0][0].history))
-    readers = torch.vmap(encode, randomness="different")(copies, *inputs)
-    loss = user.loss(readers.repeat_interleave(torch.tensor(clicks), 0), shown, signals)
+    readers = torch.vmap(encode, randomness="different")(
+        copies, past, torch.from_numpy(mask), personal
+    )
+    by_click = readers.flatten(0, 1).repeat_interleave(torch.from_numpy(clicks.ravel()), 0)
     past_rows, shown_rows, own, *by_weight = torch.autograd.grad(
-        loss.sum(), [past, shown, personal, *copies.values()], materialize_grads=True
+        user.loss(by_click, shown, signals).sum(),
+        [past, shown, personal, *copies.values()],
+        materialize_grads=True,
     )
     dense = torch.cat([part.reshape(len(work), -1) for part in by_weight], dim=1).numpy()
-    ends = np.cumsum(clicks)
+    counts = clicks.sum(1).tolist()
     return [
         Gradient(
             clicks=count,
@@ -108,7 +124,7 @@ def _one_pass(
             dense=dense[i],
             personal=own[i].numpy(),
         )
-        for i, (count, end) in enumerate(zip(clicks, ends, strict=True))
+        for i, (count, end) in enumerate(zip(counts, np.cumsum(counts), strict=True))
     ]
 
 

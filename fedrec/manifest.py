@@ -1,10 +1,13 @@
 """`run.json`, which says what a run folder holds. A checkpoint exists once it is listed here."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from fedrec.data.dataset import Dataset, Impressions
 from fedrec.errors import RunError
@@ -80,16 +83,22 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def whole_fingerprint(data: Dataset) -> str:
-    return data_fingerprint(data, data.train, data.validation, data.test)
+    """Covers the test split too, and the clicks of a log that are in no split."""
+    splits = data_fingerprint(data, data.train, data.validation, data.test)
+    return _digest(splits, [] if data.log is None else vars(data.log).values())
 
 
 def data_fingerprint(data: Dataset, *splits: Impressions) -> str:
-    digest = hashlib.sha256(msgspec.msgpack.encode([data.articles.ids, data.articles.titles]))
-    digest.update(msgspec.msgpack.encode(data.readers))
+    columns: list[NDArray[Any]] = [] if data.vectors is None else [data.vectors]
     for split in splits:
-        columns = [split.reader, split.time, split.clicked]
+        columns += [split.reader, split.time, split.clicked]
         for rows in split.history, split.candidates:
             columns += [rows.values, rows.starts, rows.ends]
-        for column in columns:
-            digest.update(np.ascontiguousarray(column).data)
+    return _digest([data.articles, data.readers], columns)
+
+
+def _digest(text: object, columns: Iterable[NDArray[Any]]) -> str:
+    digest = hashlib.sha256(msgspec.msgpack.encode(text))
+    for column in columns:
+        digest.update(np.ascontiguousarray(column).data)
     return digest.hexdigest()

@@ -31,6 +31,7 @@ from newsmodels import (
 
 _CHUNK = 128
 _CONTENT_SAMPLE = 8192
+_CENTRE_SAMPLE = 4096
 
 T = TypeVar("T")
 
@@ -114,6 +115,7 @@ class Model(nn.Module):
             torch.autograd.backward(self._vectors(articles[part]), rows[part])
 
     def recentre(self, articles: Indices) -> None:
+        articles = articles[:: -(-len(articles) // _CENTRE_SAMPLE)]
         self.news.recentre(self.batch(articles[part]) for part in self._chunks(articles))
 
     def _vectors(self, articles: Indices) -> Tensor:

@@ -15,13 +15,13 @@ class PrivacySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     noise: Positive = 8.0
     row_noise: Positive = 30.0
     focus: Annotated[float, Meta(ge=1, le=1000)] = 5.0
-    recentre: bool = True
+    recentre: Literal["protected", "always", "never"] = "protected"
     send_rows: Literal["auto", "always", "never"] = "auto"
     participations: Annotated[int, Meta(ge=1, le=4096)] = 1
     epsilon: Annotated[float, Meta(ge=0.05, le=100)] = 8.0
     delta: Annotated[float, Meta(ge=1e-15, le=0.01)] = 1e-6
 
-    report_period: Seconds = 3600
+    report_period: Seconds = 21_600
     trend_noise: Positive = 10.0
     trend_bound: Annotated[int, Meta(ge=1, le=100_000)] = 100
     trend_articles: Annotated[int, Meta(ge=1, le=2_000_000)] = 10_000

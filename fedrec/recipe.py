@@ -96,6 +96,11 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
         """One word for how the run treats clicks."""
         return self.privacy if self.training == "federated" else self.training
 
+    def recentres_after(self, number: int) -> bool:
+        """After rounds 1, 2, 4 and so on, since every vector must then be worked out again."""
+        wanted = self.recentre == self.privacy or (self.recentre == "always" and not self.dp)
+        return wanted and self.content_start and (number + 1).bit_count() == 1
+
     def differences(self, other: "Recipe") -> dict[str, Any]:
         """The keys in which this recipe differs from `other`, with their values here."""
         mine = msgspec.structs.asdict(self)

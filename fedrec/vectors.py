@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedrec.data.dataset import NO_TIME, PADDING, Articles, Dataset, Events, Floats, Indices, Ragged
+from fedrec.data.dataset import PADDING, Articles, Dataset, Events, Floats, Indices, Ragged
 from fedrec.errors import RecipeError
 from fedrec.recipe import GIVEN_VECTORS, Recipe
 
@@ -60,7 +60,7 @@ def article_table(recipe: Recipe, data: Dataset) -> ArticleTable | None:
     if kind == "clicks":
         if reason := _against_clicks(recipe, data):
             raise RecipeError(f"news_encoder=clicks {reason}; use news_encoder=ids")
-        vectors = vectors + _CONTEXT_WEIGHT * _contexts(data.events(), data.articles, vectors)
+        vectors = vectors + _CONTEXT_WEIGHT * _contexts(data.events(), vectors)
     return ArticleTable(kind, _unit(vectors).astype(np.float16))
 
 
@@ -81,8 +81,8 @@ def _chosen(recipe: Recipe, data: Dataset) -> str:
 
 
 def _against_clicks(recipe: Recipe, data: Dataset) -> str | None:
-    if recipe.protected:
-        return f"would show the server single clicks, which privacy={recipe.privacy} forbids"
+    if recipe.training != "central":
+        return "would show the server single clicks, so it needs --central"
     if not data.train.next_click or recipe.candidates != "recent":
         return "needs next clicks and candidates=recent, where no unclicked article is ranked"
     return None
@@ -101,14 +101,9 @@ def _public_codes(articles: Articles, width: int) -> Floats:
     return _codes(articles.ids, width) + np.float32(_CATEGORY_WEIGHT) * categories
 
 
-def _contexts(clicks: Events, articles: Articles, codes: Floats) -> Floats:
-    """What each article's first reader had just read.
-
-    An article with a publication time can be listed as fresh before that click, so it gets none.
-    """
+def _contexts(clicks: Events, codes: Floats) -> Floats:
+    """What each article's first reader had just read. Exact trends list no article before that."""
     clicked, first = np.unique(clicks.article, return_index=True)
-    undated = np.array(articles.published)[clicked] == NO_TIME
-    clicked, first = clicked[undated], first[undated]
     own = Ragged.grouping(clicks.reader)
     place = np.empty(len(clicks), np.int64)
     place[own.values] = np.arange(len(clicks))

@@ -76,7 +76,7 @@ def audit(data: Dataset, recipe: Recipe, cohorts: int, progress: Progress = no_p
         schedule += [(trends.read_counts, groups), (in_trends, groups)]
         schedule.append((trends.difference, every))
     findings = play(stage, schedule, progress)
-    shown = (membership if terms.dense else in_trends).epsilon(recipe.delta)
+    shown = max(game.epsilon(recipe.delta) for game in (membership, in_trends))
     epsilon = Epsilon(recipe.epsilon, recipe.delta, shown)
     return Report(recipe.privacy, len(every), findings, epsilon if recipe.dp else None)
 

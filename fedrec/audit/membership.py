@@ -14,8 +14,9 @@ from fedrec.audit.games import Mark
 from fedrec.audit.scoring import Flags, epsilon_shown, pairs_won
 from fedrec.audit.stage import Stage
 from fedrec.data.dataset import Floats
-from fedrec.federation.device import Answer, answer
+from fedrec.federation.device import answer
 from fedrec.federation.simulation import Fleet
+from fedrec.federation.tasks import Answer
 
 
 class Guesses:

@@ -13,10 +13,12 @@ from fedrec.audit.stage import Stage
 from fedrec.data.dataset import Indices
 from fedrec.federation.drawn import DrawnSurvey
 from fedrec.federation.reporting import Reporting
+from fedrec.federation.server import Aggregate
 from fedrec.federation.simulation import PHASES, Fleet, SimulatedLink
 from fedrec.federation.survey import report_request
 
-_MOST_PERIODS = 168
+_MOST_PERIODS = 1000
+_MOST_REPEATS = 100
 
 
 def read_counts(stage: Stage, group: Group) -> Iterator[Mark]:
@@ -35,7 +37,7 @@ def read_counts(stage: Stage, group: Group) -> Iterator[Mark]:
 
 
 def difference(stage: Stage, cohort: Group) -> Iterator[Mark]:
-    """The server asks for a reader's busiest period twice, with that reader and without.
+    """The server asks for a reader's busiest period with that reader and without, until refused.
 
     The devices themselves answer, in groups as small as cohorts, which hides a reader no better.
     """
@@ -48,15 +50,21 @@ def difference(stage: Stage, cohort: Group) -> Iterator[Mark]:
         return
     periods, counts = np.unique(own, return_counts=True)
     request = report_request(terms, int(periods[counts.argmax()]), group)
-    sums = np.zeros((2, terms.slots(request.task.round)))
-    answered: tuple[int, ...] = ()
-    for total, reached in zip(sums, [(target, *others), others], strict=True):
-        if summed := link.exchange(request, {r: PHASES[0] for r in group if r not in reached}):
-            total[list(summed.value)] = list(summed.value.values())
-            answered = answered or summed.included
+    sums: list[Aggregate] = []
+    # Exact sums need no repeat.
+    for reached in [(target, *others), others] * (_MOST_REPEATS if terms.noise else 1):
+        cut_off = {reader: PHASES[0] for reader in group if reader not in reached}
+        if (summed := link.exchange(request, cut_off)) is None:
+            break
+        sums.append(summed)
+    excess = np.zeros(terms.slots(request.task.round))
+    for summed in sums:
+        sign = 1 if target in summed.included else -1
+        excess[list(summed.value)] += sign * np.array(list(summed.value.values()))
     readers, slots = reports.of(request.task.round)
-    held = np.isin(np.arange(sums.shape[1]), slots[readers == target])
-    yield _mark("trend-differencing", "two sums", sums[0] - sums[1], held, ~held)
+    held = np.isin(np.arange(len(excess)), slots[readers == target])
+    yield _mark("trend-differencing", "repeated sums", excess, held, ~held)
+    answered = sums[0].included if sums else ()
     active = np.isin((target, *others), readers)
     yield _mark("probing", "who reports", np.isin((target, *others), answered), active, ~active)
 

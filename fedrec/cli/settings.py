@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fedrec.data import Dataset, read_dataset
+from fedrec.data import ClickLog, Dataset, read_source, view
 from fedrec.display import note_skipped
 from fedrec.errors import RecipeError
 from fedrec.recipe import Recipe, parse_settings
@@ -43,22 +43,35 @@ def changes_from(settings: list[str] | None, central: bool, **options: Any) -> d
 
 
 def read_for(recipe: Recipe, data: Path) -> Dataset:
-    dataset = read_dataset(
-        data,
-        negatives=recipe.sampled_negatives,
-        seed=recipe.data_seed,
-        next_click=recipe.next_click,
-    )
+    return view_for(recipe, read_source(data))
+
+
+def view_for(recipe: Recipe, source: Dataset | ClickLog) -> Dataset:
+    dataset = view(source, recipe.sampled_negatives, recipe.data_seed, recipe.next_click)
     note_skipped(dataset.skipped)
     return dataset
+
+
+def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
+    """Trends win on validation where they are exact. Noised ones need very many readers."""
+    if not any(source.articles.titles):
+        return "pgt"
+    timed = isinstance(source, ClickLog) or source.timed
+    return "fednrm-trend" if timed and settings.mode in ("central", "paper") else "default"
 
 
 def notices(recipe: Recipe) -> list[str]:
     if not recipe.protected:
         return [f"Note: {_WEAKER[recipe.mode]}"]
+    notes = []
+    if recipe.trend_threat == "curious":
+        notes.append(
+            "Note: with trend_threat=curious the trends' privacy, and any epsilon, holds only if "
+            "the server follows the protocol and at most 5% of a group help it."
+        )
     if recipe.trains_news and not recipe.content_start:
-        return [
+        notes.append(
             f"Note: at privacy {recipe.privacy} a news encoder learns little from a random start. "
             "Published figures are for --privacy paper or --central."
-        ]
-    return []
+        )
+    return notes

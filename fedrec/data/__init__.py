@@ -18,6 +18,8 @@ __all__ = [
     "Negatives",
     "Ragged",
     "read_dataset",
+    "read_source",
+    "view",
     "write_mind",
 ]
 

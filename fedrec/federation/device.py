@@ -18,9 +18,9 @@ from fedrec.examples import Examples, Surroundings, articles_in, draw_examples
 from fedrec.federation.budget import allowance
 from fedrec.federation.focus import emphasis
 from fedrec.federation.ledger import Ledger, committing
-from fedrec.federation.tasks import Task, UnionTask, check_download, context_of, decode_task
+from fedrec.federation.tasks import Answer, Task, UnionTask, check_download, context_of, decode_task
 from fedrec.federation.terms import PAPER_BOUND, Terms
-from fedrec.gradients import Gradient, reader_gradients
+from fedrec.gradients import NEXT_CLICK_BLOCK, Gradient, reader_gradients
 from fedrec.model import seeded
 from newsmodels import UserEncoder
 
@@ -31,15 +31,6 @@ class DeviceState:
 
     personal: Floats  # the ID embedding, as an offset from the shared default
     blank_updates: int = 0
-
-
-@dataclass(frozen=True, repr=False)
-class Answer:
-    """What a `secagg.Client` is made from."""
-
-    policy: secagg.Policy
-    value: Any
-    context: bytes
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +47,7 @@ class Device:
             raise Refusal("this device is not in the group")
         recipe = self.terms.recipe
         if not recipe.protected:
+            self.ledger.forfeit(self.reader)
             return
         if recipe.dp and isinstance(task, UnionTask):
             raise Refusal("a union has no epsilon, so this device joins none")
@@ -172,9 +164,10 @@ def _answer(devices: Sequence[Device], payload: bytes, user: UserEncoder) -> lis
         work = [
             (d.usable_examples(task, download.union, around), d.state.personal) for d in admitted
         ]
+        block = NEXT_CLICK_BLOCK if terms.next_click else 1
         with seeded(terms.recipe.seed, 5, task.round):
             gradients = reader_gradients(
-                user, download.weights, download.union, download.vectors, work
+                user, download.weights, download.union, download.vectors, work, block
             )
         factors = emphasis(user, terms.recipe)
         values = [

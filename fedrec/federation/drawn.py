@@ -16,7 +16,7 @@ import secagg
 from fedrec.data.dataset import Indices
 from fedrec.errors import Refusal
 from fedrec.federation.reporting import places_in_runs
-from fedrec.federation.simulation import PHASES, Fleet, SimulatedLink
+from fedrec.federation.simulation import PHASES, Fleet, SimulatedLink, gives_sum
 from fedrec.federation.survey import LinkedSurvey, Survey
 
 # With `trend_sums=auto`, the most pairs of devices, over all periods, that run the protocol.
@@ -61,11 +61,11 @@ class DrawnSurvey(Survey):
         """`heard` is the number of phases in which each reader answers."""
         heard = np.where(self._refusing, 0, heard)
         sent = heard > PHASES.index("input")
-        silent, unsent = self._by_group(heard < len(PHASES)), self._by_group(~sent)
-        summed = silent <= [plan.dropouts for plan in self._plans]
+        inputs, finished = (self._by_group(each) for each in (sent, heard == len(PHASES)))
+        summed = np.array(list(map(gives_sum, self._plans, inputs, finished)))
         self.lost += int((~summed).sum())
         variance = sum(
-            self.terms.variance(self._plans[group], self._plans[group].clients - unsent[group])
+            self.terms.variance(self._plans[group], inputs[group])
             for group in np.flatnonzero(summed).tolist()
         )
 
@@ -79,8 +79,8 @@ class DrawnSurvey(Survey):
             counts += self.terms.noise.sample(self._noise, math.sqrt(variance), len(counts))
         return counts, float(variance)
 
-    def _by_group(self, flagged: NDArray[np.bool_]) -> Indices:
-        return np.bincount(self._group[flagged], minlength=len(self._plans))
+    def _by_group(self, flagged: NDArray[np.bool_]) -> list[int]:
+        return list(np.bincount(self._group[flagged], minlength=len(self._plans)).tolist())
 
     def _spend(self, readers: Indices) -> None:
         with self._fleet.ledger.transaction():

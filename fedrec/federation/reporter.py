@@ -8,10 +8,9 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import Events
 from fedrec.errors import Refusal
-from fedrec.federation.device import Answer
 from fedrec.federation.ledger import Ledger, committing
 from fedrec.federation.reporting import Reporting
-from fedrec.federation.tasks import ReportTask, context_of, decode_report_task
+from fedrec.federation.tasks import Answer, ReportTask, context_of, decode_report_task
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +26,7 @@ class Reporter:
         if task.members != terms.groups.cohort_of(self.reader):
             raise Refusal("the group is not the one in which this device reports")
         if not terms.recipe.protected:
+            self.ledger.forfeit(self.reader)
             return dict.fromkeys(self._slots(task.round), 1)
         with self.ledger.account(self.reader) as spent:
             terms.admit(spent, range(task.round, task.round + 1))

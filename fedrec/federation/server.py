@@ -1,6 +1,5 @@
 """The server: it holds the model, and learns of readers only what a `Link` returns."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -17,7 +16,6 @@ from fedrec.gradients import flatten_weights, split_weights
 from fedrec.model import Model
 from fedrec.trends.table import Trends
 
-_CENTRE_SAMPLE = 4096
 _NEVER = 2**62
 
 
@@ -112,9 +110,8 @@ class Server:
             update = self.collect(number, members, union, link)
         if update is not None and self.set_gradients(union, update):
             self.optimizer.step()
-        # After rounds 1, 2, 4 and so on, since every vector must then be worked out again.
-        if (number + 1).bit_count() == 1 and number < len(self.terms.directory.cohorts):
-            self._recentre()
+        if self.terms.recipe.recentres_after(number):
+            self._recentre(number, union)
         return RoundReport(number, members, union, update)
 
     def group(self, number: int) -> tuple[int, ...]:
@@ -197,12 +194,14 @@ class Server:
         numbers[union] = union
         return trends.renumbered(numbers).to_bytes()
 
-    def _recentre(self) -> None:
+    def _recentre(self, number: int, union: Indices) -> None:
         """The unions show, free of noise, which part of the catalogue readers really meet."""
-        recipe, unions = self.terms.recipe, [u for u in self.unions.values() if len(u)]
-        if unions and recipe.recentre and recipe.start == "content":
-            met = np.unique(np.concatenate(unions))
-            self.model.recentre(met[:: math.ceil(len(met) / _CENTRE_SAMPLE)])
+        if self.terms.recipe.protected:
+            if number >= len(self.terms.directory.cohorts):
+                return
+            union = np.unique(np.concatenate([union[:0], *self.unions.values()]))
+        if len(union):
+            self.model.recentre(union)
             self._unchanging = StillVectors(self.model, self.terms)
 
     def _vectors(self, union: Indices) -> Floats:

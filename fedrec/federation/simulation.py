@@ -11,19 +11,20 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import Dataset, Events, Floats, Indices, Ragged
 from fedrec.examples import category_numbers, needs_trends
-from fedrec.federation.device import Answer, Device, DeviceState, answer
+from fedrec.federation.device import Device, DeviceState, answer
 from fedrec.federation.directory import Directory
 from fedrec.federation.ledger import Ledger
 from fedrec.federation.reporter import Reporter, answer_reports
 from fedrec.federation.reporting import Reporting, periods_of
 from fedrec.federation.server import Aggregate, Request
-from fedrec.federation.tasks import ReportTask, UnionTask
+from fedrec.federation.tasks import Answer, ReportTask, UnionTask
 from fedrec.federation.terms import Terms
 from fedrec.gradients import flatten_weights
 from fedrec.model import build_user_encoder
 from fedrec.recipe import Recipe
 
 PHASES = ("keys", "shares", "input", "confirm", "unmask")
+_FEWEST_INPUTS = 3  # a policy's default
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Upload:
     reader: int
     phase: str
     data: bytes
+
+
+def gives_sum(plan: secagg.Plan, inputs: int, finished: int) -> bool:
+    """Whether a round ends in a sum. On a sparse graph, but for a chance that the plan bounds."""
+    return (
+        inputs >= max(_FEWEST_INPUTS, plan.clients - plan.dropouts) and finished >= plan.threshold
+    )
 
 
 class Fleet:
@@ -182,8 +190,7 @@ class SimulatedLink:
     def _ideal(
         self, request: Request, answers: dict[int, Answer], heard: Callable[[str], list[int]]
     ) -> Aggregate | None:
-        plan = request.description.plan
-        if len(heard("unmask")) < plan.clients - plan.dropouts:
+        if not gives_sum(request.description.plan, len(heard("input")), len(heard("unmask"))):
             return None
         included = tuple(heard("input"))
         values = [answers[reader].value for reader in included]

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+import secagg
 from fedrec.data.dataset import Floats, Indices
 from fedrec.errors import Refusal
 from fedrec.federation.directory import Directory
@@ -55,6 +56,15 @@ class Download:
     vectors: Floats
     weights: Floats
     trends: Trends | None
+
+
+@dataclass(frozen=True, repr=False)
+class Answer:
+    """What a `secagg.Client` is made from."""
+
+    policy: secagg.Policy
+    value: Any
+    context: bytes
 
 
 def encode_task(task: Task | ReportTask) -> bytes:

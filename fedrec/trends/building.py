@@ -1,5 +1,6 @@
 """Turns each period's counts into `Trends`, through a window that slides by whole periods."""
 
+import heapq
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ _PRIOR_VIEWS = 25
 # In deviations of the noise: a count that is worth keeping, and one that noise all but never gives.
 _FAINT = 3
 _CERTAIN = 6
+# Noise hides the first clicks on an article, so this many of the newest join a noisy pool.
+_NEWEST = 20
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,17 @@ def time_span(data: Dataset) -> tuple[int, int]:
 
 
 def exact_trends(data: Dataset, recipe: Recipe) -> Trends:
-    """From everyone's pooled clicks, so with no privacy."""
+    """From everyone's pooled clicks, so with no privacy.
+
+    An article is listed only once it has been counted, whenever it was published: a catalogue that
+    was made from the log has it only because someone will click it.
+    """
     time_span(data)
     events, length = data.events(), recipe.trend_period
-    published = np.array(data.articles.published, np.int64)
+    appeared = np.array(data.articles.published, np.int64)
     met, first = np.unique(events.article, return_index=True)
-    published[met] = np.where(published[met] == NO_TIME, events.time[first], published[met])
+    dated = (appeared[met] != NO_TIME) & (appeared[met] < events.time[first])
+    appeared[met[~dated]] = events.time[first[~dated]]
 
     def tally(period: int) -> Tally:
         rows = slice(*np.searchsorted(events.time, [period * length, (period + 1) * length]))
@@ -53,7 +61,8 @@ def exact_trends(data: Dataset, recipe: Recipe) -> Trends:
         return Tally(articles, counts)
 
     periods = np.unique(events.time // length)
-    return build_trends(periods, length, tally, published, recipe, data.train.next_click)
+    undated = np.full(len(appeared), NO_TIME)
+    return build_trends(periods, length, tally, undated, recipe, data.train.next_click, appeared)
 
 
 def build_trends(
@@ -63,14 +72,17 @@ def build_trends(
     published: Indices,
     recipe: Recipe,
     pool_only: bool,
+    appeared: Indices | None = None,
 ) -> Trends:
     """`tally` is called once for each of `periods`, in order. Period p starts at p * `length`.
 
-    An article with no publication time is fresh from the first period that certainly counted it.
+    An article with no `published` time can be fresh after the first period that certainly counted
+    it, and is as old as `appeared` says, or else as that period's end.
     With `pool_only`, counts outside the pool are not kept.
     """
     span = -(-recipe.trend_window // length)
-    window, arrivals = _Window(len(published)), _Arrivals(published, recipe.fresh)
+    window = _Window(len(published))
+    arrivals = _Arrivals(published, appeared, max(recipe.fresh, _NEWEST))
     counted = set(periods.tolist())
     releases = np.clip(published[published != NO_TIME] // length + 1, periods[0], periods[-1] + 1)
     changes = np.unique(np.concatenate([periods + 1, periods + 1 + span, releases]))
@@ -120,35 +132,43 @@ class _Window:
 
 
 class _Arrivals:
-    def __init__(self, published: Indices, count: int) -> None:
+    def __init__(self, published: Indices, appeared: Indices | None, count: int) -> None:
+        self._appeared = appeared
         self._count = count
         self._unknown = published == NO_TIME
         known = np.flatnonzero(~self._unknown)
         self._known = known[np.argsort(published[known], kind="stable")]
         self._times = published[self._known]
-        self._noticed: deque[tuple[int, int]] = deque(maxlen=count)
+        self._noticed: list[tuple[int, int]] = []
 
     def notice(self, window: _Window, time: int) -> None:
         found = window.above(_CERTAIN)
         found = found[self._unknown[found]]
         self._unknown[found] = False
-        found = found[np.argsort(window.counts(found)[0], kind="stable")]
-        self._noticed.extend((time, article) for article in found.tolist())
+        times = np.full(len(found), time) if self._appeared is None else self._appeared[found]
+        arrived = zip(times.tolist(), found.tolist(), strict=True)
+        self._noticed = heapq.nlargest(self._count, [*self._noticed, *arrived])
 
     def newest(self, before: int) -> Indices:
         end = int(np.searchsorted(self._times, before))
         last = slice(max(0, end - self._count), end)
         known = zip(self._times[last].tolist(), self._known[last].tolist(), strict=True)
-        both = sorted([*known, *self._noticed], key=lambda each: each[0])
-        return np.array([article for _, article in both[::-1][: self._count]], np.int64)
+        both = heapq.nlargest(self._count, [*known, *self._noticed])
+        return np.array([article for _, article in both], np.int64)
 
 
 def _board(
-    number: int, window: _Window, fresh: Indices, recipe: Recipe, pool_only: bool
+    number: int, window: _Window, newest: Indices, recipe: Recipe, pool_only: bool
 ) -> tuple[Indices, Indices, Indices, Floats, Floats]:
     active = window.above(0)
     top = _most(active, window.counts(active)[0], max(recipe.pool, recipe.popular))
-    pool = _listing(top, recipe.pool, fresh, recipe.fresh)
+    recent, fresh = top, newest[: recipe.fresh]
+    if window.deviation:
+        # Further down, the order is that of the noise, which would fill the pool with old news.
+        real = int((window.counts(top)[0] > _FAINT * window.deviation).sum())
+        recent = top[: max(real, recipe.popular)]
+        recent = np.append(recent, newest[~np.isin(newest, recent)])
+    pool = _listing(recent, recipe.pool, fresh, recipe.fresh)
     kept = np.unique(pool[pool != PADDING])
     if not pool_only:
         kept = np.union1d(kept, window.above(_FAINT))

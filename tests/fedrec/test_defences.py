@@ -9,8 +9,8 @@ import pytest
 
 import secagg
 from fedrec.errors import Refusal
-from fedrec.federation.device import Answer, answer
-from fedrec.federation.tasks import UnionTask, encode_task
+from fedrec.federation.device import answer
+from fedrec.federation.tasks import Answer, UnionTask, encode_task
 
 
 class Group:
@@ -135,7 +135,9 @@ def test_rows_are_sent_only_where_the_news_encoder_needs_them(make_trainer, sett
 def test_the_server_centres_the_news_vectors_on_the_unions(make_trainer, recentre):
     tasks = []
     trainer = make_trainer(
-        lambda u: tasks.append(u.request.task), normalise=False, recentre=recentre
+        lambda u: tasks.append(u.request.task),
+        normalise=False,
+        recentre="protected" if recentre else "never",
     )
     union = trainer.step().union
     assert (trainer.model.encode(union).mean(0).norm() < 1e-4) == recentre

@@ -11,9 +11,9 @@ from scipy import optimize, stats
 import secagg
 from fedrec.errors import Refusal
 from fedrec.federation import budget
-from fedrec.federation.device import Answer, answer
+from fedrec.federation.device import answer
 from fedrec.federation.simulation import Fleet
-from fedrec.federation.tasks import UnionTask, encode_task
+from fedrec.federation.tasks import Answer, UnionTask, encode_task
 from fedrec.gradients import flatten_weights
 
 
