@@ -80,6 +80,8 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
                 f"training={self.training} cannot give privacy={self.privacy}; "
                 "it needs privacy=paper"
             )
+        if self.trained_layers and not self.trains_news:
+            raise ValueError("trained_layers needs news_encoder=language and train_news=true")
         if self.noise_only and not self.protected:
             raise ValueError("noise_only needs a privacy level that adds noise")
 

@@ -35,7 +35,9 @@ class Recommender:
         table = runs.load_table(folder, manifest)
         self.model = load_model(folder, manifest, self.round, self.articles, table, None, progress)
         self.model.trends = runs.load_trends(folder, manifest, self.articles)
-        self._now = manifest.trends.end if manifest.trends else NO_TIME
+        self._now = NO_TIME
+        if manifest.trends and self.model.trends:
+            self._now = self.model.trends.last_busy(manifest.trends.end)
         self._numbers = {article: number for number, article in enumerate(self.articles.ids)}
         self._scorer = Scorer(self.model, self.recipe)
 
@@ -53,7 +55,7 @@ class Recommender:
         They come from `pool`, or else from the catalogue or, for a next-click recipe, from the
         recent articles. `reader` picks the ID embedding of a simulated device; one that has none
         gets the default. `time`, in seconds since 1970 on the data's clock, picks the trends, and
-        is by default the end of the run's data.
+        is by default that of the last busy hours in the run's data.
         """
         read, trends = self._look_up(history), self.model.trends
         if not len(read) and trends is None:

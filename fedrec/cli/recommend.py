@@ -22,7 +22,7 @@ def recommend(
     ] = None,
     reader: Annotated[str | None, Option(help="Use this reader's ID embedding.")] = None,
     time: Annotated[
-        str | None, Option(help="Use the trends of this time, and not of the data's end.")
+        str | None, Option(help="Use the trends of this time, and not the run's last.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON list.")] = False,
 ) -> None:

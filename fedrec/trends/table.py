@@ -44,6 +44,17 @@ class Trends:
         places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
         return np.where(self.keys[places] == wanted, values[places], np.float32(0))
 
+    def last_busy(self, end: int) -> int:
+        """The start of the last board up to `end` whose top count is a tenth of the usual one.
+
+        A log often ends in a few stray clicks, whose trends would recommend next to nothing.
+        """
+        trends = self.until(end)
+        boards = len(trends.starts)
+        best = trends.look_up(trends.clicks, np.arange(boards), trends.trending[:, :1])[:, 0]
+        usual = np.average(best, weights=best + 1e-9)  # so that weeks of silence do not lower it
+        return int(trends.starts[np.flatnonzero(best >= usual / 10)[-1]])
+
     def until(self, time: int) -> Self:
         boards = int(np.searchsorted(self.starts, time, side="right"))
         entries = np.searchsorted(self.keys, boards << _ARTICLE_BITS)

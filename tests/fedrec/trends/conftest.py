@@ -26,6 +26,7 @@ def globo(log, tmp_path_factory):
 def tiny(small):
     """Recipe keys under which a day has eight periods, and all takes milliseconds."""
     trends = {"report_period": 10_800, "trend_window": 21_600, "trend_group": 14, "pool": 20}
+    trends["popular"] = 5
     return {**small, **trends, "aggregator": "ideal", "trend_sums": "drawn", "drop_rate": 0}
 
 

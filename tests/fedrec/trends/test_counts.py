@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedrec.data.clicklog import to_next_clicks
 from fedrec.data.dataset import NO_TIME, PADDING
+from fedrec.data.trending import generate_log
 from fedrec.errors import DataError
 from fedrec.evaluation import clicks_of, next_click_candidates
 from fedrec.trends.building import Tally, build_trends, exact_trends
@@ -111,6 +113,13 @@ def test_the_click_is_a_candidate_by_default_only_if_it_is_recent(next_clicks, r
     assert paper.shape[1] == 20
     assert ((paper == clicks).sum(1) == 1).all()
     np.testing.assert_array_equal(paper[:, :19], recent[:, :19])
+
+
+def test_a_stray_late_click_does_not_decide_what_is_recommended_now(recipe):
+    log = generate_log(readers=2000, articles=100, days=1)
+    late = replace(log, time=np.append(log.time[:-1], log.time[-1] + 20 * 86_400))
+    trends = exact_trends(to_next_clicks(late), recipe("pop", "central", trend_window=3600))
+    assert abs(trends.last_busy(late.time[-1] + 300) - log.time[-1]) < 3600
 
 
 def test_trends_need_times(data, recipe):
