@@ -121,10 +121,9 @@ def _doc2vec(articles: Articles, recipe: Recipe) -> Floats:
     except ImportError:
         raise RecipeError("news_encoder=doc2vec needs: pip install 'secagg[doc2vec]'") from None
     texts = (f"{t} {a}" for t, a in zip(articles.titles, articles.abstracts, strict=True))
-    documents = [
-        gensim.models.doc2vec.TaggedDocument(gensim.utils.simple_preprocess(text), [number])
-        for number, text in enumerate(texts)
-    ]
+    # By default it drops words of over 15 letters, which Norwegian and German are full of.
+    words = (gensim.utils.simple_preprocess(text, max_len=100) for text in texts)
+    documents = [gensim.models.doc2vec.TaggedDocument(w, [n]) for n, w in enumerate(words)]
     if not any(document.words for document in documents):
         raise RecipeError("news_encoder=doc2vec finds no words in the titles")
     # More workers would make the result depend on their timing.
