@@ -13,8 +13,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="gets next-clicks/ and impressions/")
     folder = parser.parse_args().folder
     # Settings were chosen on other seeds' data.
-    write_globo(generate_log(readers=100_000, seed=2), folder / "next-clicks")
-    write_mind(generate(readers=200_000, seed=2), folder / "impressions")
+    write_globo(generate_log(readers=100_000, seed=3), folder / "next-clicks")
+    write_mind(generate(readers=200_000, seed=3), folder / "impressions")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 import secagg
-from fedrec.federation.device import Answer
 from fedrec.federation.server import Aggregate, Request
 from fedrec.federation.simulation import SimulatedLink
-from fedrec.federation.tasks import UnionTask
+from fedrec.federation.tasks import Answer, UnionTask
 
 
 class QuickLink(SimulatedLink):

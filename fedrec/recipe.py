@@ -43,6 +43,7 @@ class Recipe(PrivacySettings, frozen=True, kw_only=True, forbid_unknown_fields=T
     start: Literal["content", "random"] = "content"
 
     next_click: bool = False
+    objective: Literal["distance", "ranking"] = "distance"
     candidates: Literal["recent", "paper"] = "recent"
     pool: Annotated[int, Meta(ge=PAPER_CANDIDATES, le=4096)] = 100
     popular: Size = 5

@@ -25,13 +25,23 @@ _BLOCK = 16_384
 
 
 def generate_log(
-    readers: int = 2000, articles: int = 600, *, sessions: int = 4, days: int = 4, seed: int = 0
+    readers: int = 2000,
+    articles: int = 600,
+    *,
+    sessions: int = 4,
+    days: int = 4,
+    spread: float = 1.7,
+    seed: int = 0,
 ) -> ClickLog:
-    """`sessions` is per reader. Each has two clicks or more, unless it runs out of articles."""
+    """`sessions` is per reader. Each has two clicks or more, unless it runs out of articles.
+
+    `spread` is the deviation of the articles' log appeal: the higher, the more trends count against
+    taste. The default is the deviation of the log of an article's clicks on Globo.
+    """
     rng = np.random.default_rng(seed)
     published = np.sort(rng.integers(-2 * _LIFE, days * DAY, articles))
     published[0] = -2 * _LIFE
-    topic, appeal = rng.integers(len(TOPICS), size=articles), rng.normal(size=articles)
+    topic, appeal = rng.integers(len(TOPICS), size=articles), rng.normal(0, spread, articles)
     tastes = rng.integers(len(TOPICS), size=(readers, len(_INTEREST)))
     starts = np.sort(rng.integers(days * DAY, size=(readers, sessions)), axis=1)
     lengths = rng.integers(2, _LONGEST_SESSION + 1, starts.shape)

@@ -3,18 +3,22 @@
 Each reads only the clicks before the one that it predicts, so a session takes one pass a click.
 """
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
 from newsmodels.layers import Gain, MaskedGRU, MaskedLSTM, masked_softmax, zero_
-from newsmodels.scoring import click_scores
+from newsmodels.scoring import click_loss, click_scores
 from newsmodels.trends import GlobalPreference
 from newsmodels.users import UserEncoder
 
 # A content start predicts this much of the trending articles' mean, and of the history's.
-_TRENDING_SHARE = 0.25
+_TRENDING_SHARE = 0.5
 _HISTORY_SHARE = 0.01
 _LIKENESS = 0.5
+# At full strength the network soon learns by heart articles that are stale by the next day.
+_NETWORK_SHARE = 0.1
 
 
 class _Shares(nn.Module):
@@ -42,10 +46,11 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
 
     `content_start`, which the paper lacks, lets both weighted means of articles bypass the network,
     and adds each click's likeness to the trending articles to its attention score.
+    `objective` is the paper's distance to the click's vector, or a softmax loss over the distances
+    to the click and some negatives. Only that one learns not to rank every article on a topic high.
     """
 
     reads_trending = True
-    needs_negatives = False
     attends = True
 
     def __init__(
@@ -58,8 +63,10 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
         fresh: int = 3,
         dropout: float = 0.0,
         content_start: bool = False,
+        objective: Literal["distance", "ranking"] = "distance",
     ) -> None:
         super().__init__()
+        self.needs_negatives = objective == "ranking"
         self.dropout = nn.Dropout(dropout)
         self.forwards = MaskedLSTM(width, hidden)
         self.backwards = MaskedLSTM(width, hidden)
@@ -76,7 +83,7 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
             zero_(self.predict)
             self.from_history = _Shares(width, _HISTORY_SHARE)
         if content_start and tau:
-            self.from_trending = Gain([_TRENDING_SHARE])
+            self.from_trending = _Shares(width, _TRENDING_SHARE)
         self.likeness = Gain([_LIKENESS]) if content_start and tau and self.attends else None
 
     def states(self, history: Tensor, mask: Tensor) -> Tensor:
@@ -102,16 +109,20 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
         own = (weights @ states)[:, 0]
         prediction: Tensor = self.predict(own if mean is None else torch.cat([context, own], -1))
         if self.content_start:
-            prediction += self.from_history((weights @ history)[:, 0])
+            prediction = _NETWORK_SHARE * prediction + self.from_history((weights @ history)[:, 0])
         if self.content_start and mean is not None:
-            prediction += self.from_trending() * mean
+            prediction += self.from_trending(mean)
         return prediction
 
     def scores(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
         return -(candidates - readers.unsqueeze(-2)).square().mean(-1)
 
     def loss(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
-        return -self.scores(readers, candidates, signals)[..., 0]
+        scores = self.scores(readers, candidates, signals)
+        if self.needs_negatives:
+            # For candidates of one length, the same as a softmax over dot products.
+            return click_loss(scores * candidates.shape[-1] / 2)
+        return -scores[..., 0]
 
 
 class PGTWithoutTau(PGTUserEncoder, name="pgt-no-tau"):
