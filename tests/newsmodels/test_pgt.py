@@ -125,3 +125,11 @@ def test_pgt_ranks_by_distance_and_its_loss_is_the_mean_square():
     prediction, candidates = torch.tensor([[1.0, 0.0]]), torch.tensor([[[9.0, 0], [1, 1], [1, 0]]])
     assert model.scores(prediction, candidates, torch.zeros(1, 3)).tolist() == [[-32, -0.5, 0]]
     assert model.loss(prediction, candidates, torch.zeros(1, 3)).tolist() == [32]
+
+
+def test_the_ranking_objective_is_the_usual_softmax_for_candidates_of_one_length():
+    model = PGTUserEncoder(WIDTH, **SIZES, objective="ranking")
+    prediction, candidates = torch.randn(3, WIDTH), torch.randn(3, 5, WIDTH)
+    candidates = 5 * torch.nn.functional.normalize(candidates, dim=-1)
+    expected = -torch.einsum("bw,bcw->bc", prediction, candidates).log_softmax(-1)[:, 0]
+    torch.testing.assert_close(model.loss(prediction, candidates, torch.zeros(3, 5)), expected)

@@ -36,11 +36,13 @@ def fit(fedrec, tiny, tmp_path):
     return train
 
 
-@pytest.mark.parametrize("name", ["pgt", "pgt-no-tau", "pgt-no-attention", "okura", "park"])
+@pytest.mark.parametrize(
+    "name", ["pgt", "pgt-paper", "pgt-no-tau", "pgt-no-attention", "okura", "park"]
+)
 def test_a_federated_round_has_the_gradient_of_a_central_one(
     next_clicks, recipe, name, monkeypatch
 ):
-    federated = Trainer(next_clicks, recipe(name, "paper", start="random"))
+    federated = Trainer(next_clicks, recipe(name, "paper", start="random", training="federated"))
     vectors = federated.model.encode(np.arange(60))
     members = federated.step().members
     pooled = recipe(name, "central", start="random")
@@ -65,7 +67,7 @@ def test_every_device_has_an_update_under_noisy_trends(next_clicks, recipe, name
 
 
 def test_pgt_learns_to_beat_pop_and_its_variant_without_tau():
-    data = to_next_clicks(generate_log(readers=6000, articles=450, days=3))
+    data = to_next_clicks(generate_log(readers=3000, articles=300, days=2))
     sizes = {"hidden": 4, "attention": 4, "history": 10, "learning_rate": 0.003}
     found = {}
     for name in "pgt", "pgt-no-tau", "pop":

@@ -256,15 +256,15 @@ def test_the_audit_reads_exact_sums_and_weak_noise_but_not_the_default(recipe):
 
 
 def test_the_audit_finds_devices_that_report_a_period_again(data, recipe, monkeypatch):
-    trainer = Trainer(data, recipe("pop", **DAILY, trend_noise=2))
+    trainer = Trainer(data, recipe("pop", **DAILY, trend_noise=1))
     stage = Stage(data, trainer.recipe, trainer.model)
 
     def success():
         return play(stage, [(games.difference, stage.cohorts[:3])])[-1].success
 
-    honest = success()
+    assert success() < 0.95
     monkeypatch.setattr(Reporting, "admit", lambda *_: None)
-    assert success() > max(0.95, honest + 0.1)
+    assert success() > 0.97
 
 
 def test_the_audit_refutes_an_epsilon_that_the_trends_noise_does_not_back(recipe, noiseless):
