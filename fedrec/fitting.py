@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import secagg
 from fedrec import runs
 from fedrec.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.data.dataset import Dataset
@@ -90,7 +91,7 @@ def fit(
             write_json(folder / MANIFEST, manifest)
             try:
                 trainer = make_trainer()
-            except FedRecError:
+            except (FedRecError, secagg.SecAggError):
                 # The corrected command should find the folder free, unless it holds a sum.
                 if not totals.exist():
                     shutil.rmtree(folder / runs.DEVICES, ignore_errors=True)

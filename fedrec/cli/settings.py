@@ -57,7 +57,8 @@ def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
     if not any(source.articles.titles):
         return "pgt"
     timed = isinstance(source, ClickLog) or source.timed
-    return "fednrm-trend" if timed and settings.mode in ("central", "paper") else "default"
+    exact = settings.mode in ("central", "paper")
+    return "fednrm-trend" if timed and exact and settings.content_start else "default"
 
 
 def notices(recipe: Recipe) -> list[str]:

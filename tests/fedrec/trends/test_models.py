@@ -171,6 +171,7 @@ def test_the_default_recipe_follows_the_data_and_the_level(fit, globo, folder, t
         (folder, ["--central"], "fednrm-trend"),
         (folder, ["--privacy=paper"], "fednrm-trend"),
         (folder, ["--central", "--recipe=default"], "fednrm"),
+        (folder, ["--central", "--set=start=random"], "fednrm"),
     ]
     for number, (data, options, encoder) in enumerate(cases):
         assert fit(data, *options, "--rounds=0", out=str(number))[0] == 0
@@ -183,6 +184,14 @@ def test_a_resumed_run_keeps_its_trends_and_asks_no_device_again(fit, globo, tmp
     stored = (tmp_path / "run/server/trends.safetensors").read_bytes()
     assert "Saved 3 rounds (protected)" in fit(globo, "--rounds=3", "--resume")[1]
     assert (tmp_path / "run/server/trends.safetensors").read_bytes() == stored
+
+
+def test_a_group_too_large_for_the_threat_is_refused_and_leaves_the_folder_free(fit, tmp_path):
+    write_globo(generate_log(readers=10_002, articles=20, sessions=1, days=1), tmp_path / "crowd")
+    options = tmp_path / "crowd", "--recipe=pop", "--set=trend_group=20000"
+    assert "use smaller groups" in fit(*options)[2]
+    code, printed, _ = fit(*options, "--set=trend_threat=curious")
+    assert (code, "only if the server follows the protocol" in printed) == (0, True)
 
 
 def test_patience_stops_a_run(fit, globo, tmp_path):
