@@ -10,6 +10,7 @@ from fedrec.audit.adversary import Adversary, View
 from fedrec.audit.scoring import Scores
 from fedrec.data.dataset import Floats
 from fedrec.federation.focus import is_output_bias
+from newsmodels.layers import GATE_SPEED
 
 _TINY = 1e-20
 _POOLING_STEPS = 2
@@ -61,6 +62,9 @@ def plant_labels(adversary: Adversary, articles: int) -> tuple[Floats, Floats]:
     weights = np.zeros_like(adversary.weights)
     for bias in _output_biases(adversary.named(weights)):
         bias[0] = 10 * length
+    # `fednrm-trend` gives the reader's vector this length, and at zero would send no gradient.
+    if (gain := adversary.named(weights).get("length.gain")) is not None:
+        gain[0] = 10 * length / GATE_SPEED
     return length * _unit(codes), weights
 
 

@@ -63,7 +63,9 @@ def difference(stage: Stage, cohort: Group) -> Iterator[Mark]:
         excess[list(summed.value)] += sign * np.array(list(summed.value.values()))
     readers, slots = reports.of(request.task.round)
     held = np.isin(np.arange(len(excess)), slots[readers == target])
-    yield _mark("trend-differencing", "repeated sums", excess, held, ~held)
+    # A slot that others fill too stands out whether or not the reader is there.
+    unshared = ~np.isin(np.arange(len(excess)), slots[readers != target])
+    yield _mark("trend-differencing", "repeated sums", excess, held & unshared, ~held & unshared)
     answered = sums[0].included if sums else ()
     active = np.isin((target, *others), readers)
     yield _mark("probing", "who reports", np.isin((target, *others), answered), active, ~active)

@@ -82,6 +82,11 @@ def test_it_is_the_noise_that_stops_an_attack(advantages, game, method, least):
     assert advantages(game, send_rows="always")[method] < least - 0.05
 
 
+def test_the_planted_model_works_on_fednrm_with_trends(advantages):
+    found = advantages(games.plant_labels, user_encoder="fednrm-trend", noise=0.001)
+    assert found["labelling", "planted model"] > 0.3
+
+
 def test_the_server_pools_every_round_and_is_left_with_the_recipes_noise(make_trainer, data):
     trainer = make_trainer(participations=9, aggregator="ideal", send_rows="always")
     stage = Stage(data, trainer.recipe, trainer.model)
