@@ -12,8 +12,8 @@ from fedrec.data import read_dataset, write_mind
 from fedrec.errors import FedRecError
 from fedrec.evaluation import score_impressions
 from fedrec.fitting import fit
-from fedrec.recipe import Recipe
 from fedrec.opening import load_run
+from fedrec.recipe import Recipe
 from tests.fedrec.data.samples import BEHAVIORS, write
 
 

@@ -15,8 +15,8 @@ from fedrec.errors import DataError
 from fedrec.evaluation import evaluate, score_impressions
 from fedrec.fitting import fit
 from fedrec.model import build_model
-from fedrec.recipe import Recipe
 from fedrec.opening import load_run
+from fedrec.recipe import Recipe
 from tests.fedrec.data.samples import BEHAVIORS, TITLES, write
 
 
