@@ -44,7 +44,7 @@ def score_impressions(
 ) -> Iterator[Floats]:
     """The candidates' scores, row by row."""
     scorer = Scorer(model, recipe)
-    for batch in _batches(split):
+    for batch in split.batches(_BATCH):
         readers = scorer.readers(batch.history, batch.time, _own(model, batch, personal))
         scorer.encode(batch.candidates.values[batch.candidates.places()[1]])
         for row in range(len(batch)):
@@ -54,10 +54,10 @@ def score_impressions(
 def score_next_clicks(
     model: Model, recipe: Recipe, split: Impressions, personal: Personal
 ) -> Iterator[tuple[Impressions, Indices, Floats]]:
-    """Rows, their candidates and those's scores. An empty place has PADDING and -inf."""
+    """Rows, their candidates and the scores. An empty place has PADDING and -inf."""
     assert model.trends is not None
     scorer = Scorer(model, recipe)
-    for batch in _batches(split):
+    for batch in split.batches(_BATCH):
         readers = scorer.readers(batch.history, batch.time, _own(model, batch, personal))
         candidates = next_click_candidates(model.trends, batch, recipe)
         scores = scorer.scores(readers, candidates)
@@ -77,11 +77,6 @@ def next_click_candidates(trends: Trends, rows: Impressions, recipe: Recipe) -> 
 
 def clicks_of(rows: Impressions) -> Indices:
     return rows.candidates.values[rows.candidates.starts]
-
-
-def _batches(split: Impressions) -> Iterator[Impressions]:
-    for start in range(0, len(split), _BATCH):
-        yield split.take(np.arange(start, min(start + _BATCH, len(split))))
 
 
 def _own(model: Model, batch: Impressions, personal: Personal) -> Floats:

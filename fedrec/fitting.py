@@ -180,7 +180,7 @@ class _Fitting:
             else:
                 end = time_span(self.data)[1] + manifest.recipe.trend_period
             reports = survey.record() if survey else None
-            counted = whole_fingerprint(self.data) if self.simulated else ""
+            counted = self.totals.data if self.simulated else ""
             manifest.trends = TrendSource(counted, end, reports)
             write_json(self.folder / MANIFEST, manifest)
         self.totals.remove()

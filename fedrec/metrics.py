@@ -22,14 +22,17 @@ class Evaluation(msgspec.Struct, frozen=True):
     skipped: int  # impressions with no click, or nothing but clicks
 
 
-def _one_class(clicked: NDArray[np.bool_]) -> bool:
-    return bool(clicked.all() or not clicked.any())
+def scored_rows(split: Impressions) -> NDArray[np.bool_]:
+    """Every next click, and each impression that has both classes."""
+    if split.next_click:
+        return np.ones(len(split), np.bool_)
+    before, shown = np.append(0, np.cumsum(split.clicked)), split.candidates
+    clicks = before[shown.ends] - before[shown.starts]
+    return np.asarray((clicks > 0) & (clicks < shown.ends - shown.starts))
 
 
 def can_score(split: Impressions) -> bool:
-    if split.next_click:
-        return len(split) > 0
-    return not all(_one_class(split.labels(row)) for row in range(len(split)))
+    return bool(scored_rows(split).any())
 
 
 def impression_metrics(scores: NDArray[np.floating], clicked: NDArray[np.bool_]) -> list[float]:
@@ -70,10 +73,10 @@ def require_finite(scores: NDArray[np.floating]) -> None:
 def measure_impressions(scores: Iterable[NDArray[np.floating]], split: Impressions) -> Measured:
     """NAMES for each impression that has both classes."""
     measured = []
-    for row, each in zip(range(len(split)), scores, strict=True):
+    for row, (scored, each) in enumerate(zip(scored_rows(split), scores, strict=True)):
         require_finite(each)
-        if not _one_class(clicked := split.labels(row)):
-            measured.append(impression_metrics(each, clicked))
+        if scored:
+            measured.append(impression_metrics(each, split.labels(row)))
     return np.array(measured)
 
 

@@ -81,7 +81,7 @@ def _deployed_over(manifest: Manifest, data: Dataset) -> bool:
 
 def _numbers(catalogue: Articles, articles: Articles) -> Indices:
     """The number in `articles` of each in `catalogue`, or PADDING."""
-    numbers = {article: number for number, article in enumerate(articles.ids)}
+    numbers = articles.numbers()
     return np.array([numbers.get(article, PADDING) for article in catalogue.ids])
 
 

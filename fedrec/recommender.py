@@ -38,7 +38,7 @@ class Recommender:
         self._now = NO_TIME
         if manifest.trends and self.model.trends:
             self._now = self.model.trends.last_busy(manifest.trends.end)
-        self._numbers = {article: number for number, article in enumerate(self.articles.ids)}
+        self._numbers = self.articles.numbers()
         self._scorer = Scorer(self.model, self.recipe)
 
     def recommend(

@@ -50,9 +50,7 @@ def article_table(recipe: Recipe, data: Dataset) -> ArticleTable | None:
     if kind not in GIVEN_VECTORS:
         return None
     if kind == "file":
-        if data.vectors is None:
-            raise RecipeError("news_encoder=file needs data that brings its articles' vectors")
-        vectors = data.vectors
+        vectors = own_vectors(data)
     elif kind == "doc2vec":
         vectors = _doc2vec(data.articles, recipe)
     else:
@@ -62,6 +60,12 @@ def article_table(recipe: Recipe, data: Dataset) -> ArticleTable | None:
             raise RecipeError(f"news_encoder=clicks {reason}; use news_encoder=ids")
         vectors = vectors + _CONTEXT_WEIGHT * _contexts(data.events(), vectors)
     return ArticleTable(kind, _unit(vectors).astype(np.float16))
+
+
+def own_vectors(data: Dataset) -> Floats:
+    if data.vectors is None:
+        raise RecipeError("news_encoder=file needs data that brings its articles' vectors")
+    return data.vectors
 
 
 def require_titles(articles: Articles, recipe: Recipe) -> None:

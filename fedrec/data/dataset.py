@@ -1,5 +1,6 @@
 """Click data in columns, so that millions of clicks cost a few bytes each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -85,9 +86,13 @@ class Impressions:
             candidates=self.candidates.take(rows),
         )
 
-    def rows_by_reader(self, readers: int = 0) -> Ragged:
+    def batches(self, size: int) -> Iterator[Self]:
+        for start in range(0, len(self), size):
+            yield self.take(np.arange(start, min(start + size, len(self))))
+
+    def rows_by_reader(self) -> Ragged:
         """Row r of the result lists the impressions of reader r."""
-        return Ragged.grouping(self.reader, readers)
+        return Ragged.grouping(self.reader)
 
     def hold_out(self) -> tuple[Self, Self]:
         """Splits off the last day, or every tenth row where there are no days to tell apart."""
@@ -147,6 +152,9 @@ class Articles:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def numbers(self) -> dict[str, int]:
+        return {article: number for number, article in enumerate(self.ids)}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fedrec.data.clicklog import ClickLog
+from fedrec.data.clicklog import ClickLog, impression_cuts
 from fedrec.data.dataset import DAY, Articles, Indices
 from fedrec.data.synthetic import FIRST_DAY, TOPICS
 
@@ -89,8 +89,7 @@ def generate_log(
         reader.astype(np.int32),
         read[reader, click],
         time,
-        train_from=int(time[len(time) // 5]),
-        test_from=int(time[4 * len(time) // 5]),
+        *impression_cuts(time),
         format="generated",
         skipped={},
         opens_session=click % _LONGEST_SESSION == 0,

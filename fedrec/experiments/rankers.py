@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fedrec.data.dataset import DAY, PADDING, Dataset, Floats, Impressions
 from fedrec.evaluation import clicks_of, next_click_candidates
-from fedrec.metrics import NEXT_CLICK_NAMES, Measured, measure_impressions, next_click_metrics
+from fedrec.metrics import Measured, measure_impressions, next_click_metrics
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, TitleStates, load_language_model, no_progress
 from fedrec.trends.building import exact_trends
@@ -56,17 +56,16 @@ def _look_up(trends: Trends, values: Floats, split: Impressions) -> Scores:
 
 
 def _measure_next_clicks(trends: Trends, split: Impressions, recipe: Recipe) -> dict[str, Measured]:
-    plain, unread = np.zeros((2, len(split), len(NEXT_CLICK_NAMES)))
-    for rows in np.split(np.arange(len(split)), range(_CHUNK, len(split), _CHUNK)):
-        batch = split.take(rows)
+    plain, unread = [], []
+    for batch in split.batches(_CHUNK):
         candidates = next_click_candidates(trends, batch, recipe)
         counts = trends.look_up(trends.clicks, trends.board(batch.time), candidates)
         scores = np.where(candidates == PADDING, -np.inf, counts)
         clicked = candidates == clicks_of(batch)[:, None]
         read = (candidates[..., None] == batch.history.last(recipe.history)[:, None]).any(2)
-        plain[rows] = next_click_metrics(scores, clicked)
-        unread[rows] = next_click_metrics(scores - read * (counts.max(initial=0) + 1), clicked)
-    return {"recent clicks": plain, "recent clicks, unread": unread}
+        plain.append(next_click_metrics(scores, clicked))
+        unread.append(next_click_metrics(scores - read * (counts.max(initial=0) + 1), clicked))
+    return {"recent clicks": np.vstack(plain), "recent clicks, unread": np.vstack(unread)}
 
 
 def _cosines(data: Dataset, recipe: Recipe, progress: Progress) -> Iterator[NDArray[np.float64]]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrec.data.dataset import Impressions
-from fedrec.metrics import Evaluation, Measured, summarise
+from fedrec.metrics import Evaluation, Measured, scored_rows, summarise
 from fedrec.storage import Versioned
 
 EXPERIMENT = "experiment.json"
@@ -46,9 +46,7 @@ class Result(Versioned):
 
 
 def score(measured: Measured, split: Impressions) -> Scored:
-    test, readers = summarise(measured, split), split.reader
-    if test.skipped:
-        readers = readers[[len(set(split.labels(row))) == 2 for row in range(len(split))]]
+    test, readers = summarise(measured, split), split.reader[scored_rows(split)]
     groups = np.unique(readers, return_inverse=True)[1] % _READER_GROUPS
     residuals = np.bincount(groups, measured[:, 0] - measured[:, 0].mean()) / len(measured)
     return Scored(test, residuals.astype("<f4").tobytes())

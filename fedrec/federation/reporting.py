@@ -31,7 +31,12 @@ class Reporting:
     published: Indices
     views: bool
     periods: range
-    share: float  # of the budget at `dp`
+    trains: bool  # whether the model has weights, and so training needs some of the budget
+
+    @property
+    def share(self) -> float:
+        """Of the budget at `dp`."""
+        return self.recipe.trend_share if self.trains else 1.0
 
     @property
     def threat(self) -> secagg.Threat:
@@ -45,6 +50,10 @@ class Reporting:
             return codecs.Skellam(recipe.trend_noise) if recipe.protected else None
         variance = recipe.trend_total / (2 * self._allowance) + _SKELLAM_EXCESS
         return codecs.Skellam(max(recipe.trend_noise, math.sqrt(variance)))
+
+    def check_period(self, period: int) -> None:
+        if period not in self.periods or not self.slots(period):
+            raise Refusal(f"there is nothing to report for period {period}")
 
     def codec(self, period: int) -> codecs.Histogram:
         return codecs.Histogram(self.slots(period), self.recipe.trend_bound, noise=self.noise)

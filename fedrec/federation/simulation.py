@@ -68,7 +68,7 @@ class Fleet:
                 np.array(data.articles.published, np.int64),
                 data.has_views,
                 periods_of(data, recipe),
-                recipe.trend_share if dense else 1.0,
+                trains=bool(dense),
             )
         self.terms = Terms(
             recipe,

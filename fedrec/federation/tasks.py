@@ -85,8 +85,7 @@ def decode_task(payload: bytes, terms: Terms) -> Task:
 
 def decode_report_task(payload: bytes, terms: Reporting) -> ReportTask:
     task: ReportTask = _decode(payload, ReportTask, terms.groups, terms.recipe.group_size)
-    if task.round not in terms.periods or not terms.slots(task.round):
-        raise Refusal(f"there is nothing to report for period {task.round}")
+    terms.check_period(task.round)
     return task
 
 

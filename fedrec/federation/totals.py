@@ -33,7 +33,7 @@ class StoredTotals:
     def __init__(self, folder: Path, data: str) -> None:
         self._run = folder
         self._folder = folder / _TOTALS
-        self._data = data.encode()
+        self.data = data
 
     def exist(self) -> bool:
         return self._folder.exists()
@@ -44,7 +44,7 @@ class StoredTotals:
         try:
             stored = safetensors.numpy.load(path.read_bytes())
             total = Total(stored["counts"].copy(), stored["variance"].item(), [*stored["groups"]])
-            same = stored["data"].tobytes() == self._data and total.counts.shape == (slots,)
+            same = stored["data"].tobytes() == self.data.encode() and total.counts.shape == (slots,)
         except (OSError, KeyError, ValueError, SafetensorError) as error:
             raise RunError(f"{path} is damaged: {error}") from None
         if not same:
@@ -56,7 +56,7 @@ class StoredTotals:
             "counts": total.counts,
             "variance": np.array([total.variance], np.float64),
             "groups": np.array(total.groups, np.int64),
-            "data": np.frombuffer(self._data, np.uint8),
+            "data": np.frombuffer(self.data.encode(), np.uint8),
         }
         write_file(self._path(period), safetensors.numpy.save(arrays))
 

@@ -55,7 +55,7 @@ class Clicks(Versioned):
         return cls(impressions, [Event(articles.ids[a], time, view) for a, time, view in others])
 
     def for_training(self, articles: Articles, reader: int, next_click: bool) -> Impressions:
-        numbers, rows = _numbers(articles), self.impressions
+        numbers, rows = articles.numbers(), self.impressions
         if next_click:
             rows = [
                 Impression(row.history, [click], [click], row.time)
@@ -80,7 +80,7 @@ class Clicks(Versioned):
         )
 
     def for_reports(self, articles: Articles, reader: int, views: bool) -> Events:
-        numbers = _numbers(articles)
+        numbers = articles.numbers()
         listed = [
             Event(article, row.time, view)
             for row in self.impressions
@@ -97,10 +97,6 @@ class Clicks(Versioned):
         if untimed := int((events.time == NO_TIME).sum()):
             _LOG.warning("%d clicks and views have no time in seconds, and go unreported", untimed)
         return events.take(np.argsort(events.time, kind="stable")[untimed:])
-
-
-def _numbers(articles: Articles) -> dict[str, int]:
-    return {article: number for number, article in enumerate(articles.ids)}
 
 
 def _times(times: Iterable[float | None]) -> Indices:

@@ -47,9 +47,8 @@ class StoredTerms(Versioned, forbid_unknown_fields=True):
     articles: Articles
     next_click: bool = False
     trends: TrendTerms | None = None
-    vectors: str = (
-        ""  # the SHA-256 of that file, which puts it under the digest though nodes lack it
-    )
+    # The SHA-256 of that file, which puts it under the digest though nodes lack it.
+    vectors: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class Public:
             np.array(self.articles.published, np.int64),
             trends.views,
             range(trends.start // length, -(-trends.end // length)),
-            recipe.trend_share if trends.trains else 1.0,
+            trends.trains,
         )
 
     def terms(self, dense: int, categories: Indices | None = None) -> Terms:

@@ -141,8 +141,10 @@ class _Reporting(_Node):
 
     def codec(self, spec: bytes) -> Any:
         self.period = _shape(spec, ReportShape).period
-        if self.period not in self.terms.periods or not self.terms.slots(self.period):
-            raise secagg.Refusal(f"there is nothing to report for period {self.period}")
+        try:
+            self.terms.check_period(self.period)
+        except Refusal as refusal:
+            raise secagg.Refusal(str(refusal)) from None
         return self.terms.codec(self.period)
 
     def value(self, payload: bytes) -> Any:

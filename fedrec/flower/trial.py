@@ -28,6 +28,7 @@ from fedrec.gradients import flatten_weights
 from fedrec.model import build_user_encoder
 from fedrec.recipe import Recipe
 from fedrec.storage import write_file, write_json
+from fedrec.vectors import own_vectors
 
 _APP = """\
 [project]
@@ -62,10 +63,10 @@ def enrol(folder: Path, data: Dataset, recipe: Recipe, nodes: int) -> Public:
     if folder.exists() and any(folder.iterdir()):
         raise RunError(f"{folder} is not empty; choose another")
     terms = StoredTerms(recipe, data.articles, data.train.next_click, _trend_terms(data, recipe))
-    if recipe.news_encoder == "file" and data.vectors is None:
-        raise DataError("news_encoder=file needs data that brings its articles' vectors")
-    if recipe.news_encoder in ("auto", "file") and data.vectors is not None:
-        np.save(content := io.BytesIO(), data.vectors)
+    if recipe.news_encoder == "file" or (
+        recipe.news_encoder == "auto" and data.vectors is not None
+    ):
+        np.save(content := io.BytesIO(), own_vectors(data))
         write_file(folder / "public" / VECTORS, content.getvalue())
         terms.vectors = hashlib.sha256(content.getbuffer()).hexdigest()
 
