@@ -34,6 +34,7 @@ class FlowerLink:
         self._timeout = timeout
         self._readers = {identity: reader for reader, identity in enumerate(public.roster)}
         self._coordinator = Coordinator(grid, roster=public.roster)
+        self._overdue: set[int] = set()  # readers who were waited for in vain, and not seen since
 
     def aggregate(self, request: Request) -> Aggregate | None:
         task = request.task
@@ -46,7 +47,7 @@ class FlowerLink:
             kind, name = MESSAGE_TYPE, f"Round {task.round + 1}"
             shape = shape_of(task, self._terms)
             codec = shape.codec(self._terms)
-        readers = self._wait_for(set(task.members), kind)
+        readers = self._wait_for(set(task.members), request.description.plan.dropouts, kind)
         try:
             digest, _, _ = self._coordinator.settings(readers, kind, timeout=self._timeout)
             if digest != self._public.digest:
@@ -57,6 +58,7 @@ class FlowerLink:
                 kind,
                 RecordDict({RECORD: ConfigRecord({RECORD: request.payload})}),
                 spec=msgspec.msgpack.encode(shape),
+                group=[self._public.roster[reader] for reader in task.members],
                 timeout=self._timeout,
                 group_id=str(task.round),
             )
@@ -65,8 +67,11 @@ class FlowerLink:
             return None
         return Aggregate(outcome.value, tuple(sorted(readers[node] for node in outcome.included)))
 
-    def _wait_for(self, members: set[int], message_type: str) -> dict[int, int]:
-        """The members' reader numbers by node id, once all are there or the time is up."""
+    def _wait_for(self, members: set[int], spare: int, message_type: str) -> dict[int, int]:
+        """The members' reader numbers by node id, once all are there or the time is up.
+
+        Up to `spare` who are overdue are not waited for, or each would cost every period a timeout.
+        """
         deadline = time.monotonic() + self._timeout
         while True:
             nodes = self._grid.get_node_ids()
@@ -74,6 +79,9 @@ class FlowerLink:
             found = {
                 n: self._readers[who] for n, who in known.items() if self._readers[who] in members
             }
-            if set(found.values()) == members or time.monotonic() >= deadline:
+            missing = members.difference(found.values())
+            self._overdue.difference_update(found.values())
+            if (missing <= self._overdue and len(missing) <= spare) or time.monotonic() >= deadline:
+                self._overdue |= missing
                 return found
             time.sleep(_POLL_SECONDS)

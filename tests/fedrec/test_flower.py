@@ -5,6 +5,7 @@ from tests.flower.conftest import flower_process  # noqa: F401  # isort: skip
 import json
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import msgspec
 import numpy as np
@@ -57,8 +58,9 @@ def deploy(data, small, tmp_path):
         homes = [str(tmp_path / f"trial/node-{n}") for n in range(nodes)]
         grid = MemoryGrid(node.app, [{"fedrec-public": public, "fedrec-node": h} for h in homes])
 
-        def run(out="out", resume=False):
-            config = {"public": public, "out": str(tmp_path / out), "resume": resume, "timeout": 0}
+        def run(out="out", resume=False, timeout=0):
+            config = {"public": public, "out": str(tmp_path / out), "resume": resume}
+            config["timeout"] = timeout
             server.app(grid, Context(7, 1, {}, RecordDict(), config))
             return read_manifest(tmp_path / out)
 
@@ -102,11 +104,12 @@ def test_a_round_outlives_a_node_that_dies_and_an_unknown_article(deploy, tmp_pa
     assert grid.errors() == []
 
 
-@pytest.mark.parametrize("fault", ["absent member", "wrong shape"])
+@pytest.mark.parametrize("fault", ["too few members", "wrong shape"])
 def test_nodes_spend_nothing_on_a_round_that_is_not_theirs(deploy, tmp_path, monkeypatch, fault):
     grid, run = deploy(rounds=1)
-    if fault == "absent member":
+    if fault == "too few members":
         grid.silence(0, "hello")
+        monkeypatch.setattr(link.Coordinator, "run", leaving_out_the_absent)
     else:
         wrong = link.Shape(1, None)
         monkeypatch.setattr(link.msgspec.msgpack, "encode", swapping(link.Shape, wrong))
@@ -114,6 +117,23 @@ def test_nodes_spend_nothing_on_a_round_that_is_not_theirs(deploy, tmp_path, mon
         run()
     assert grid.errors()
     assert OwnLedger(tmp_path / "trial/node-1/ledger.sqlite")[1].closed_period == -1
+
+
+def leaving_out_the_absent(*arguments, group, run=link.Coordinator.run, **options):
+    return run(*arguments, **options)
+
+
+@pytest.mark.parametrize("privacy", ["protected", "dp", "paper"])
+def test_a_member_who_is_offline_costs_no_sum_and_is_waited_for_once(
+    deploy, log, tmp_path, monkeypatch, privacy
+):
+    grid, run = deploy("pgt", data=to_next_clicks(log), privacy=privacy, rounds=1, **LONG)
+    grid.silence(0, "hello")
+    waits = []
+    monkeypatch.setattr(link, "time", Mock(monotonic=lambda: sum(waits), sleep=waits.append))
+    manifest = run(timeout=5)
+    assert (manifest.trends.reports.lost, manifest.checkpoints[-1].lost, sum(waits)) == (0, 0, 5)
+    assert spending(tmp_path, 0).rho == 0 < spending(tmp_path, 1).rho
 
 
 def swapping(kind, other, encode=link.msgspec.msgpack.encode):

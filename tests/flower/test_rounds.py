@@ -3,12 +3,14 @@
 import subprocess
 import sys
 
+import pytest
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from secagg import Identity
+from secagg import Identity, RoundAborted
 from secagg.codecs import BitmapUnion
 from secagg.drivers.flower import wire
+from secagg.drivers.keyfiles import read_roster
 from secagg.flower import Coordinator, Trust, answer_round
 from secagg.testing import check_aggregator
 from tests.flower.memory import EXCHANGES, FIRST_NODE, MemoryGrid, copied, node_configs, record
@@ -58,6 +60,35 @@ def test_a_group_chosen_by_identity_gets_the_spec_each_phase_and_the_content_onc
     outcome = coordinator.run(BitmapUnion(50), nodes, "query.union", content, spec=b"50")
     assert outcome.value == {20, 30, 40} and outcome.included == sorted(nodes)
     assert (len(contents), sum(contents)) == (5 + 3 * 5, 3)
+
+
+@pytest.mark.parametrize(
+    ("threat", "clients", "spare"), [("malicious", 7, 2), ("curious", 20, 2), ("curious", 60, 6)]
+)
+def test_a_fixed_group_outlives_members_who_never_connect(tmp_path, threat, clients, spare):
+    app, asked = ClientApp(), []
+    configs = node_configs(tmp_path, clients, **{"secagg-fixed-roster": True})
+    group = read_roster(tmp_path / "roster.txt")
+
+    @app.query()
+    def offer(message, context):
+        def items(_):
+            asked.append(context.node_id)
+            return {context.node_config["partition-id"]}
+
+        return answer_round(message, context, lambda _: BitmapUnion(99), items)
+
+    def run(absent, **options):
+        grid = MemoryGrid(app, [{**each, "secagg-threat": threat} for each in configs[absent:]])
+        return Coordinator(grid).run(BitmapUnion(99), grid.nodes, "query", **options)
+
+    with pytest.raises(RoundAborted, match="leaves out members"):
+        run(spare)
+    with pytest.raises(RoundAborted, match=f"at most {spare} may be missing"):
+        run(spare + 1, group=group)
+    assert not asked
+    outcome = run(spare, group=group)
+    assert (outcome.value, outcome.left_out) == (set(range(spare, clients)), {})
 
 
 def test_flower_is_imported_only_on_request_and_its_absence_is_explained():

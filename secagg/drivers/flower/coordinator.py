@@ -96,6 +96,7 @@ class Coordinator:
         content: RecordDict | None = None,
         *,
         spec: bytes = b"",
+        group: Iterable[PublicIdentity] = (),
         timeout: float | None = 3600,
         group_id: str = "",
         ttl: float | None = None,
@@ -103,7 +104,8 @@ class Coordinator:
         """Run one round, or raise `RoundAborted`.
 
         Each node builds its codec from `spec` and computes its input from `content`. Nodes that
-        were given different ones cannot complete a round together.
+        were given different ones cannot complete a round together. Identities in `group` that no
+        node answers for keep their places, as dropouts, which nodes with a fixed roster demand.
         """
         content = RecordDict() if content is None else content
         if wire.RECORD in content:
@@ -112,27 +114,39 @@ class Coordinator:
         terms, members, left_out = self._group(nodes, route)
         task = wire.Task(spec, wire.fingerprint(content))
         roster = [member.identity for member in members.values() if member.identity]
+        absent = set(checked_identities(group)).difference(roster)
+        seats = len(members) + len(absent)
         description = Round(
-            roster if terms.threat.server == "malicious" else len(members),
+            [*roster, *absent] if terms.threat.server == "malicious" else seats,
             codec,
             threat=terms.threat,
             context=wire.round_context(message_type, group_id, terms.run_config, task),
             min_contributors=terms.min_contributors,
         )
         server, places = Server(description), list(members)
+        if len(absent) > description.plan.dropouts:
+            raise TooFewClients(
+                f"{len(absent)} of the group's {seats} cannot take part, and at most "
+                f"{description.plan.dropouts} may be missing{_reasons(left_out)}"
+            )
+        for index in range(len(places), seats):
+            server.drop(index)
+
+        def dropped() -> dict[int, str]:
+            return {node: server.dropped[i] for i, node in enumerate(places) if i in server.dropped}
+
         try:
             while not server.done:
                 self._run_phase(server, places, route, task, content)
         except RoundAborted as error:
-            left_out |= {places[index]: why for index, why in server.dropped.items()}
-            raise type(error)(f"{error}{_reasons(left_out)}") from None
+            raise type(error)(f"{error}{_reasons(left_out | dropped())}") from None
         finally:
             # It may come back with other settings.
-            for index in server.dropped:
-                del self._members[message_type][places[index]]
-        included = set(server.result.included)
-        left_out |= {places[i]: why for i, why in server.dropped.items() if i not in included}
-        return Outcome(server.result.value, sorted(places[i] for i in included), left_out)
+            for node in dropped():
+                del self._members[message_type][node]
+        included = {places[index] for index in server.result.included}
+        left_out |= {node: why for node, why in dropped().items() if node not in included}
+        return Outcome(server.result.value, sorted(included), left_out)
 
     def _run_phase(
         self,
