@@ -1,7 +1,7 @@
 """What a model is given for a click: the history, what was public at the time, and candidates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
@@ -49,14 +49,14 @@ class Surroundings:
         return np.zeros(candidates.shape, np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Examples:
     """The clicks that follow one history, under one board of the trends."""
 
     history: Indices  # [length], padded on the left
     candidates: Indices  # [clicks, 1 + negatives], the click first
     trending: Indices
-    signals: Floats = field(repr=False)  # parallel to `candidates`
+    signals: Floats  # parallel to `candidates`
 
 
 def draw_examples(

@@ -30,8 +30,6 @@ from fedrec.trends.building import time_span
 from fedrec.trends.table import Trends
 from fedrec.vectors import ArticleTable
 
-_SERVER = "server"
-
 
 class Remote(Protocol):
     """Devices that are elsewhere, so that the folder gets nothing of theirs."""
@@ -146,8 +144,8 @@ def _check_devices(folder: Path, manifest: Manifest, totals: StoredTotals) -> No
         needed = folder / (runs.LEDGER if protected else runs.DEVICES)
         if not (needed.is_dir() or (needed.is_file() and needed.stat().st_size)):
             raise RunError(f"{needed} is gone, and the devices cannot go on without their state")
-    elif not (folder / _SERVER).exists():
-        # Drawn sums are paid for in advance, and these died unseen with the process.
+    else:
+        # Drawn sums are paid for in advance, and these died with the process, never used.
         shutil.rmtree(folder / runs.DEVICES, ignore_errors=True)
 
 

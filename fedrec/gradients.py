@@ -17,7 +17,7 @@ _VALUES_PER_PASS = 2**25
 NEXT_CLICK_BLOCK = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Gradient:
     """The gradient of one reader's loss, summed over its clicks."""
 

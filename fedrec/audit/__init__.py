@@ -67,6 +67,8 @@ def audit(data: Dataset, recipe: Recipe, cohorts: int, progress: Progress = no_p
     if terms.dense:
         schedule += [(game, every) for game in (games.watch, games.plant_labels, membership)]
         schedule.append((games.probe, every[:4]))
+    if terms.dense and terms.next_click:
+        schedule.append((games.plant_next_clicks, every))
     # `dp` has no union and no rows, which these need.
     if terms.dense and not recipe.dp:
         schedule += [(games.plant_axes, every)]

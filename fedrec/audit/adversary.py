@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
+import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 import secagg
 from fedrec.data.dataset import Floats, Indices
 from fedrec.federation.server import Aggregate, Request, Server
-from fedrec.federation.tasks import UnionTask
+from fedrec.federation.tasks import UnionTask, UpdateTask
 from fedrec.gradients import flatten_weights, split_weights
+from fedrec.trends.table import Trends
 from secagg import codecs
 
 Group = tuple[int, ...]
@@ -75,6 +77,10 @@ class Adversary:
         """The articles to send vectors for: all of them, where no union was given."""
         return np.flatnonzero(slots) if slots.any() else np.arange(len(slots))
 
+    def listed(self) -> Indices:
+        """The articles that the true trends list."""
+        return self._server.with_listed(np.zeros(0, np.int64))
+
     def named(self, flat: Floats) -> dict[str, Floats]:
         """Views of flat weights or gradients, by the name of each parameter."""
         parts = split_weights(self._server.model.user, torch.from_numpy(flat))
@@ -89,10 +95,14 @@ class Adversary:
         vectors: Floats,
         weights: Floats,
         repeats: int | None = None,
+        trends: Trends | None = None,
     ) -> View:
         """Asks for the same update `repeats` times or until it is refused, and pools the sums."""
         recipe = self.terms.recipe
         request = self._server.update_request(0, group, union, vectors, weights)
+        if trends is not None:
+            task = msgspec.structs.replace(request.task, trends=trends.to_bytes())
+            request = self._server.request(cast(UpdateTask, task), request.description.codec)
         sums: list[Aggregate] = []
         # One more than the cap, so that a cap that does not hold shows. Exact sums need no repeat.
         for _ in range((repeats or recipe.participations + 1) if recipe.protected else 1):

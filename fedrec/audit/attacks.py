@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from fedrec.audit.adversary import Adversary, View
 from fedrec.audit.scoring import Scores
-from fedrec.data.dataset import Floats
+from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.federation.focus import is_output_bias
+from fedrec.trends.table import BEGINNING, Trends
 from newsmodels.layers import GATE_SPEED
 
 _TINY = 1e-20
 _POOLING_STEPS = 2
+_LONG = 3000  # clips, so that even the mean gradient of a busy reader fills its clip
 
 
 def nearest_rows(view: View) -> Scores:
@@ -73,6 +75,26 @@ def planted_labels(view: View) -> Scores:
     biases = max(1, len(_output_biases(view.dense)))
     dense = output_biases(view) / (np.linalg.norm(view.vectors[0]) * biases**0.5 + _TINY)
     return np.asarray(sum(part / (part.var() + _TINY) for part in (-view.rows[:, 0], dense)))
+
+
+def plant_next_clicks(adversary: Adversary, union: Indices) -> tuple[Floats, Trends, Indices]:
+    """Vectors and trends under which, with no weights, the output bias spells out the clicks.
+
+    A few articles get an axis each, and it names those. All others are zero, and one of them is
+    the whole pool, so that no negative blurs a click.
+    """
+    recipe, order = adversary.terms.recipe, adversary.rng.permutation(len(union))
+    if recipe.dp:
+        # With no union to show where the clicks are, the trends are the next best guide.
+        order = order[np.argsort(~np.isin(union[order], adversary.listed()), kind="stable")]
+    chosen = order[:-1][: recipe.width]
+    vectors = np.zeros((len(union), recipe.width), np.float32)
+    vectors[chosen] = _LONG * recipe.clip * np.eye(len(chosen), recipe.width)
+    pool = np.full((1, recipe.pool + recipe.fresh), PADDING, np.int32)
+    pool[0, 0] = union[order[-1]]
+    trending = np.full((1, recipe.popular + recipe.fresh), PADDING, np.int32)
+    counts = np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros(0, np.float32)
+    return vectors, Trends(np.array([BEGINNING]), trending, pool, *counts), chosen
 
 
 def union_sums(view: View) -> Scores:

@@ -56,6 +56,16 @@ def plant_labels(stage: Stage, cohort: Group) -> Iterator[Mark]:
     yield _mark(view, "labelling", "planted model", attacks.planted_labels, clicks)
 
 
+def plant_next_clicks(stage: Stage, cohort: Group) -> Iterator[Mark]:
+    adversary = stage.adversary()
+    reached, slots, union = _open(adversary, cohort)
+    vectors, trends, chosen = attacks.plant_next_clicks(adversary, union)
+    weights = np.zeros_like(adversary.weights)
+    view = adversary.observe(cohort, reached, slots, union, vectors, weights, trends=trends)
+    clicks = _among(chosen, _any(stage.truth(reached, union).clicked))
+    yield _mark(view, "labelling", "planted trends", attacks.output_biases, clicks)
+
+
 def plant_axes(stage: Stage, cohort: Group) -> Iterator[Mark]:
     adversary = stage.adversary()
     reached, slots, union = _open(adversary, cohort)

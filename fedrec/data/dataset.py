@@ -15,7 +15,7 @@ PADDING = -1
 DAY = 86_400
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Ragged:
     """Rows of article numbers, as slices of one array. Rows may share or overlap their slices."""
 
@@ -57,7 +57,7 @@ class Ragged:
         return padded
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Impressions:
     """One row for each list of candidates that a reader saw.
 

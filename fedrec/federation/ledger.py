@@ -25,8 +25,10 @@ _TABLE = """CREATE TABLE spending (
     rho REAL NOT NULL,
     offered BLOB NOT NULL,
     reported_until INTEGER NOT NULL,
-    prepaid REAL NOT NULL
+    prepaid REAL NOT NULL,
+    counted BLOB NOT NULL
 )"""
+_ARRAYS = {"offered": "<i4", "counted": "<i8"}
 _SELECT = "SELECT * FROM spending WHERE reader = ?"
 
 
@@ -38,6 +40,7 @@ class Spending:
     offered: Indices = field(default_factory=lambda: np.zeros(0, np.int32))
     reported_until: int = 0  # the end, in seconds, of the last period whose trends it reported
     prepaid: float = 0.0  # the part of rho that is set aside for counts yet to be reported
+    counted: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # hashed, by reports
 
 
 class Ledger:
@@ -69,8 +72,10 @@ class Ledger:
             row = self._db.execute(_SELECT, [self._key(reader)]).fetchone()
         if row is None:
             return Spending()
-        _, participations, closed_period, rho, offered, *reports = row
-        return Spending(participations, closed_period, rho, np.frombuffer(offered, "<i4"), *reports)
+        spent = Spending(*row[1:])
+        for name, dtype in _ARRAYS.items():
+            setattr(spent, name, np.frombuffer(getattr(spent, name), dtype))
+        return spent
 
     @contextmanager
     def account(self, reader: int) -> Iterator[Spending]:
@@ -78,9 +83,12 @@ class Ledger:
         with self.transaction():
             spent = self[reader]
             yield spent
-            row = vars(spent) | {"offered": spent.offered.astype("<i4").tobytes()}
+            row = vars(spent) | {
+                name: getattr(spent, name).astype(dtype).tobytes()
+                for name, dtype in _ARRAYS.items()
+            }
             self._db.execute(
-                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)",
+                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 [self._key(reader), *row.values()],
             )
 

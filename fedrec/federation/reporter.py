@@ -1,12 +1,13 @@
 """A device's part in the trends. It answers for every period, whether or not it read anything."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 import secagg
-from fedrec.data.dataset import Events
+from fedrec.data.dataset import Events, Indices
 from fedrec.errors import Refusal
 from fedrec.federation.ledger import Ledger, committing
 from fedrec.federation.reporting import Reporting
@@ -25,19 +26,26 @@ class Reporter:
         terms = self.terms
         if task.members != terms.groups.cohort_of(self.reader):
             raise Refusal("the group is not the one in which this device reports")
+        slots, names = self._counts(task.round)
         if not terms.recipe.protected:
             self.ledger.forfeit(self.reader)
-            return dict.fromkeys(self._slots(task.round), 1)
+            return dict.fromkeys(slots.tolist(), 1)
         with self.ledger.account(self.reader) as spent:
             terms.admit(spent, range(task.round, task.round + 1))
-            slots = self._slots(task.round)[: terms.affordable(spent)]
-            spent.prepaid = max(0.0, spent.prepaid - len(slots) * terms.price)
-        return dict.fromkeys(slots, 1)
+            # A reader may have cleared the history that shows what was counted before.
+            new = np.flatnonzero(~np.isin(names, spent.counted))[: terms.affordable(spent)]
+            spent.counted = np.append(spent.counted, names[new])
+            spent.prepaid = max(0.0, spent.prepaid - len(new) * terms.price)
+        return dict.fromkeys(slots[new].tolist(), 1)
 
-    def _slots(self, period: int) -> list[int]:
+    def _counts(self, period: int) -> tuple[Indices, Indices]:
+        """The period's slots, and for each a name that outlasts any change to the catalogue."""
         events, slots = self.terms.reportable(self.events)
         now = np.flatnonzero(events.time // self.terms.recipe.report_period == period)
-        return list(slots[now].tolist())
+        ids = self.terms.articles.ids
+        texts = (f"{int(events.viewed[row])} {ids[events.article[row]]}" for row in now)
+        digests = b"".join(hashlib.sha256(text.encode()).digest()[:8] for text in texts)
+        return slots[now], np.frombuffer(digests, "<i8")
 
 
 def answer_reports(reporters: Sequence[Reporter], payload: bytes) -> list[Answer | Refusal]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 import secagg
-from fedrec.data.dataset import NO_TIME, Dataset, Events, Indices
+from fedrec.data.dataset import NO_TIME, Articles, Dataset, Events, Indices
 from fedrec.errors import DataError, Refusal
 from fedrec.federation import budget
 from fedrec.federation.directory import Directory
@@ -28,10 +28,14 @@ class Reporting:
 
     recipe: Recipe
     groups: Directory
-    published: Indices
+    articles: Articles
     views: bool
     periods: range
     trains: bool  # whether the model has weights, and so training needs some of the budget
+
+    @cached_property
+    def published(self) -> Indices:
+        return np.array(self.articles.published, np.int64)
 
     @property
     def share(self) -> float:

@@ -65,7 +65,7 @@ class Fleet:
             reporting = Reporting(
                 recipe,
                 Directory(np.arange(len(data.readers)), recipe, self._public, recipe.trend_group),
-                np.array(data.articles.published, np.int64),
+                data.articles,
                 data.has_views,
                 periods_of(data, recipe),
                 trains=bool(dense),

@@ -70,6 +70,8 @@ class LinkedSurvey(Survey):
             if group in total.groups:
                 continue
             request = report_request(self.terms, period, members)
+            if self.stored and not self.stored.exist():
+                self.stored.save(period, total)  # so that a restart knows that devices were asked
             if (summed := self._link.aggregate(request)) is None:
                 self.lost += 1
                 continue

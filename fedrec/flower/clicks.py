@@ -2,28 +2,50 @@
 
 import logging
 from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Indices, Ragged
 from fedrec.flower.folders import TIME_LIMIT
-from fedrec.storage import Versioned
+from fedrec.storage import Versioned, read_json
 
 _LOG = logging.getLogger(__name__)
 
+Id = str | int  # a number is read as its digits
+Row = TypeVar("Row", bound="_Secret")
 
-class Impression(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    history: list[str]  # oldest first
-    clicked: list[str]
-    shown: list[str] = []
+
+class _Secret(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(...)"
+
+
+class Impression(_Secret):
+    history: list[Id] = []  # oldest first
+    clicked: list[Id] = []
+    shown: list[Id] = []
     time: float | None = None
 
+    def __post_init__(self) -> None:
+        for ids in self.history, self.clicked, self.shown:
+            ids[:] = map(str, ids)
 
-class Event(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    article: str
+
+class Event(_Secret):
+    article: Id
     time: float | None = None
     view: bool = False  # and otherwise a click
+
+    def __post_init__(self) -> None:
+        self.article = str(self.article)
+
+
+class _Rows(Versioned, forbid_unknown_fields=True):
+    impressions: list[msgspec.Raw] = []  # noqa: RUF012
+    events: list[msgspec.Raw] = []  # noqa: RUF012
 
 
 class Clicks(Versioned):
@@ -31,12 +53,20 @@ class Clicks(Versioned):
     events: list[Event] = []  # only to report  # noqa: RUF012
 
     @classmethod
+    def read(cls, path: Path) -> "Clicks":
+        if not path.exists():
+            _LOG.warning("there is no %s, so this node has read nothing", path)
+            return cls([])
+        rows = read_json(path, _Rows)
+        return cls(_sound(rows.impressions, Impression), _sound(rows.events, Event))
+
+    @classmethod
     def of(
         cls, train: Impressions, events: Events | None, articles: Articles, history: int
     ) -> "Clicks":
         """From one reader's rows, and from all its events where there are trends."""
 
-        def ids(numbers: Indices) -> list[str]:
+        def ids(numbers: Indices) -> list[Id]:
             return [articles.ids[number] for number in numbers]
 
         impressions = [
@@ -64,7 +94,7 @@ class Clicks(Versioned):
                 if click in numbers
             ]
 
-        def ragged(lists: list[list[str]]) -> Ragged:
+        def ragged(lists: list[list[Id]]) -> Ragged:
             known = [[numbers[article] for article in ids if article in numbers] for ids in lists]
             values = np.array([number for each in known for number in each], np.int32)
             return Ragged.from_lengths(values, np.array([len(each) for each in known], np.int64))
@@ -90,13 +120,25 @@ class Clicks(Versioned):
         kept = [e for e in listed + self.events if e.article in numbers and (views or not e.view)]
         events = Events(
             np.full(len(kept), reader),
-            np.array([numbers[each.article] for each in kept], np.int32),
+            np.array([numbers[str(each.article)] for each in kept], np.int32),
             _times(each.time for each in kept),
             np.array([each.view for each in kept], np.bool_),
         )
         if untimed := int((events.time == NO_TIME).sum()):
             _LOG.warning("%d clicks and views have no time in seconds, and go unreported", untimed)
         return events.take(np.argsort(events.time, kind="stable")[untimed:])
+
+
+def _sound(rows: list[msgspec.Raw], kind: type[Row]) -> list[Row]:
+    kept, faults = [], []
+    for number, row in enumerate(rows, 1):
+        try:
+            kept.append(msgspec.json.decode(row, type=kind))
+        except msgspec.DecodeError as error:
+            faults.append(f"number {number}: {error}")
+    if faults:
+        _LOG.warning("%d %ss are left out, first %s", len(faults), kind.__name__.lower(), faults[0])
+    return kept
 
 
 def _times(times: Iterable[float | None]) -> Indices:

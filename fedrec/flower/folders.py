@@ -101,7 +101,7 @@ class Public:
         return Reporting(
             recipe,
             self._directory(recipe.trend_group),
-            np.array(self.articles.published, np.int64),
+            self.articles,
             trends.views,
             range(trends.start // length, -(-trends.end // length)),
             trends.trains,

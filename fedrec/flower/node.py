@@ -19,6 +19,7 @@ from fedrec.federation.reporting import Reporting
 from fedrec.federation.tasks import decode_report_task, decode_task
 from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import CLICKS, IDENTITY, ROSTER, Public
+from fedrec.flower.pace import pace_of, paced
 from fedrec.flower.wire import HANDLER, RECORD, REPORT_HANDLER, ReportShape, Shape
 from fedrec.storage import Versioned, read_json, write_file
 from secagg.flower import Trust, answer_round
@@ -61,6 +62,7 @@ class _Node(ABC):
         identity = Trust().configured({key: str(path) for key, path in files.items()}).identity
         assert identity is not None
         self.identity = identity
+        self.pace = pace_of(config)
         self.reader = self.public.roster.index(identity.public)
 
     @abstractmethod
@@ -114,16 +116,17 @@ class _Training(_Node):
             raise Refusal(_OTHER_SHAPE)
 
         state = DeviceState(np.zeros(user.personal_width, np.float32))
-        if (self.home / _PERSONAL).exists():
-            state.personal[:] = read_json(self.home / _PERSONAL, _Personal).values
-        stored = read_json(self.home / CLICKS, Clicks)
-        clicks = stored.for_training(self.public.articles, self.reader, terms.next_click)
-        device = Device(self.reader, clicks, state, terms, OwnLedger(self.home / _LEDGER))
-        [outcome] = answer([device], payload, user)
-        if isinstance(outcome, Refusal):
-            raise outcome
-        learned = _Personal(state.personal.tolist())
-        write_file(self.home / _PERSONAL, msgspec.json.encode(learned), 0o600)
+        with paced(self.pace):
+            if (self.home / _PERSONAL).exists():
+                state.personal[:] = read_json(self.home / _PERSONAL, _Personal).values
+            stored = Clicks.read(self.home / CLICKS)
+            clicks = stored.for_training(self.public.articles, self.reader, terms.next_click)
+            device = Device(self.reader, clicks, state, terms, OwnLedger(self.home / _LEDGER))
+            [outcome] = answer([device], payload, user)
+            if isinstance(outcome, Refusal):
+                raise outcome
+            learned = _Personal(state.personal.tolist())
+            write_file(self.home / _PERSONAL, msgspec.json.encode(learned), 0o600)
         return outcome.value
 
 
@@ -153,11 +156,12 @@ class _Reporting(_Node):
         terms = self.terms
         if decode_report_task(payload, terms).round != self.period:
             raise Refusal(_OTHER_SHAPE)
-        stored = read_json(self.home / CLICKS, Clicks)
-        events = stored.for_reports(self.public.articles, self.reader, terms.views)
-        # It refuses any members but the group that `trust` names.
-        reporter = Reporter(self.reader, events, terms, OwnLedger(self.home / _LEDGER))
-        [outcome] = answer_reports([reporter], payload)
+        with paced(self.pace):
+            stored = Clicks.read(self.home / CLICKS)
+            events = stored.for_reports(self.public.articles, self.reader, terms.views)
+            # It refuses any members but the group that `trust` names.
+            reporter = Reporter(self.reader, events, terms, OwnLedger(self.home / _LEDGER))
+            [outcome] = answer_reports([reporter], payload)
         if isinstance(outcome, Refusal):
             raise outcome
         return outcome.value

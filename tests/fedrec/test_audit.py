@@ -14,11 +14,15 @@ from fedrec.audit.scoring import Tally, epsilon_shown, linked, pairs_won, recove
 from fedrec.audit.stage import Stage
 from fedrec.cli import app
 from fedrec.data import write_mind
+from fedrec.data.clicklog import to_next_clicks
 from fedrec.data.synthetic import generate
+from fedrec.data.trending import generate_log
 from fedrec.errors import Refusal
 from fedrec.federation import budget
 from fedrec.federation.device import Device
 from fedrec.recipe import Recipe
+from fedrec.recipes import load_recipe
+from fedrec.training import Trainer
 from secagg import codecs
 
 
@@ -85,6 +89,21 @@ def test_it_is_the_noise_that_stops_an_attack(advantages, game, method, least):
 def test_the_planted_model_works_on_fednrm_with_trends(advantages):
     found = advantages(games.plant_labels, user_encoder="fednrm-trend", noise=0.001)
     assert found["labelling", "planted model"] > 0.3
+
+
+@pytest.mark.parametrize("name", ["pgt", "pgt-paper", "pgt-no-tau", "okura", "park"])
+def test_planted_trends_read_next_clicks_but_for_the_noise(small, name):
+    data = to_next_clicks(generate_log(120, 400, sessions=1, days=4, spread=0))
+
+    def advantage(**changes):
+        keys = {**small, "width": 32, "participations": 1, "aggregator": "ideal", **changes}
+        trainer = Trainer(data, load_recipe(name, **keys, training="federated", trend_sums="drawn"))
+        stage = Stage(data, trainer.recipe, trainer.model)
+        return play(stage, [(games.plant_next_clicks, stage.cohorts)])[0].advantage
+
+    assert advantage(privacy="paper") > 0.49
+    assert advantage(privacy="protected", noise=0.01) > 0.45
+    assert advantage(privacy="protected") < 0.25
 
 
 def test_the_server_pools_every_round_and_is_left_with_the_recipes_noise(make_trainer, data):

@@ -3,9 +3,10 @@
 from tests.flower.conftest import flower_process  # noqa: F401  # isort: skip
 
 import json
+import pkgutil
 import shutil
 from dataclasses import replace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import msgspec
 import numpy as np
@@ -24,7 +25,8 @@ from fedrec.federation import survey
 from fedrec.federation.ledger import OwnLedger
 from fedrec.federation.tasks import encode_task
 from fedrec.fitting import fit
-from fedrec.flower import link, node, server, wire
+from fedrec.flower import link, node, pace, server, wire
+from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import Public
 from fedrec.flower.trial import enrol
 from fedrec.manifest import read_manifest
@@ -50,7 +52,15 @@ def log():
 
 
 @pytest.fixture
-def deploy(data, small, tmp_path):
+def paces(monkeypatch):
+    """The nodes' clock, on which only sleep takes time, and all that they have slept."""
+    slept = []
+    monkeypatch.setattr(pace, "time", Mock(monotonic=lambda: sum(slept), sleep=slept.append))
+    return slept
+
+
+@pytest.fixture
+def deploy(data, small, tmp_path, paces):
     def make(*recipes, data=data, nodes=NODES, **changes):
         keys = {**small, "group_size": NODES, "rounds": 2, "drop_rate": 0, **changes}
         enrol(tmp_path / "trial", data, load_recipe(*recipes, **keys), nodes)
@@ -208,6 +218,45 @@ def test_nodes_answer_whatever_their_clicks_lack(deploy, log, tmp_path):
     assert [round((spent[1].prepaid - each.prepaid) / price) for each in spent[:3]] == [0, 0, 1]
 
 
+def test_nodes_answer_with_no_file_and_around_rows_that_they_cannot_read(
+    deploy, log, tmp_path, caplog
+):
+    write_globo(log, tmp_path / "globo")
+    data = read_dataset(tmp_path / "globo", next_click=True)
+    grid, run = deploy("pgt", data=data, privacy="dp", rounds=1, **LONG)
+    now = int(log.time[-1])
+    bad = [{"clicked": ["1"], "time": "noon"}, {"clickd": ["2"]}, None, {"clicked": [1.5]}]
+    rows = {"impressions": [*bad, {"clicked": [3], "time": now}]}
+    rows["events"] = [{"time": now}, {"article": 4, "time": now}]
+    (tmp_path / "trial/node-0/clicks.json").unlink()
+    (tmp_path / "trial/node-1/clicks.json").write_text('{"events": []}')
+    (tmp_path / "trial/node-2/clicks.json").write_text(json.dumps(rows))
+    run()
+    assert grid.errors() == []
+    assert [len(spending(tmp_path, place).counted) for place in range(3)] == [0, 0, 2]
+    assert "4 impressions are left out, first number 1: Expected `float | null`" in caplog.text
+    read = Clicks.read(tmp_path / "trial/node-2/clicks.json")
+    assert "3" not in repr(read)
+    assert "array" not in repr(read.for_training(data.articles, 0, next_click=True))
+
+
+def test_a_node_keeps_its_pace_however_long_its_clicks_take(deploy, log, monkeypatch, paces):
+    work, read, starts = iter([0, 3, 9.5, 12] * 9), Clicks.read, []
+
+    def slowly(path):
+        starts.append(sum(paces))
+        paces.append(next(work))
+        return read(path)
+
+    monkeypatch.setattr(Clicks, "read", slowly)
+    deploy("pgt", data=to_next_clicks(log), rounds=1, **LONG)[1]()
+    # Two reports, a union and an update.
+    assert np.diff([*starts, sum(paces)]).tolist() == [10, 10, 10, 20] * 4
+    for wrong in 0, -1, "5", True, float("nan"):
+        with pytest.raises(FedRecError, match="seconds above 0"):
+            pace.pace_of({"fedrec-pace": wrong})
+
+
 def stopping(monkeypatch, error, after):
     """The server fails as it is about to ask for one more sum."""
     allowed, real = iter(range(after)), survey.report_request
@@ -254,14 +303,28 @@ def test_stored_sums_need_their_data_and_their_ledger(log, tmp_path, monkeypatch
         fit(tmp_path, data, recipe, resume=True)
 
 
-def test_drawn_sums_that_died_unseen_are_drawn_again(log, tmp_path):
-    def progress(task, done, total):
+@pytest.mark.parametrize(
+    ("sums", "after", "lost"),
+    [
+        ("drawn", "fedrec.federation.drawn.DrawnSurvey.total", 0),
+        ("drawn", "fedrec.runs.save_trends", 0),
+        ("devices", "fedrec.federation.simulation.SimulatedLink.aggregate", 1),
+    ],
+)
+def test_unused_drawn_sums_are_drawn_again_but_no_device_reports_again(
+    log, tmp_path, sums, after, lost
+):
+    real = pkgutil.resolve_name(after)
+
+    def dying(*arguments):
+        real(*arguments)
         raise Killed
 
-    recipe = load_recipe("pop", group_size=3, drop_rate=0, trend_sums="drawn", **LONG)
-    with pytest.raises(Killed):
-        fit(tmp_path, to_next_clicks(log), recipe, progress=progress)
-    assert fit(tmp_path, to_next_clicks(log), recipe, resume=True).manifest.trends.reports.lost == 0
+    data = to_next_clicks(log)
+    recipe = load_recipe("pop", group_size=3, drop_rate=0, trend_sums=sums, **LONG)
+    with patch(after, dying), pytest.raises(Killed):
+        fit(tmp_path, data, recipe)
+    assert fit(tmp_path, data, recipe, resume=True).manifest.trends.reports.lost == lost
 
 
 @pytest.mark.parametrize(

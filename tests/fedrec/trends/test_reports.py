@@ -10,14 +10,14 @@ import secagg
 from fedrec.audit import audit, play
 from fedrec.audit import trends as games
 from fedrec.audit.stage import Stage
+from fedrec.data.dataset import Events
 from fedrec.data.synthetic import generate
 from fedrec.errors import DataError, FedRecError, Refusal
 from fedrec.federation import budget
 from fedrec.federation.device import answer
 from fedrec.federation.drawn import DrawnSurvey, simulated_survey
-from fedrec.federation.ledger import OwnLedger
+from fedrec.federation.ledger import Ledger, OwnLedger, Spending
 from fedrec.federation.reporter import answer_reports
-from fedrec.federation.reporting import Reporting
 from fedrec.federation.simulation import PHASES, Fleet, SimulatedLink
 from fedrec.federation.survey import LinkedSurvey, report_request
 from fedrec.federation.tasks import Answer, encode_task
@@ -166,6 +166,24 @@ def test_a_device_reports_a_time_once_in_its_own_group_even_after_a_restart(data
     assert refused(ask(at_dp, day + 2), "budget would be exceeded")
 
 
+@pytest.mark.parametrize("mode", ["protected", "dp"])
+def test_a_cleared_history_or_another_catalogue_counts_nothing_twice(data, recipe, tmp_path, mode):
+    def report(day, ids, clicked, viewed):
+        renamed = replace(data, articles=replace(data.articles, ids=ids))
+        fleet = Fleet(renamed, recipe("pop", mode, **DAILY), tmp_path / "ledger")
+        reader, day = fleet.reporting.groups.cohorts[0][0], fleet.reporting.periods[day]
+        articles = np.array([ids.index(clicked), ids.index(viewed)])
+        fleet.events = Events(
+            np.full(2, reader), articles, np.full(2, day * 86_400), np.arange(2) > 0
+        )
+        return {(ids[slot % len(ids)], slot >= len(ids)) for slot in ask(fleet, day)[0].value}
+
+    a, b, *_ = ids = data.articles.ids
+    assert report(0, ids, a, b) == {(a, False), (b, True)}
+    assert report(1, ids[::-1], a, b) == set()
+    assert report(2, ids, b, a) == {(b, False), (a, True)}
+
+
 def test_a_device_that_gave_an_exact_sum_refuses_dp(data, recipe, tmp_path):
     exact, private = (
         Fleet(data, recipe("pop", mode), tmp_path / "ledger") for mode in ("paper", "dp")
@@ -263,7 +281,7 @@ def test_the_audit_finds_devices_that_report_a_period_again(data, recipe, monkey
         return play(stage, [(games.difference, stage.cohorts[:3])])[-1].success
 
     assert success() < 0.95
-    monkeypatch.setattr(Reporting, "admit", lambda *_: None)
+    monkeypatch.setattr(Ledger, "__getitem__", lambda *_: Spending())
     assert success() > 0.97
 
 
