@@ -82,6 +82,7 @@ class _PlainTrainer(BaseTrainer[None]):
                 {"params": list(self.model.user.parameters()), "lr": recipe.learning_rate},
             ]
         )
+        self.check_trends(data)
 
     @property
     def rounds(self) -> int:

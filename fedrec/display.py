@@ -1,6 +1,7 @@
 """Terminal output. Results go to standard output; progress and errors to standard error."""
 
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -26,19 +27,21 @@ HEADINGS = {
 
 
 class Bars:
-    """A progress bar for each task. A log file gets a line for each tenth instead."""
+    """A progress bar for each task. A log file gets a line each tenth, or minute, instead."""
 
     def __init__(self, display: rich.progress.Progress) -> None:
         self._display = display
         self._bars: dict[str, rich.progress.TaskID] = {}
         self._tenths: dict[str, int] = {}
+        self._printed = time.monotonic()
 
     def __call__(self, task: str, done: int, total: int) -> None:
         if task not in self._bars:
             self._bars[task] = self._display.add_task(task)
         self._display.update(self._bars[task], completed=done, total=total)
-        if not err.is_terminal and 10 * done // total > self._tenths.get(task, 0):
-            self._tenths[task] = 10 * done // total
+        tenth, now = 10 * done // total, time.monotonic()
+        if not err.is_terminal and (tenth > self._tenths.get(task, 0) or now > self._printed + 60):
+            self._tenths[task], self._printed = tenth, now
             err.print(f"{task}: {done} of {total}")
 
 

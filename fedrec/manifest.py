@@ -42,6 +42,7 @@ class Reports(msgspec.Struct):
     lost: int  # of the periods times groups sums
     drawn: bool  # from the distribution of the protocol's sums, without running it
     upload: int  # bytes of one member's last report, without the protocol's keys
+    noise: float  # the usual deviation of a count in the window
 
 
 class TrendSource(msgspec.Struct):
@@ -67,8 +68,8 @@ class Manifest(Versioned):
 
     @property
     def best(self) -> int:
-        """The round whose first validation metric is highest, or the last if there is none."""
-        scores = {n: next(iter(result.metrics.values())) for n, result in self.validation.items()}
+        """The round with the best validation metrics, taken in order, or else the last."""
+        scores = {n: list(result.metrics.values()) for n, result in self.validation.items()}
         return max(scores, key=lambda n: (scores[n], n), default=self.rounds_done)
 
     @property

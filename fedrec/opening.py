@@ -11,12 +11,13 @@ from fedrec.data.mind import one_release
 from fedrec.errors import RunError
 from fedrec.examples import needs_trends
 from fedrec.federation.drawn import simulated_survey
+from fedrec.federation.reporting import check_publication_times
 from fedrec.federation.simulation import Fleet, SimulatedLink
 from fedrec.manifest import Manifest, read_manifest, whole_fingerprint
 from fedrec.model import Model, assemble_model
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, no_progress
-from fedrec.trends.building import exact_trends
+from fedrec.trends.building import exact_trends, time_span
 from fedrec.trends.table import Trends
 from fedrec.vectors import ArticleTable, article_table
 
@@ -38,21 +39,24 @@ def load_run(
     """
     manifest = read_manifest(folder)
     runs.require_checkpoint(folder, manifest)
+    if manifest.trends and labelled:
+        time_span(data)  # refuses untimed data before any title is encoded
     number = manifest.rounds_done if last else manifest.best
     catalogue = runs.load_catalogue(folder)
     related = one_release(catalogue, data.articles)
     numbers = _numbers(catalogue, data.articles) if related else np.full(len(catalogue), PADDING)
     table = _table(folder, manifest, numbers, data)
     model = load_model(folder, manifest, number, data.articles, table, cache, progress)
+    new_trends = False
     if needs_trends(model.user, data.test.next_click):
         stored = runs.load_trends(folder, manifest, catalogue)
         same = manifest.trends and manifest.trends.data == whole_fingerprint(data)
         if stored and (same or not labelled or (related and _deployed_over(manifest, data))):
             model.trends = stored.renumbered(numbers)
         else:
-            model.trends = _new_trends(data, manifest.recipe, progress)
+            model.trends, new_trends = _new_trends(data, manifest.recipe, progress), True
     personal = runs.load_personal(folder, number, data.readers) if related else {}
-    return runs.Run(manifest, model, personal, number, other_release=not related)
+    return runs.Run(manifest, model, personal, number, not related, new_trends)
 
 
 def load_model(
@@ -89,7 +93,13 @@ def _table(
     folder: Path, manifest: Manifest, numbers: Indices, data: Dataset
 ) -> ArticleTable | None:
     if (stored := runs.load_table(folder, manifest)) is None:
+        if not any(data.articles.titles):
+            raise RunError(f"the model in {folder} reads titles, and this data has none")
         return None
+    if stored.kind == "clicks" and not data.test.next_click:
+        raise RunError(f"the vectors in {folder} come from clicks, so it scores only next clicks")
+    if stored.kind == "file" and data.vectors is None:
+        raise RunError(f"{folder} trained with its data's article vectors, and this data has none")
     shared = np.flatnonzero(numbers != PADDING)
     if stored.kind == "doc2vec":
         if missing := len(data.articles) - len(shared):
@@ -108,5 +118,6 @@ def _table(
 def _new_trends(data: Dataset, recipe: Recipe, progress: Progress) -> Trends:
     if recipe.training != "federated":
         return exact_trends(data, recipe)
+    check_publication_times(data, recipe)
     survey = simulated_survey(SimulatedLink(Fleet(data, recipe)))
     return survey.trends(data.train.next_click, progress)

@@ -60,8 +60,8 @@ class Recommender:
         read, trends = self._look_up(history), self.model.trends
         if not len(read) and trends is None:
             raise DataError("the history is empty, and the model ranks only by history")
-        if time is not None and trends is None:
-            raise DataError("this run has no trends, so a time would change nothing")
+        if time is not None:
+            self._check_time(time)
         personal = np.zeros(self.model.user.personal_width, np.float32)
         if reader is not None:
             personal = self._personal.get(reader, personal)
@@ -72,6 +72,8 @@ class Recommender:
             offered = self._look_up(pool)
         elif trends is not None and self.recipe.next_click:
             offered = trends.pool[readers.boards[0]]
+        elif time is not None:
+            offered = np.flatnonzero(np.array(self.articles.published) <= time)
         else:
             offered = np.arange(len(self.articles))
         unread = np.setdiff1d(offered, np.append(read, PADDING))
@@ -81,6 +83,14 @@ class Recommender:
             Recommendation(self.articles.ids[n], self.articles.titles[n], score)
             for n, score in zip(unread[best].tolist(), scores[best].tolist(), strict=True)
         ]
+
+    def _check_time(self, time: int) -> None:
+        if (trends := self.model.trends) is None:
+            raise DataError("this run has no trends, so a time would change nothing")
+        if not trends.counted(np.array([time]))[0]:
+            starts = trends.starts[trends.counted(trends.starts)].astype("datetime64[s]")
+            known = f"; it has some from {starts[0]} to {starts[-1]}" if len(starts) else ""
+            raise DataError(f"the run has no trends for {np.datetime64(time, 's')}{known}")
 
     @cached_property
     def _personal(self) -> dict[str, Floats]:

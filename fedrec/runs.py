@@ -40,6 +40,7 @@ class Run:
     personal: dict[int, Floats]
     round: int
     other_release: bool = False  # the data uses the run's ids for other things
+    new_trends: bool = False  # made from the data, in place of the run's own
 
 
 def require_checkpoint(folder: Path, manifest: Manifest) -> None:

@@ -12,6 +12,7 @@ from fedrec.data.dataset import Dataset, Floats, Impressions
 from fedrec.errors import FedRecError, RecipeError
 from fedrec.evaluation import evaluate
 from fedrec.federation.drawn import simulated_survey
+from fedrec.federation.reporting import check_publication_times
 from fedrec.federation.server import Aggregate, Link, Request, RoundReport, Server
 from fedrec.federation.simulation import Fleet, SimulatedLink, Upload
 from fedrec.federation.survey import Survey
@@ -21,6 +22,7 @@ from fedrec.metrics import Evaluation
 from fedrec.model import Model, build_model
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, no_progress
+from fedrec.trends.coverage import require_trends
 from fedrec.trends.table import Trends
 from fedrec.vectors import ArticleTable, article_table
 
@@ -76,6 +78,11 @@ class BaseTrainer(ABC, Generic[Report]):
             raise FedRecError(
                 "no round gave an update: too many devices dropped out, or none has a click"
             )
+
+    def check_trends(self, data: Dataset) -> None:
+        """Without trends a next click has no rivals, either to learn from or to be ranked among."""
+        if data.train.next_click and self.model.trends is not None:
+            require_trends(self.model.trends, data.train if self.rounds else data.test, self.recipe)
 
     def evaluate(self, split: Impressions) -> Evaluation:
         return evaluate(self.model, self.recipe, split, self.personal())
@@ -133,8 +140,10 @@ class Trainer(ServerTrainer):
         totals: StoredTotals | None = None,
     ) -> None:
         if recipe.training != "federated":
-            raise RecipeError(f"this needs training=federated, not {recipe.training}")
+            raise RecipeError(f"this needs --set training=federated, not {recipe.training}")
         self.fleet = Fleet(data, recipe, ledger=ledger)
+        if self.fleet.terms.reporting:
+            check_publication_times(data, recipe)
         table = table or article_table(recipe, data)
         model = build_model(recipe, data.articles, cache, progress, table)
         server = Server(model, self.fleet.terms, until=int(data.train.time.max()))
@@ -142,6 +151,7 @@ class Trainer(ServerTrainer):
         model.trends = trends
         if self.fleet.terms.reporting and trends is None:
             self.collect_trends(simulated_survey(self.link), totals)
+        self.check_trends(data)
 
     def personal(self) -> dict[int, Floats]:
         return self.fleet.personal()

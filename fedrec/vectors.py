@@ -72,7 +72,7 @@ def require_titles(articles: Articles, recipe: Recipe) -> None:
     if not any(articles.titles):
         raise RecipeError(
             f"news_encoder={recipe.news_encoder} reads titles, and this data has none; "
-            "use --recipe pgt, or news_encoder=auto"
+            "use --recipe pgt with its own news_encoder=auto"
         )
 
 

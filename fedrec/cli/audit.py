@@ -7,10 +7,10 @@ from rich.table import Column, Table
 from typer import Option
 
 from fedrec.cli.arguments import Data
-from fedrec.cli.settings import Layers, Privacy, Settings, changes_from, read_for
+from fedrec.cli.settings import Layers, Privacy, Settings, changes_from, plain_recipe, view_for
+from fedrec.data import read_source
 from fedrec.display import out, progress_bars
-from fedrec.recipe import Recipe
-from fedrec.recipes import layered
+from fedrec.recipes import load_recipe
 
 if TYPE_CHECKING:
     from fedrec.audit import Report
@@ -29,8 +29,9 @@ def audit(
 ) -> None:
     """Train briefly, and attack what the simulated server receives."""
     changes = changes_from(settings, central=False, privacy=privacy)
-    recipe = Recipe().updated({**layered(recipes or []), **_BRIEF, **changes})
-    dataset = read_for(recipe, data)
+    source = read_source(data)
+    recipe = load_recipe(*recipes or [plain_recipe(source)], **{**_BRIEF, **changes})
+    dataset = view_for(recipe, source)
 
     from fedrec import audit
 

@@ -61,6 +61,11 @@ def _print(summary: Summary) -> None:
     out.print("\nSkipped:" if summary.skipped else "\nNothing is skipped.")
     for reason, count in summary.skipped.items():
         out.print(f"  {count:,} {reason}")
+    if summary.early_clicks:
+        out.print(
+            f"{summary.early_clicks:,} clicks come before their article's publication. "
+            "Private trends leave out those of an earlier period."
+        )
 
 
 def _cell(value: float | str | None) -> str:

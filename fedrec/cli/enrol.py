@@ -6,7 +6,17 @@ from typing import Annotated
 from typer import Option
 
 from fedrec.cli.arguments import Data
-from fedrec.cli.settings import Layers, Privacy, Rounds, Settings, changes_from, notices, read_for
+from fedrec.cli.settings import (
+    Layers,
+    Privacy,
+    Rounds,
+    Settings,
+    changes_from,
+    notices,
+    plain_recipe,
+    view_for,
+)
+from fedrec.data import read_source
 from fedrec.display import out
 from fedrec.recipes import load_recipe
 
@@ -22,11 +32,12 @@ def enrol(
 ) -> None:
     """Deal readers out to folders, one each, for a trial on Flower."""
     changes = changes_from(settings, False, rounds=rounds, privacy=privacy)
-    recipe = load_recipe(*recipes or [], **changes)
+    source = read_source(data)
+    recipe = load_recipe(*recipes or [plain_recipe(source)], **changes)
 
     from fedrec.flower import trial
 
-    public = trial.enrol(folder, read_for(recipe, data), recipe, nodes)
+    public = trial.enrol(folder, view_for(recipe, source), recipe, nodes)
     for notice in notices(recipe):
         out.print(notice)
     out.print(f"Wrote app, public and node-0 to node-{nodes - 1} in {folder}")

@@ -11,6 +11,7 @@ from fedrec.cli.arguments import Data
 from fedrec.cli.settings import read_for
 from fedrec.display import counts, err, note_other_release, out, print_metrics, progress_bars
 from fedrec.manifest import read_manifest
+from fedrec.trends.coverage import missing_trends, share_in_pool
 
 
 class Split(StrEnum):
@@ -38,7 +39,14 @@ def evaluate(
     name, impressions = dataset.test_name, dataset.test
     if split is Split.validation:
         name, impressions = "validation", dataset.validation
-    result = evaluation.evaluate(loaded.model, loaded.manifest.recipe, impressions, loaded.personal)
+    recipe, trends = loaded.manifest.recipe, loaded.model.trends
+    result = evaluation.evaluate(loaded.model, recipe, impressions, loaded.personal)
+    if loaded.new_trends and recipe.protected:
+        err.print("The trends are simulated anew for this data, so their noise differs each time.")
+    if note := missing_trends(trends, impressions, recipe):
+        err.print(note)
+    if trends is not None and impressions.next_click and recipe.candidates == "recent":
+        err.print(f"{share_in_pool(trends, impressions):.1%} of the clicks are in the pool.")
     if as_json:
         err.print(f"{name}: {counts(result)}")
         out.print(json.dumps(result.metrics))

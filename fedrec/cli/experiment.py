@@ -7,6 +7,7 @@ from typer import Option
 
 from fedrec.cli.arguments import Data
 from fedrec.cli.settings import (
+    DRAWN_NOTE,
     RECIPE_HELP,
     Aggregator,
     Central,
@@ -15,11 +16,14 @@ from fedrec.cli.settings import (
     Settings,
     changes_from,
     notices,
-    read_for,
+    plain_recipe,
+    view_for,
 )
+from fedrec.data import read_source
 from fedrec.display import err, out, print_table, progress_bars
 from fedrec.experiments.grid import Trial, plan_trials
 from fedrec.experiments.records import Result
+from fedrec.manifest import read_manifest
 
 
 def experiment(
@@ -46,15 +50,16 @@ def experiment(
     ] = False,
 ) -> None:
     """Train and score recipes by seeds. Repeat the command to resume it."""
+    source = read_source(data)
     trials = plan_trials(
-        recipes or ["default"],
+        recipes or [plain_recipe(source)],
         changes_from(settings, central, rounds=rounds, privacy=privacy, aggregator=aggregator),
         seeds=seeds,
         base=base or [],
         vary=vary or [],
         with_central=with_central,
     )
-    dataset = read_for(trials[0].recipe, data)
+    dataset = view_for(trials[0].recipe, source)
     for notice in dict.fromkeys(line for trial in trials for line in notices(trial.recipe)):
         err.print(notice)
 
@@ -66,5 +71,8 @@ def experiment(
 
     with progress_bars() as progress:
         run_experiment(folder, dataset, data.resolve().name, trials, progress, announce)
+    collected = (read_manifest(folder / trial.path).trends for trial in trials)
+    if any(each and each.reports and each.reports.drawn for each in collected):
+        err.print(DRAWN_NOTE)
     print_table(write_summary(folder).table(), text_columns=2)
     out.print(f"Wrote summary.md and summary.json in {folder}")

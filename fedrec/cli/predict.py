@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from fedrec.data.mind import read_to_rank
 from fedrec.data.mind_writer import write_predictions
-from fedrec.display import note_other_release, note_skipped, out, progress_bars
+from fedrec.display import err, note_other_release, note_skipped, out, progress_bars
 from fedrec.errors import FedRecError
+from fedrec.trends.coverage import missing_trends, require_trends
 
 
 def predict(
@@ -29,6 +30,11 @@ def predict(
         run = load_run(folder, dataset, progress=progress, labelled=False)
     if run.other_release:
         note_other_release()
-    scores = score_impressions(run.model, run.manifest.recipe, dataset.test, run.personal)
+    recipe, trends = run.manifest.recipe, run.model.trends
+    if trends is not None and not list(run.model.user.parameters()):
+        require_trends(trends, dataset.test, recipe)  # nothing else would tell candidates apart
+    if note := missing_trends(trends, dataset.test, recipe):
+        err.print(f"{note} With no labels to count, only the run's own are used.")
+    scores = score_impressions(run.model, recipe, dataset.test, run.personal)
     write_predictions(ids, scores, target)
     out.print(f"Ranked {len(ids):,} impressions in {target}")

@@ -15,7 +15,7 @@ from fedrec.manifest import read_manifest
 
 def recommend(
     folder: Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")],
-    history: Annotated[str, Option(metavar="ID,ID,...", help="Articles read, oldest first.")],
+    history: Annotated[str, Option(metavar="ID,ID,...", help="Articles read, oldest first.")] = "",
     top: Annotated[int, Option(min=1, help="How many to print.")] = 10,
     pool: Annotated[
         str | None, Option(metavar="ID,ID,...", help="What to rank, in place of the default.")

@@ -27,6 +27,10 @@ Aggregator = Annotated[
 ]
 Central = Annotated[bool, Option("--central", help="Train on pooled clicks, with no privacy.")]
 
+DRAWN_NOTE = (
+    "The trends' sums were drawn from the distribution that the protocol gives, not run through "
+    "it; --set trend_sums=devices runs it, far more slowly."
+)
 _WEAKER = {
     "paper": "privacy is paper, the published protocol. Its sums and unions give histories away.",
     "central": "central training pools all clicks, and has no privacy.",
@@ -52,13 +56,17 @@ def view_for(recipe: Recipe, source: Dataset | ClickLog) -> Dataset:
     return dataset
 
 
+def plain_recipe(source: Dataset | ClickLog) -> str:
+    """The default that does not depend on the privacy level, for commands that compare levels."""
+    return "default" if any(source.articles.titles) else "pgt"
+
+
 def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
     """Trends win on validation where they are exact. Noised ones need very many readers."""
-    if not any(source.articles.titles):
-        return "pgt"
-    timed = isinstance(source, ClickLog) or source.timed
+    plain, timed = plain_recipe(source), isinstance(source, ClickLog) or source.timed
     exact = settings.mode in ("central", "paper")
-    return "fednrm-trend" if timed and exact and settings.content_start else "default"
+    trends_win = plain == "default" and timed and exact and settings.content_start
+    return "fednrm-trend" if trends_win else plain
 
 
 def notices(recipe: Recipe) -> list[str]:

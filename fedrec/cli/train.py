@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Option
 
 from fedrec.cli.arguments import Data
 from fedrec.cli.settings import (
+    DRAWN_NOTE,
     Aggregator,
     Central,
     Layers,
@@ -19,10 +21,14 @@ from fedrec.cli.settings import (
     view_for,
 )
 from fedrec.data import read_source
+from fedrec.data.dataset import Impressions
 from fedrec.display import out, print_metrics, progress_bars
-from fedrec.manifest import MANIFEST, Manifest, Reports, read_manifest
+from fedrec.manifest import MANIFEST, Manifest, read_manifest
 from fedrec.recipe import Recipe
 from fedrec.recipes import layered, load_recipe
+from fedrec.trends.building import CERTAIN
+from fedrec.trends.coverage import missing_trends
+from fedrec.trends.table import Trends
 
 
 def train(
@@ -56,15 +62,19 @@ def train(
         out.print(notice)
     with progress_bars() as progress:
         run = fit(folder, dataset, recipe, resume=resume, progress=progress)
-    _print_outcome(folder, run.manifest, trains=bool(list(run.model.user.parameters())))
+    trains = bool(list(run.model.user.parameters()))
+    if trains and recipe.news_encoder == "auto":
+        kind = getattr(run.model.inputs, "kind", "language")
+        out.print(f"For this data news_encoder=auto took {kind}.")
+    if run.model.trends is not None:
+        _print_trends(run.model.trends, run.manifest, dataset.train)
+    _print_outcome(folder, run.manifest, trains)
 
 
 def _print_outcome(folder: Path, manifest: Manifest, trains: bool) -> None:
     recipe, done = manifest.recipe, manifest.rounds_done
     if manifest.validation:
         print_metrics("Validation", {f"round {n}": each for n, each in manifest.validation.items()})
-    if manifest.trends and (reports := manifest.trends.reports):
-        _print_reports(reports)
     if done < recipe.rounds:
         reason = f"every reader has reached participations={recipe.participations}"
         if manifest.out_of_patience:
@@ -80,13 +90,20 @@ def _print_outcome(folder: Path, manifest: Manifest, trains: bool) -> None:
     )
 
 
-def _print_reports(reports: Reports) -> None:
+def _print_trends(trends: Trends, manifest: Manifest, rows: Impressions) -> None:
+    if note := missing_trends(trends, rows, manifest.recipe):
+        out.print(note)
+    if not manifest.trends or not (reports := manifest.trends.reports):
+        return
     out.print(
         f"Trends: {reports.periods * reports.groups:,} sums, one for each of {reports.periods:,} "
         f"periods and each group; {reports.lost:,} lost."
     )
     if reports.drawn:
+        out.print(DRAWN_NOTE)
+    top = np.median(trends.top_counts()[trends.board(rows.time)])
+    if top < CERTAIN * reports.noise:
         out.print(
-            "They were drawn from the distribution that the protocol gives, not run through it; "
-            "--set trend_sums=devices runs it, far more slowly."
+            f"Note: these trends are mostly noise. A count's deviation is {reports.noise:,.0f}, "
+            f"and the top article usually shows {top:,.0f}. Private trends need more readers."
         )

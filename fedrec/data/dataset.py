@@ -180,5 +180,12 @@ class Dataset:
         """Drawn negatives were never shown, so a log of clicks has none."""
         return self.log is None and not self.train.next_click
 
+    def early_clicks(self, period: int = 1) -> tuple[int, int]:
+        """How many fall in an earlier period than their article's publication, and of how many."""
+        events = self.events()
+        clicks = events.take(~events.viewed & (events.time != NO_TIME))
+        published = np.array(self.articles.published, np.int64)[clicks.article]
+        return int((clicks.time // period < published // period).sum()), len(clicks)
+
     def events(self) -> Events:
         return Events.of(self.train, self.validation, self.test) if self.log is None else self.log

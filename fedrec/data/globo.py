@@ -53,7 +53,7 @@ def read_globo(folder: File) -> ClickLog:
     hours = _hour_files(folders[-1])
     clicks = _read_clicks(hours)
     beside = {child.name.lower(): child for at in _around(folders) for child in files.children(at)}
-    metadata, embeddings = beside.get(_METADATA), beside.get(_EMBEDDINGS)
+    metadata, embeddings = _saved_as(_METADATA, beside), _saved_as(_EMBEDDINGS, beside)
     array = read_pickled_array(embeddings) if embeddings else None
 
     every = len(clicks)
@@ -93,6 +93,16 @@ def read_globo(folder: File) -> ClickLog:
         .to_numpy(),
         vectors=None if array is None else _vectors(embeddings, array, catalogue["id"]),
     )
+
+
+def _saved_as(name: str, beside: dict[str, File]) -> File | None:
+    """That file, or its one copy, such as a browser's `articles_metadata (1).csv`."""
+    stem, suffix = name.split(".")
+    suffixes = (".pickle", ".pkl") if suffix == "pickle" else (f".{suffix}",)
+    copies = sorted(each for each in beside if each.startswith(stem) and each.endswith(suffixes))
+    if name not in beside and len(copies) > 1:
+        raise DataError(f"{beside[copies[0]]} and {copies[1]} could each be {name}; keep one")
+    return beside.get(name) or next(map(beside.get, copies), None)
 
 
 def _around(folders: list[File]) -> list[File]:

@@ -33,6 +33,7 @@ class Summary(msgspec.Struct):
     next_click: bool
     splits: dict[str, SplitSummary]
     skipped: dict[str, int]
+    early_clicks: int  # dated before their article's publication
 
 
 def summarise(data: Dataset) -> Summary:
@@ -54,6 +55,7 @@ def summarise(data: Dataset) -> Summary:
         next_click=data.train.next_click,
         splits={name: _summarise_split(split) for name, split in splits.items()},
         skipped=data.skipped,
+        early_clicks=data.early_clicks()[0] if filled["publication time"] else 0,
     )
 
 

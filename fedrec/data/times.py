@@ -56,7 +56,7 @@ def parse_times(text: pl.Series, blame: Blame, *, american: bool = False) -> pl.
         raise blame(
             row,
             f"time {text[row][:40]!r} is not like 2024-01-31 18:42:51, nor seconds since 1970, "
-            "nor a date in the order of the other rows",
+            "nor a date in the order of any other rows",
         )
     return seconds
 

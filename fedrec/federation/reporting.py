@@ -19,6 +19,7 @@ from secagg import codecs
 # One count costs at most (1 + this / variance) times what it would under Gaussian noise.
 _SKELLAM_EXCESS = 2.25
 MOST_PERIODS = 20_000
+_MOST_EARLY = 0.1
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,16 @@ def periods_of(data: Dataset, recipe: Recipe) -> range:
             "any stray times, or raise report_period"
         )
     return periods
+
+
+def check_publication_times(data: Dataset, recipe: Recipe) -> None:
+    early, clicks = data.early_clicks(recipe.report_period)
+    if early > _MOST_EARLY * clicks:
+        raise DataError(
+            f"{early:,} of {clicks:,} clicks come before their article's publication, and a report "
+            "has slots only for published articles; check that the publication times are on the "
+            "clicks' clock and are not those of updates, or leave them out"
+        )
 
 
 def places_in_runs(*keys: Indices) -> Indices:

@@ -1,5 +1,6 @@
 """The server's part in the trends: it asks every group for every period, and adds up the sums."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -24,6 +25,7 @@ class Survey(ABC):
         self.terms = terms
         self.sums = 0
         self.lost = 0
+        self._variance = 0.0  # of a count, over all periods
         self.stored: StoredTotals | None = None  # keeps what devices have sent through a restart
 
     @abstractmethod
@@ -38,7 +40,9 @@ class Survey(ABC):
             if not terms.slots(period):
                 return terms.tally(period, np.zeros(0, np.int64), 0)
             self.sums += len(terms.groups.cohorts)
-            return terms.tally(period, *self.total(period))
+            counts, variance = self.total(period)
+            self._variance += variance
+            return terms.tally(period, counts, variance)
 
         recipe, periods = terms.recipe, np.array(terms.periods)
         built = build_trends(
@@ -55,7 +59,9 @@ class Survey(ABC):
         terms = self.terms
         last = report_request(terms, terms.periods[-1], terms.groups.cohorts[0])
         counts = len(terms.periods), len(terms.groups.cohorts)
-        return Reports(*counts, self.lost, self.drawn, last.upload)
+        window = -(-terms.recipe.trend_window // terms.recipe.report_period)
+        noise = math.sqrt(self._variance * min(1, window / len(terms.periods)))
+        return Reports(*counts, self.lost, self.drawn, last.upload, noise)
 
 
 class LinkedSurvey(Survey):

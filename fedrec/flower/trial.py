@@ -11,7 +11,7 @@ import secagg
 from fedrec.data.dataset import Dataset, Ragged
 from fedrec.errors import DataError, RunError
 from fedrec.examples import needs_trends
-from fedrec.federation.reporting import periods_of
+from fedrec.federation.reporting import check_publication_times, periods_of
 from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import (
     CLICKS,
@@ -91,6 +91,7 @@ def _trend_terms(data: Dataset, recipe: Recipe) -> TrendTerms | None:
     user, length = build_user_encoder(recipe), recipe.report_period
     if not needs_trends(user, data.train.next_click):
         return None
+    check_publication_times(data, recipe)
     periods = periods_of(data, recipe)
     return TrendTerms(
         start=periods.start * length,

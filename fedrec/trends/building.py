@@ -17,7 +17,7 @@ from fedrec.trends.table import BEGINNING, Trends, keys_of
 _PRIOR_VIEWS = 25
 # In deviations of the noise: a count that is worth keeping, and one that noise all but never gives.
 _FAINT = 3
-_CERTAIN = 6
+CERTAIN = 6
 # Noise hides the first clicks on an article, so this many of the newest join a noisy pool.
 _NEWEST = 20
 
@@ -142,7 +142,7 @@ class _Arrivals:
         self._noticed: list[tuple[int, int]] = []
 
     def notice(self, window: _Window, time: int) -> None:
-        found = window.above(_CERTAIN)
+        found = window.above(CERTAIN)
         found = found[self._unknown[found]]
         self._unknown[found] = False
         times = np.full(len(found), time) if self._appeared is None else self._appeared[found]

@@ -44,14 +44,21 @@ class Trends:
         places = np.minimum(np.searchsorted(self.keys, wanted), len(self.keys) - 1)
         return np.where(self.keys[places] == wanted, values[places], np.float32(0))
 
+    def counted(self, times: Indices) -> NDArray[np.bool_]:
+        """Whether any click lies in the window of each time."""
+        return np.isin(self.board(times), self.keys[self.clicks > 0] >> _ARTICLE_BITS)
+
+    def top_counts(self) -> Floats:
+        """By board, the clicks of its most popular article."""
+        return self.look_up(self.clicks, np.arange(len(self.starts)), self.trending[:, :1])[:, 0]
+
     def last_busy(self, end: int) -> int:
         """The start of the last board up to `end` whose top count is a tenth of the usual one.
 
         A log often ends in a few stray clicks, whose trends would recommend next to nothing.
         """
         trends = self.until(end)
-        boards = len(trends.starts)
-        best = trends.look_up(trends.clicks, np.arange(boards), trends.trending[:, :1])[:, 0]
+        best = trends.top_counts()
         usual = np.average(best, weights=best + 1e-9)  # so that weeks of silence do not lower it
         return int(trends.starts[np.flatnonzero(best >= usual / 10)[-1]])
 

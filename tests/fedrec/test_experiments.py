@@ -108,7 +108,7 @@ def test_a_next_click_experiment_and_its_report(fedrec, log, tmp_path):
     write_globo(log, source)
     keys = "width=8", "hidden=4", "attention=4", "group_size=7", "checkpoint_every=1"
     command = "experiment", source, "--out", out, *(f"--set={key}" for key in keys)
-    assert "reads titles" in fedrec(*command)[2]  # and leaves the folder free for next clicks
+    assert "reads titles" in fedrec(*command, "--recipe=default")[2]  # and leaves the folder free
 
     central = *command, "--central", "--rounds=2"
     assert fedrec(*central, "--recipe=pop", "--seeds=2")[0] == 0

@@ -321,7 +321,7 @@ def test_unused_drawn_sums_are_drawn_again_but_no_device_reports_again(
         raise Killed
 
     data = to_next_clicks(log)
-    recipe = load_recipe("pop", group_size=3, drop_rate=0, trend_sums=sums, **LONG)
+    recipe = load_recipe("pop", group_size=3, drop_rate=0, trend_sums=sums, report_period=DAY)
     with patch(after, dying), pytest.raises(Killed):
         fit(tmp_path, data, recipe)
     assert fit(tmp_path, data, recipe, resume=True).manifest.trends.reports.lost == lost

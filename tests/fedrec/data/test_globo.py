@@ -228,3 +228,13 @@ def test_the_data_command_describes_targets_and_vectors(full):
     assert "next-click targets" in printed
     assert "2 numbers each" in printed
     assert "one class" not in printed
+
+
+def test_a_renamed_copy_of_an_article_file_is_read_unless_there_are_two(full):
+    expected = everything(full)
+    (full / "articles_metadata.csv").rename(full / "articles_metadata (1).csv")
+    (full / "articles_embeddings.pickle").rename(full / "Articles_Embeddings.pkl")
+    assert everything(full) == expected
+    (full / "articles_metadata (2).csv").touch()
+    with pytest.raises(DataError, match=r"could each be articles_metadata\.csv"):
+        read_dataset(full)

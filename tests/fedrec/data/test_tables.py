@@ -185,7 +185,7 @@ def test_day_and_month_are_never_guessed():
     assert parse("1/2/2024 12:00 AM", american=True) == parse("2024-01-02")
     with pytest.raises(DataError, match=r"1: .*with the day or with the month"):
         parse("1/1/2024", "1/2/2024")
-    with pytest.raises(DataError, match="order of the other rows"):
+    with pytest.raises(DataError, match="order of any other rows"):
         parse("13/2/2024", "2/13/2024")
     with pytest.raises(DataError, match=r"1: .*has no zone"):
         parse("2024-01-01 10:00+01:00", "2024-01-01 10:00")

@@ -37,3 +37,12 @@ def recipe(tiny):
         return load_recipe(name, **{**tiny, **level, **changes})
 
     return load
+
+
+@pytest.fixture
+def fit(fedrec, tiny, tmp_path):
+    def train(data, *options, out="run"):
+        settings = [f"--set={key}={value}" for key, value in tiny.items()]
+        return fedrec("train", data, "--out", tmp_path / out, *settings, *options)
+
+    return train

@@ -27,15 +27,6 @@ from fedrec.training import Trainer
 from fedrec.vectors import article_table
 
 
-@pytest.fixture
-def fit(fedrec, tiny, tmp_path):
-    def train(data, *options, out="run"):
-        settings = [f"--set={key}={value}" for key, value in tiny.items()]
-        return fedrec("train", data, "--out", tmp_path / out, *settings, *options)
-
-    return train
-
-
 @pytest.mark.parametrize(
     "name", ["pgt", "pgt-paper", "pgt-no-tau", "pgt-no-attention", "okura", "park"]
 )
@@ -177,6 +168,13 @@ def test_the_default_recipe_follows_the_data_and_the_level(fit, globo, folder, t
         assert fit(data, *options, "--rounds=0", out=str(number))[0] == 0
         assert read_manifest(tmp_path / str(number)).recipe.user_encoder == encoder
     assert "this data has none; use --recipe pgt" in fit(globo, "--recipe=default")[2]
+
+
+def test_other_commands_take_pgt_for_data_with_no_titles(fedrec, tiny, globo, tmp_path):
+    settings = [f"--set={key}={value}" for key, value in {**tiny, "rounds": 1}.items()]
+    assert "planted trends" in fedrec("audit", globo, "--cohorts=2", *settings)[1]
+    _, printed, notes = fedrec("experiment", globo, "--out", tmp_path / "e", "--seeds=1", *settings)
+    assert "pgt " in printed and "were drawn" in notes
 
 
 def test_a_resumed_run_keeps_its_trends_and_asks_no_device_again(fit, globo, tmp_path):
