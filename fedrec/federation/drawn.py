@@ -1,7 +1,7 @@
 """Simulated trend sums for more readers and periods than one machine can take through the protocol.
 
 A sum of Skellam draws is Skellam. So the devices' reports, added up, plus one draw of their whole
-variance, have exactly the distribution of what the protocol gives the server.
+variance, have exactly the distribution of a sum that the protocol gives.
 """
 
 import math
