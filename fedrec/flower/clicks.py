@@ -133,7 +133,7 @@ def _sound(rows: list[msgspec.Raw], kind: type[Row]) -> list[Row]:
     kept, faults = [], []
     for number, row in enumerate(rows, 1):
         try:
-            kept.append(msgspec.json.decode(row, type=kind))
+            kept.append(msgspec.json.decode(row, type=kind, strict=False))
         except msgspec.DecodeError as error:
             faults.append(f"number {number}: {error}")
     if faults:

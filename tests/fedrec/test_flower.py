@@ -227,7 +227,7 @@ def test_nodes_answer_with_no_file_and_around_rows_that_they_cannot_read(
     now = int(log.time[-1])
     bad = [{"clicked": ["1"], "time": "noon"}, {"clickd": ["2"]}, None, {"clicked": [1.5]}]
     rows = {"impressions": [*bad, {"clicked": [3], "time": now}]}
-    rows["events"] = [{"time": now}, {"article": 4, "time": now}]
+    rows["events"] = [{"time": now}, {"article": 4, "time": str(now)}]
     (tmp_path / "trial/node-0/clicks.json").unlink()
     (tmp_path / "trial/node-1/clicks.json").write_text('{"events": []}')
     (tmp_path / "trial/node-2/clicks.json").write_text(json.dumps(rows))
