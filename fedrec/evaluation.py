@@ -33,7 +33,7 @@ def measure(model: Model, recipe: Recipe, split: Impressions, personal: Personal
     if not split.next_click:
         return measure_impressions(score_impressions(model, recipe, split, personal), split)
     parts = [
-        next_click_metrics(scores, candidates == clicks_of(batch)[:, None])
+        next_click_metrics(scores, candidates == batch.targets[:, None])
         for batch, candidates, scores in score_next_clicks(model, recipe, split, personal)
     ]
     return np.concatenate([np.zeros((0, len(NEXT_CLICK_NAMES))), *parts])
@@ -69,14 +69,10 @@ def next_click_candidates(trends: Trends, rows: Impressions, recipe: Recipe) -> 
     """The pool. With `candidates=paper`, its most popular, and the click in place of the last."""
     pool = trends.pool[trends.board(rows.time)]
     if recipe.candidates == "paper":
-        pool, clicks = pool[:, :PAPER_CANDIDATES], clicks_of(rows)
+        pool, clicks = pool[:, :PAPER_CANDIDATES], rows.targets
         absent = (pool != clicks[:, None]).all(1)
         pool[absent, -1] = clicks[absent]
     return pool
-
-
-def clicks_of(rows: Impressions) -> Indices:
-    return rows.candidates.values[rows.candidates.starts]
 
 
 def _own(model: Model, batch: Impressions, personal: Personal) -> Floats:

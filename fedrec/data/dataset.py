@@ -74,6 +74,11 @@ class Impressions:
     def __len__(self) -> int:
         return len(self.reader)
 
+    @property
+    def targets(self) -> Indices:
+        """The click of each next-click row."""
+        return self.candidates.values[self.candidates.starts]
+
     def labels(self, row: int) -> NDArray[np.bool_]:
         return self.clicked[self.candidates.span(row)]
 

@@ -73,8 +73,7 @@ def _summarise_split(split: Impressions) -> SplitSummary:
 
 
 def _count_targets(split: Impressions) -> dict[str, int]:
-    targets = split.candidates.values[split.candidates.starts]
-    return {"targets": len(split), "articles": int(np.count_nonzero(np.bincount(targets)))}
+    return {"targets": len(split), "articles": int(np.count_nonzero(np.bincount(split.targets)))}
 
 
 def _count_impressions(split: Impressions) -> dict[str, int]:

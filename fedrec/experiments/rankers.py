@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrec.data.dataset import DAY, PADDING, Dataset, Floats, Impressions
-from fedrec.evaluation import clicks_of, next_click_candidates
+from fedrec.evaluation import next_click_candidates
 from fedrec.metrics import Measured, measure_impressions, next_click_metrics
 from fedrec.recipe import Recipe
 from fedrec.titles import Progress, TitleStates, load_language_model, no_progress
@@ -61,7 +61,7 @@ def _measure_next_clicks(trends: Trends, split: Impressions, recipe: Recipe) -> 
         candidates = next_click_candidates(trends, batch, recipe)
         counts = trends.look_up(trends.clicks, trends.board(batch.time), candidates)
         scores = np.where(candidates == PADDING, -np.inf, counts)
-        clicked = candidates == clicks_of(batch)[:, None]
+        clicked = candidates == batch.targets[:, None]
         read = (candidates[..., None] == batch.history.last(recipe.history)[:, None]).any(2)
         plain.append(next_click_metrics(scores, clicked))
         unread.append(next_click_metrics(scores - read * (counts.max(initial=0) + 1), clicked))

@@ -26,10 +26,9 @@ def missing_trends(trends: Trends | None, rows: Impressions, recipe: Recipe) -> 
 
 def share_in_pool(trends: Trends, rows: Impressions) -> float:
     """Of next clicks. No model scores higher with `candidates=recent`."""
-    clicks = rows.candidates.values[rows.candidates.starts]
     boards = np.arange(len(trends.starts))[:, None]
     listed = keys_of(boards, trends.pool)[trends.pool != PADDING]
-    return float(np.isin(keys_of(trends.board(rows.time), clicks), listed).mean())
+    return float(np.isin(keys_of(trends.board(rows.time), rows.targets), listed).mean())
 
 
 def _named(rows: Impressions) -> str:

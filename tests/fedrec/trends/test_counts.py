@@ -10,7 +10,7 @@ from fedrec.data.clicklog import to_next_clicks
 from fedrec.data.dataset import NO_TIME, PADDING
 from fedrec.data.trending import generate_log
 from fedrec.errors import DataError
-from fedrec.evaluation import clicks_of, next_click_candidates
+from fedrec.evaluation import next_click_candidates
 from fedrec.trends.building import Tally, build_trends, exact_trends
 from fedrec.trends.table import Trends
 
@@ -105,7 +105,7 @@ def test_a_noisy_pool_has_the_counts_that_stand_out_and_the_newest_articles(reci
 
 def test_the_click_is_a_candidate_by_default_only_if_it_is_recent(next_clicks, recipe):
     chosen, split = recipe("pop", "central", trend_window=1800), next_clicks.train
-    trends, clicks = exact_trends(next_clicks, chosen), clicks_of(split)[:, None]
+    trends, clicks = exact_trends(next_clicks, chosen), split.targets[:, None]
     recent = next_click_candidates(trends, split, chosen)
     np.testing.assert_array_equal(recent, trends.pool[trends.board(split.time)])
     assert 0.2 < (recent == clicks).any(1).mean() < 0.9
