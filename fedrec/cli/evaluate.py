@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fedrec.cli.arguments import Data
-from fedrec.cli.settings import read_for
+from fedrec.cli.settings import view_for
+from fedrec.data import read_source
 from fedrec.display import counts, err, note_other_release, out, print_metrics, progress_bars
 from fedrec.manifest import read_manifest
 from fedrec.trends.coverage import missing_trends, share_in_pool
@@ -27,7 +28,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score a run's best checkpoint."""
-    dataset = read_for(read_manifest(folder).recipe, data)
+    dataset = view_for(read_manifest(folder).recipe, read_source(data))
 
     from fedrec import evaluation
     from fedrec.opening import load_run

@@ -50,10 +50,11 @@ def experiment(
     ] = False,
 ) -> None:
     """Train and score recipes by seeds. Repeat the command to resume it."""
+    changes = changes_from(settings, central, rounds=rounds, privacy=privacy, aggregator=aggregator)
     source = read_source(data)
     trials = plan_trials(
         recipes or [plain_recipe(source)],
-        changes_from(settings, central, rounds=rounds, privacy=privacy, aggregator=aggregator),
+        changes,
         seeds=seeds,
         base=base or [],
         vary=vary or [],

@@ -1,11 +1,10 @@
 """The options that choose a recipe, which several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from fedrec.data import ClickLog, Dataset, read_source, view
+from fedrec.data import ClickLog, Dataset, view
 from fedrec.display import note_skipped
 from fedrec.errors import RecipeError
 from fedrec.recipe import Recipe, parse_settings
@@ -44,10 +43,6 @@ def changes_from(settings: list[str] | None, central: bool, **options: Any) -> d
     if central and changes.get("privacy", "paper") != "paper":
         raise RecipeError(f"--central pools all clicks, so privacy cannot be {changes['privacy']}")
     return {**changes, **CENTRAL} if central else changes
-
-
-def read_for(recipe: Recipe, data: Path) -> Dataset:
-    return view_for(recipe, read_source(data))
 
 
 def view_for(recipe: Recipe, source: Dataset | ClickLog) -> Dataset:

@@ -14,7 +14,7 @@ from fedrec.federation.tasks import ReportTask, context_of, encode_task
 from fedrec.federation.totals import StoredTotals, Total
 from fedrec.manifest import Reports
 from fedrec.titles import Progress, no_progress
-from fedrec.trends.building import Tally, build_trends
+from fedrec.trends.building import Tally, build_trends, periods_in_window
 from fedrec.trends.table import Trends
 
 
@@ -59,7 +59,7 @@ class Survey(ABC):
         terms = self.terms
         last = report_request(terms, terms.periods[-1], terms.groups.cohorts[0])
         counts = len(terms.periods), len(terms.groups.cohorts)
-        window = -(-terms.recipe.trend_window // terms.recipe.report_period)
+        window = periods_in_window(terms.recipe, terms.recipe.report_period)
         noise = math.sqrt(self._variance * min(1, window / len(terms.periods)))
         return Reports(*counts, self.lost, self.drawn, last.upload, noise)
 

@@ -40,6 +40,10 @@ def time_span(data: Dataset) -> tuple[int, int]:
     return int(times.min()), int(times.max())
 
 
+def periods_in_window(recipe: Recipe, length: int) -> int:
+    return -(-recipe.trend_window // length)
+
+
 def exact_trends(data: Dataset, recipe: Recipe) -> Trends:
     """From everyone's pooled clicks, so with no privacy.
 
@@ -80,7 +84,7 @@ def build_trends(
     it, and is as old as `appeared` says, or else as that period's end.
     With `pool_only`, counts outside the pool are not kept.
     """
-    span = -(-recipe.trend_window // length)
+    span = periods_in_window(recipe, length)
     window = _Window(len(published))
     arrivals = _Arrivals(published, appeared, max(recipe.fresh, _NEWEST))
     counted = set(periods.tolist())
