@@ -53,7 +53,7 @@ def test_the_series_go_as_the_specification_says():
     assert story("prepared and curious") == ["ksiu", "iu", "kksiu"]
     mishaps = ["ksic", "ic", "ic", "kicu", "kksic", f"ic {few}", f"i {few}", "ksic"]
     assert story("mishaps") == mishaps
-    repeats = ["kii", "ii", "ii", "ii", "ii", "i", "i", "i RoundAborted"]
+    repeats = ["kii", "ii", "ii", "ii", "ii", "i TooFewClients", "i", "i RoundAborted"]
     assert story("model mean mishaps") == repeats
     assert story("model mean with dropouts") == ["ksicu", "kksic RangeTooSmall"]
     blank = {"included": [0, 1, 2, 3], "tally": [1, 1], "value": [[pytest.approx(4 / 3), 0.5]]}
@@ -68,7 +68,7 @@ def test_the_model_mean_is_the_weighted_mean():
         assert bias == pytest.approx([mean_index / 1024, -4000 * 3.5 / 3.8])
         assert (mask, steps, frozen) == ([0, "-inf", 1], [2**40 + round(5 * mean_index)], [3])
     diverged, left_out = SERIES["model mean mishaps"]["outcomes"][5:7]
-    assert (diverged["tally"], left_out["value"][2]) == ([0, 1], None)
+    assert (diverged, left_out["value"][2]) == ({"error": "TooFewClients"}, None)
 
 
 @each_side

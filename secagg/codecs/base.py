@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from secagg.crypto import entropy
 from secagg.crypto.wide import WIDE_BITS, add_wide
-from secagg.errors import Refusal, UsageError
+from secagg.errors import InputError, Refusal, UsageError
 from secagg.privacy import Privacy
 
 if TYPE_CHECKING:
@@ -102,6 +102,14 @@ class Encoded(NamedTuple):
     pieces: Iterator[Lanes]
     """Flat integer arrays of any lengths that add up to the segments'. Negative values wrap."""
     clipped: int = 0
+
+
+class Unusable(InputError):
+    """An input that has failed, with the lanes to send where others would send a blank."""
+
+    def __init__(self, reason: str, stand_in: Iterator[Lanes]) -> None:
+        super().__init__(reason)
+        self.stand_in = stand_in
 
 
 class Encoding(ABC, Generic[T_co]):

@@ -14,6 +14,7 @@ from secagg.codecs.fields import Field
 from secagg.codecs.grid import fitted_grid, least_radius, noise_at
 from secagg.codecs.layout import Layout, Settings, Template
 from secagg.codecs.noise import NoiseRun, require_drawable, with_own_noise
+from secagg.codecs.ranges import finite_extremes
 from secagg.codecs.rotation import padded_length, rotate, rotate_back
 from secagg.codecs.rounding import round_within
 from secagg.codecs.trees import label_of
@@ -52,24 +53,31 @@ class _Clipped(Codec[Any]):
         )
 
     def check(self, value: object) -> None:
-        self._layout.read(value)
+        self._checked(value)
 
     def encoding(self, setting: Setting) -> "ClippedEncoding":
         return ClippedEncoding(self, setting)
+
+    def _checked(self, value: object) -> list[NDArray[Any]]:
+        batches = self._layout.read(value)
+        if not self.noised:
+            for batch, values in zip(self._layout.batches, batches, strict=True):
+                finite_extremes(batch, values)
+        return batches
 
 
 class ClippedSum(_Clipped):
     """The sum of float inputs like `like`, each scaled down to a Euclidean norm of `max_norm`.
 
     Inputs are rotated and rounded at random, so the result is unbiased. An input that holds NaN or
-    infinity counts as zero.
+    infinity is an `InputError`; under `privacy` it counts as zero, so that nothing tells of it.
 
     - `bits`: the upload for each value. A round takes more if it has too many clients, or too much
       noise, for these.
     - `privacy`: the target from which Skellam noise is derived.
 
     >>> import secagg
-    >>> inputs = [np.array([3.0, 4.0]), np.array([0.1, -0.1]), np.array([np.nan, 1.0])]
+    >>> inputs = [np.array([3.0, 4.0]), np.array([0.1, -0.1]), np.zeros(2)]
     >>> secagg.simulate(ClippedSum(inputs[0], max_norm=1), inputs).value.round(2)
     array([0.7, 0.7])
     """
@@ -128,7 +136,7 @@ class ClippedEncoding(Encoding[Any]):
 
     def _flat(self, value: object) -> NDArray[np.float64]:
         layout = self._codec._layout
-        batches, values, filled = layout.read(value), np.zeros(self._codec._lanes), 0
+        batches, values, filled = self._codec._checked(value), np.zeros(self._codec._lanes), 0
         for batch, start, end in layout.stretches:
             with np.errstate(invalid="ignore", over="ignore"):  # a warning would tell of the input
                 values[filled : filled + end - start] = batches[batch][start:end]

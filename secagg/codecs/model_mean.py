@@ -7,7 +7,6 @@ The server checks afterwards that the lanes were wide and fine enough, and retur
 import copy
 import hashlib
 import json
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -25,8 +24,6 @@ from secagg.crypto import entropy
 from secagg.crypto.wide import WIDE_BITS
 from secagg.errors import InputError, RangeTooSmall, RoundAborted
 
-_LOG = logging.getLogger("secagg")
-
 _WEIGHT_STEP = 2.0**-64
 # Of a tensor's range, what a change may use. The rest takes up the clients' rounding.
 _USABLE = 1 - 2**-10
@@ -38,14 +35,18 @@ _NEGLIGIBLE = 2.0**-44
 _SENT, _KEPT, _PASSED = range(3)
 
 
+class Diverged(InputError):
+    """A model has the right form, and values that no lanes can hold."""
+
+
 class ModelMean(Codec[Weighted]):
     """The mean of `Weighted(trained model, weight)` inputs, where every client received `model`.
 
     The result is within a few float32 roundings of each tensor's largest value, in the model's
     dtypes. A weight is any number from 0. A tensor that a client leaves out counts as unchanged,
     and one that all leave out is left out of the result. A model that has diverged, to NaN or by
-    more than 2^40 times, counts as unchanged too. In a `Series` a value takes 32 bits once the
-    series is under way; in a lone round it takes 128.
+    more than 2^40 times, is an `InputError`. In a `Series` a value takes 32 bits once the series
+    is under way; in a lone round it takes 128.
 
     >>> import secagg
     >>> model = {"w": np.zeros(2, np.float32), "mask": np.array([0, -np.inf])}
@@ -129,7 +130,12 @@ class _ModelEncoding(Encoding[Weighted]):
         if not isinstance(value, Weighted):
             raise InputError("the ModelMean codec takes Weighted(model, weight)")
         weight = checked_weight(value.weight, self._clients)
-        return weight, self._changes(value.value) if weight else {}
+        changes = self._changes(value.value) if weight else {}
+        for place, change in changes.items():
+            _, tensor, limit, _ = self._slots[place]
+            if change.largest > limit and change.largest > _limit(Width.WIDE, tensor):
+                raise Diverged(f"{label_of(tensor.path)} has diverged, to NaN or far out of range")
+        return weight, changes
 
     def encode(self, value: object) -> Encoded:
         weight, changes = self.checked(value)
@@ -138,16 +144,7 @@ class _ModelEncoding(Encoding[Weighted]):
         flags[_SENT, sent] = True
         flags[_KEPT, sent] = [change.keeps_gaps for change in changes.values()]
         flags[_PASSED, sent] = [changes[place].largest > self._slots[place].limit for place in sent]
-        diverged = [
-            place
-            for place in np.flatnonzero(flags[_PASSED]).tolist()
-            if self._diverged(place, changes)
-        ]
-        if diverged:
-            label = label_of(self._slots[diverged[0]].tensor.path)
-            _LOG.warning("secagg: %s has diverged, so this client sends no change", label)
-            flags[_KEPT], flags[_PASSED], changes = flags[_SENT], False, {}
-        return Encoded(self._pieces(weight, flags, changes), len(diverged))
+        return Encoded(self._pieces(weight, flags, changes))
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> Weighted:
         weight = wide.to_integers(sums[0])[0] * _WEIGHT_STEP
@@ -186,10 +183,6 @@ class _ModelEncoding(Encoding[Weighted]):
             if slot.tensor.path in given
         }
 
-    def _diverged(self, place: int, changes: Mapping[int, Change]) -> bool:
-        reach = Width.WIDE.reach(self._slots[place].tensor.outline.peak)
-        return bool(changes[place].largest > 2.0**reach * _USABLE)
-
     def _pieces(
         self, weight: float, flags: Lanes, changes: Mapping[int, Change]
     ) -> Iterator[Lanes]:
@@ -224,6 +217,10 @@ def checked_weight(weight: Any, clients: int) -> float:
     if not is_number(number) or not 0 <= number <= most:
         raise InputError(f"the weight must be a number from 0 to {most:.2g}")
     return round(float(number) / _WEIGHT_STEP) * _WEIGHT_STEP
+
+
+def _limit(width: Width, tensor: Received) -> float:
+    return 2.0 ** width.reach(tensor.outline.peak) * _USABLE
 
 
 def _to_lanes(steps: Floats, segment: Segment, wraps: bool) -> Lanes:

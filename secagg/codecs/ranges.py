@@ -32,7 +32,7 @@ class Checked(NamedTuple):
 def checked(layout: Layout, value: object) -> list[Checked]:
     """Return the input in the order of the layout's batches. No error quotes a value."""
     batches, arrays = layout.batches, layout.read(value)
-    extremes = list(map(_finite_extremes, batches, arrays))
+    extremes = list(map(finite_extremes, batches, arrays))
     shrinks = _shrinks(layout, arrays, extremes)
     return [
         _in_range(batch, values, least * shrink, most * shrink, shrink, layout.clip)
@@ -83,7 +83,7 @@ def _extremes(values: NDArray[Any]) -> tuple[float, float]:
     return float(values.min()), float(values.max())
 
 
-def _finite_extremes(batch: Batch, values: NDArray[Any]) -> tuple[float, float]:
+def finite_extremes(batch: Batch, values: NDArray[Any]) -> tuple[float, float]:
     extremes = _extremes(values)
     if not all(map(math.isfinite, extremes)):
         for field, own in batch.split(values):

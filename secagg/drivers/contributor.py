@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from secagg._files import File
-from secagg.codecs.base import Codec, Encoding, Lanes
+from secagg.codecs.base import Codec, Encoding, Lanes, Unusable
 from secagg.crypto.identity import Identity
 from secagg.errors import Refusal, UsageError
 from secagg.privacy import Budget
@@ -74,7 +74,8 @@ class Contributor:
         except Exception as error:
             # A client that left would show what its data did.
             _LOG.exception("secagg: this client has no usable input")
-            self.failure, pieces = error, encoding.blank().pieces
+            self.failure = error
+            pieces = error.stand_in if isinstance(error, Unusable) else encoding.blank().pieces
             if task.everyone and exact:
                 # The sum of the others would be one with a dropout, which nobody has allowed.
                 pieces = (x for segment in encoding.segments for x in segment.filled(random=True))

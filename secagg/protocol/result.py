@@ -26,9 +26,9 @@ class Result(Generic[T]):
     dropped: Mapping[int, str] = field(default_factory=dict, repr=False)
     """Why each client that lost its place did. Its input counts if it had arrived whole."""
     unusable: int = field(default=0, repr=False)
-    """In a series: how many of the included had no input that fits, and sent a blank one."""
+    """In a series: how many of the included failed or diverged, and sent a blank input."""
     altered: int = field(default=0, repr=False)
-    """In a series: how many of the included clipped their input, or sent a neutral one."""
+    """In a series: how many of the included clipped their input."""
 
     @property
     def left_out(self) -> dict[int, str]:

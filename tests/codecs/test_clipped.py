@@ -92,10 +92,13 @@ def test_a_rounding_that_is_too_long_is_drawn_again(monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("spoiled", [np.nan, np.inf, -np.inf])
-def test_an_input_that_is_not_finite_counts_as_zero(spoiled):
-    codec, value = codecs.ClippedSum(np.zeros(3), 1), np.array([1, spoiled, 1])
+def test_an_input_that_is_not_finite_is_an_error_or_under_noise_zero(spoiled):
+    value = np.array([1, spoiled, 1])
+    with pytest.raises(secagg.InputError, match="NaN or infinity"):
+        codecs.ClippedSum(np.zeros(3), 1).check(value)
+    codec = codecs.ClippedSum(np.zeros(3), 1, privacy=TARGET)
     codec.check(value)
-    encoded = codec.encoding(codecs.Setting(3, 1, b"")).encode(value)
+    encoded = codec.encoding(codecs.Setting(3, 1, b"", 2)).encode(value)
     assert (encoded.clipped, lanes_of(encoded).any()) == (1, False)
 
 

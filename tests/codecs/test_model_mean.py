@@ -153,12 +153,11 @@ def test_a_tensor_that_all_leave_out_is_left_out_and_otherwise_counts_as_unchang
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
-def test_a_diverged_model_counts_as_unchanged_with_its_usual_weight(bad, caplog):
+def test_a_diverged_model_is_an_input_error(bad):
     model = {"v": np.zeros(1), "w": np.ones(2)}
     inputs = [{"v": np.ones(1), "w": np.array([1, x])} for x in (bad, 4, 4)]
-    done = secagg.simulate(ModelMean(model), [Weighted(x, 2) for x in inputs])
-    assert done.value.weight == 6 and done.clipped == 1 and "'w' has diverged" in caplog.text
-    assert done.value.value["w"].tolist() == [1, 3] and done.value.value["v"] == 2 / 3
+    with pytest.raises(secagg.InputError, match="client 0: tensor 'w' has diverged"):
+        secagg.simulate(ModelMean(model), [Weighted(x, 2) for x in inputs])
 
 
 def test_torch_and_pandas_come_back_as_they_were_given():

@@ -55,7 +55,7 @@ def test_coarse_steps_tell_how_an_equal_sum_is_spread(lanes_under):
 @pytest.mark.parametrize("width", list(Width))
 @pytest.mark.parametrize("exponent", [-64, 80])
 def test_no_tuning_makes_a_client_leave(lanes_under, exponent, width):
-    lanes_under(room_of([np.nan, 1e38, 1e9, 1e-6, 0], [1, 1e18, 0, 1e-18, 1]), exponent, width)
+    lanes_under(room_of([-1e11, 1e11, 1e9, 1e-6, 0], [1, 1e18, 0, 1e-18, 1]), exponent, width)
 
 
 def test_a_range_too_small_is_repeated_only_with_everyone_needed():

@@ -226,4 +226,5 @@ def test_what_a_planted_model_does_to_one_node_does_not_show_which(tmp_path, con
         sizes = {len(wire.unpack(reply.content)) // 64 for reply in grid.replies[:5]}
         views.append((weight, len(grid.replies), sizes))
     assert not grid.errors() and views[2] == views[4] and len(views[2][2]) == 1
-    assert views[2][0] == (views[1][0] if config == MAY_DROP or reaction != "raises" else False)
+    goes_on = config == MAY_DROP or (reaction == "huge" and "secagg-clip" in config)
+    assert views[2][0] == (views[1][0] if goes_on else False)

@@ -23,7 +23,8 @@ class Prepared(Client):
 
     def lanes(self, codec, salt, value, weight):
         """None stands for a value that cannot be encoded."""
-        if value is not None:
+        diverged = value and hasattr(codec, "has_diverged") and codec.has_diverged(value, weight)
+        if value is not None and not diverged:
             altered = hasattr(codec, "alters") and codec.alters(value, weight)
             return super().lanes(codec, salt, value, weight)[0], [0, int(altered)]
         draw, segments = self.draw if self.round.everyone else bytes, codec.segments(self.round.n)

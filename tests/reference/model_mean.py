@@ -96,16 +96,13 @@ class ModelMean:
         sent = {j: value[at] for j, at in enumerate(self.order) if weight and value[at] is not None}
         return {j: self.tensors[j].change(values) for j, values in sent.items()}
 
-    def alters(self, value, weight):
-        """Say whether the model has diverged."""
+    def has_diverged(self, value, weight):
         changes = self.changes(value, weight).items()
         return any(largest(change) > self.tensors[j].limit(WIDE) for j, (change, _) in changes)
 
     def encode(self, value, weight, n, digest, draw):
         units = round(weight * 2**64)
         changes, count = self.changes(value, units), len(self.tensors)
-        if self.alters(value, units):
-            changes = {j: ([0] * len(change), True) for j, (change, _) in changes.items()}
         kept = {j for j, (_, keeps) in changes.items() if keeps}
         limits = [tensor.limit(tensor.width) for tensor in self.tensors]
         passed = {j for j, (change, _) in changes.items() if largest(change) > limits[j]}

@@ -9,7 +9,7 @@ import numpy as np
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting
 from secagg.codecs.clipped import ClippedMean
 from secagg.drivers.fedavg.metrics import MetricLanes
-from secagg.drivers.fedavg.update import Arrays, Update
+from secagg.drivers.fedavg.update import NEUTRAL, Arrays, Update
 from secagg.errors import InputError, Refusal
 from secagg.privacy import Privacy
 
@@ -69,10 +69,12 @@ class _ClippedEncoding(Encoding[Update]):
         self.noise = self._mean.noise
 
     def encode(self, value: Any) -> Encoded:
+        if value.metrics is None:
+            raise InputError(NEUTRAL)
+        # Clipping to the norm is what was asked for, so it does not count as altered.
         pieces, _ = self._mean.encode(self._codec._change(value))
-        # Clipping to the norm is what was asked for, so only a failure counts as altered.
         metrics = self._metrics.encode(value.metrics, 1) if self._metrics else ()
-        return Encoded(chain(pieces, metrics), value.metrics is None)
+        return Encoded(chain(pieces, metrics))
 
     def blank(self) -> Encoded:
         return self._mean.blank() if self._metrics is None else super().blank()

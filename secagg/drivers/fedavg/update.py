@@ -1,23 +1,30 @@
 """What a client sends in a round of FedAvg, and the codec of its weighted mean."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting
-from secagg.codecs.model_mean import ModelMean
+from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting, Unusable
+from secagg.codecs.model_mean import Diverged, ModelMean
 from secagg.codecs.tensors import Weighted
 from secagg.drivers.fedavg.metrics import MetricLanes, Metrics
 
 Arrays = Mapping[str, NDArray[Any]]
 
+NEUTRAL = "training gave no update"
+
 
 class Update(NamedTuple):
-    """A node's reply, or the mean of all. With no metrics it is neutral, and changes nothing."""
+    """A node's reply, or the mean of all.
+
+    With no metrics it is neutral: it stands for a failure, adds only its weight, and does not count
+    towards the quorum.
+    """
 
     arrays: Arrays
     weight: float
@@ -49,7 +56,9 @@ class UpdateMean(Codec[Update]):
         return self._around(self._model.tuned(tuning))
 
     def check(self, value: Any) -> None:
-        self._model.check(Weighted(value.arrays, value.weight))
+        # A diverged reply still has a weight, which `encode` keeps.
+        with suppress(Diverged):
+            self._model.check(Weighted(value.arrays, value.weight))
 
     def encoding(self, setting: Setting) -> Encoding[Update]:
         return _UpdateEncoding(self._model.encoding(setting), MetricLanes(setting))
@@ -67,9 +76,18 @@ class _UpdateEncoding(Encoding[Update]):
         self.segments = [*model.segments, *metrics.segments]
 
     def encode(self, value: Any) -> Encoded:
-        pieces, altered = self._model.encode(Weighted(value.arrays, value.weight))
-        pieces = chain(pieces, self._metrics.encode(value.metrics, value.weight))
-        return Encoded(pieces, altered + (value.metrics is None))
+        try:
+            if value.metrics is not None:
+                return Encoded(self._pieces(value))
+            reason = NEUTRAL
+        except Diverged as error:
+            reason = str(error)
+        # With its weight, since a total that fell by it would tell whose training had failed.
+        raise Unusable(reason, self._pieces(Update({}, value.weight, None)))
+
+    def _pieces(self, update: Update) -> Iterator[Lanes]:
+        pieces, _ = self._model.encode(Weighted(update.arrays, update.weight))
+        return chain(pieces, self._metrics.encode(update.metrics, update.weight))
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> Update:
         own = len(self._model.segments)
