@@ -19,7 +19,7 @@ import numpy as np
 
 import secagg
 from benchmarks.figures import Figure
-from secagg.testing.seats import MemoryLedger
+from secagg.privacy import MemoryLedger
 
 MEMBERS = 3
 VALUES = 1_000

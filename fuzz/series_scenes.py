@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import secagg
-from secagg.testing.seats import MemoryLedger
+from secagg.privacy import MemoryLedger
 from tests.vectors import library_side, load
 from tests.vectors.play import Entropy
 from tests.vectors.play_series import SeriesParties, case_of

@@ -14,6 +14,14 @@ File = str | os.PathLike[str]
 _FILLER_BYTES = 2**20
 
 
+def user_path(path: File) -> Path:
+    """Expand `~`, which no shell has done for a path in a program or a settings file."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise UsageError(f"cannot find the home folder that {path} begins with") from None
+
+
 class Reservation:
     """Room on disk for a new file of about `size` bytes, held inside `with` until it is filled."""
 
@@ -67,7 +75,7 @@ def write_new(
     ...     [write_new(f"{folder}/a", b"", unless_there=True) for _ in range(2)]
     [True, False]
     """
-    path = Path(path)
+    path = user_path(path)
     return _name(_write_draft(path, [data], 0o600 if private else 0o666), path, unless_there)
 
 
@@ -96,7 +104,7 @@ def replace_file(path: File, data: bytes, *, private: bool = False) -> None:
     ...     Path(folder, "a").read_bytes()
     b'new'
     """
-    path = Path(path)
+    path = user_path(path)
     draft, mode = path.with_name(f"{path.name}.partial"), 0o600 if private else 0o666
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,3 @@
-import pytest
 from hypothesis import HealthCheck, settings
 
 # Seeded and untimed, so that a run never depends on luck or on the machine's load.
@@ -11,9 +10,3 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
-
-
-@pytest.fixture(autouse=True)
-def own_state_folder(tmp_path_factory, monkeypatch):
-    """A member's default ledger must not land in the developer's home."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))

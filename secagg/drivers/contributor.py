@@ -9,7 +9,7 @@ from secagg.codecs.base import Codec, Encoding, Lanes, Unusable
 from secagg.crypto.identity import Identity
 from secagg.errors import Refusal, UsageError
 from secagg.privacy import Budget
-from secagg.privacy.ledger import Ledger
+from secagg.privacy.ledger import Ledger, ledger_of
 from secagg.protocol.client_turns import pay_for_input
 from secagg.protocol.vector import Tally, checked_threads
 
@@ -35,7 +35,7 @@ class Contributor:
     ) -> None:
         if not isinstance(budget, Budget | None):
             raise UsageError(f"budget must be a Budget, not {type(budget).__name__}")
-        self._ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger, identity)
+        self._ledger = ledger_of(ledger, identity)
         self._threads = checked_threads(threads)
         self._budget = budget
         self.clipped = 0

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-from secagg._files import File
+from secagg._files import File, user_path
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import UsageError
@@ -74,7 +73,7 @@ def fingerprint(roster: Mapping[PublicIdentity, str]) -> str:
 
 def read_text(path: File, limit: int) -> str:
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
+        with user_path(path).open(encoding="utf-8-sig") as file:
             pieces, size = [], 0
             while size <= limit and (piece := file.read(2**20)):
                 pieces.append(piece)

@@ -1,7 +1,8 @@
 """What a client gives away: its target, the budget that enforces it, and the tasks answered."""
 
 from secagg.privacy.budget import Budget
+from secagg.privacy.ledger import MemoryLedger
 from secagg.privacy.renyi import allowance, epsilon_of
 from secagg.privacy.target import Privacy
 
-__all__ = ["Budget", "Privacy", "allowance", "epsilon_of"]
+__all__ = ["Budget", "MemoryLedger", "Privacy", "allowance", "epsilon_of"]

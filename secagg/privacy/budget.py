@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
+from secagg._files import user_path
 from secagg.errors import BudgetSpent, Refusal, UsageError
 from secagg.privacy.accounts import Accounts
 from secagg.privacy.renyi import allowance, checked_rho, epsilon_of
@@ -31,7 +32,7 @@ class Budget:
         self.epsilon, self.delta = float(epsilon), float(delta)
         if not (path is None or isinstance(path, str | os.PathLike)):
             raise UsageError(f"a budget needs a path, or None to stay in memory, not {path!r:.60}")
-        self._accounts = Accounts(None if path is None else Path(path).absolute())
+        self._accounts = Accounts(None if path is None else user_path(path).absolute())
         self._name = b""
 
     @property
@@ -114,6 +115,13 @@ class Budget:
                 )
             self._accounts.enter(self._name, round_id, rho, total)
         return True
+
+
+def resized(budget: Budget, epsilon: float, delta: float) -> Budget:
+    """Return the same account under another limit, as opening its file again would."""
+    other = copy.copy(budget)
+    other._allowance, other.epsilon, other.delta = allowance(epsilon, delta), epsilon, delta
+    return other
 
 
 def _sum_upwards(spent: float, rho: float) -> float:

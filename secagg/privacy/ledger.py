@@ -1,20 +1,24 @@
-"""A record on disk of the tasks that a client has answered.
+"""A party's record on disk of the tasks that it has answered, and of the keys that it has spent.
 
 A server can finish a round, report a failure, and run it again without one client. The two sums
-then differ by exactly that client's input.
+then differ by exactly that client's input. Two answers under one key give away as much.
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from secagg._files import File, Reservation, write_new
+from secagg._files import File, Reservation, user_path, write_new
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity
 from secagg.errors import Refusal, UsageError
-from secagg.privacy.budget import Budget
+from secagg.privacy.budget import Budget, resized
+from secagg.privacy.spent import SpentFile
 from secagg.privacy.target import Privacy
 
 _ENTRY = b"secagg-ledger-1\n"
+_HASH_BYTES = 16
 
 
 class Ledger:
@@ -31,8 +35,8 @@ class Ledger:
     @property
     def folder(self) -> Path:
         if self._folder is not None:
-            return Path(self._folder).expanduser()
-        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "secagg")
+            return user_path(self._folder)
+        return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "secagg"
 
     def enter(
         self, description: str, context: bytes, round_id: bytes | None, members_can_differ: bool
@@ -52,6 +56,22 @@ class Ledger:
             )
         if same_round:
             self.add(same_round)
+
+    @contextmanager
+    def spending(self, secret: bytes, use: bytes | None, refusal: str) -> Iterator[None]:
+        """Let a block prepare the one answer that `secret` may give, or raise `Refusal`.
+
+        The secret is spent, durably, when the block ends well, so send nothing before then. `use`
+        is all that the answer depends on, and the same use may come again. An answer that would
+        differ the second time has a `use` of None. The record tells nothing without the secret.
+        """
+        name = digest("spent-name", secret)[:_HASH_BYTES]
+        mark = digest("spent-use", secret, os.urandom(32) if use is None else use)[:_HASH_BYTES]
+        if self._spent().get(name) not in (None, mark):
+            raise Refusal(refusal)
+        yield
+        if self._spent().setdefault(name, mark) != mark:
+            raise Refusal(refusal)
 
     def budget(self, privacy: Privacy) -> Budget:
         """Open the owner's one budget, which outlasts every run."""
@@ -78,6 +98,11 @@ class Ledger:
         with Reservation(self.folder / "entry", len(_ENTRY)):
             pass
 
+    def _spent(self) -> SpentFile | dict[bytes, bytes]:
+        # Opened for each use, so that thousands of parties in one process hold no files open.
+        self._make_folder()
+        return SpentFile((self.folder / "spent.sqlite").absolute())
+
     def _make_folder(self) -> None:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -91,3 +116,42 @@ class Ledger:
         # Ed25519 is deterministic, so this is a keyed hash.
         keyed = owner.sign("ledger", task) if isinstance(owner, Identity) else owner + task
         return self.folder / digest("ledger", keyed).hex()
+
+
+class MemoryLedger(Ledger):
+    """One party's records and budget, which end with this object. It is for simulations and tests.
+
+    >>> import secagg
+    >>> member = secagg.Member(secagg.Identity.generate(), ledger=MemoryLedger())
+    """
+
+    def __init__(self) -> None:
+        super().__init__(None, None)
+        self._tasks: set[bytes] = set()
+        self._uses: dict[bytes, bytes] = {}
+        self._budget: Budget | None = None
+
+    def budget(self, privacy: Privacy) -> Budget:
+        self._budget = self._budget or Budget(None, privacy.epsilon, privacy.delta)
+        return resized(self._budget, privacy.epsilon, privacy.delta)
+
+    def holds(self, task: bytes) -> bool:
+        return task in self._tasks
+
+    def add(self, task: bytes) -> bool:
+        is_new = task not in self._tasks
+        self._tasks.add(task)
+        return is_new
+
+    def require_room(self) -> None:
+        pass
+
+    def _spent(self) -> dict[bytes, bytes]:
+        return self._uses
+
+
+def ledger_of(ledger: File | Ledger | None, identity: Identity | None) -> Ledger:
+    """Return the ledger that a party's `ledger=` argument names."""
+    if not isinstance(ledger, str | os.PathLike | Ledger | None):
+        raise UsageError(f"ledger must be a folder, not {type(ledger).__name__}")
+    return ledger if isinstance(ledger, Ledger) else Ledger(ledger, identity)

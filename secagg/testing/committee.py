@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from secagg import CommitteeMember, CommitteeServer, Identity, Sender, codecs
-from secagg.testing.seats import MemoryLedger
+from secagg.privacy import MemoryLedger
 
 
 class CommitteeParties:
@@ -30,7 +30,7 @@ class CommitteeParties:
         committee, roster = [me.public for me in seated], [me.public for me in sending]
         self.codec, self.values = codec, values
         self.server = CommitteeServer(committee, roster, codec, min_senders=min_senders)
-        self.members = [CommitteeMember(me, roster) for me in seated]
+        self.members = [CommitteeMember(me, roster, ledger=MemoryLedger()) for me in seated]
         self.senders = {
             place: Sender(sending[place], committee, min_senders=min_senders, ledger=MemoryLedger())
             for place in values

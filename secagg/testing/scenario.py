@@ -20,9 +20,10 @@ from secagg import (
     codecs,
     plan,
 )
+from secagg.privacy import MemoryLedger
 from secagg.testing.committee import CommitteeParties
 from secagg.testing.printing import source
-from secagg.testing.seats import MemoryLedger, Seat
+from secagg.testing.seats import Seat
 
 PHASES = ("keys", "shares", "input", "confirm", "unmask")
 TENSOR_KINDS = ("sum", "mean", "weighted mean")

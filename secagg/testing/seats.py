@@ -8,22 +8,6 @@ from secagg import Identity, Member, Policy
 from secagg.privacy.ledger import Ledger
 
 
-class MemoryLedger(Ledger):
-    """A test must leave nothing in the user's state folder."""
-
-    def __init__(self) -> None:
-        super().__init__(None, None)
-        self._tasks: set[bytes] = set()
-
-    def holds(self, task: bytes) -> bool:
-        return task in self._tasks
-
-    def add(self, task: bytes) -> bool:
-        is_new = task not in self._tasks
-        self._tasks.add(task)
-        return is_new
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Seat:
     """A `Member` with all that it needs to answer in one round.

@@ -4,12 +4,6 @@ from secagg.protocol.vector import RunningSum
 from tests.protocol.conftest import seeded_entropy  # noqa: F401
 
 
-@pytest.fixture(autouse=True)
-def own_state_folder(tmp_path, monkeypatch):
-    """Seeded identities are the same in every test, so tests must not share a ledger."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
 @pytest.fixture
 def opened(monkeypatch):
     """Each unmasked sum and tally, which a server sees whether or not it reports a result."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from secagg import BadMessage, CommitteeMember, CorruptRound, Identity, Privacy, Refusal
 from secagg.codecs import Histogram
+from secagg.privacy import MemoryLedger
 from secagg.protocol.committee import member as member_module
 from secagg.protocol.committee import sending
 from secagg.protocol.committee import terms as terms_module
@@ -86,12 +87,38 @@ def test_a_member_answers_once(hall, trick):
     assert hall.exposed() == [[1] * SENDERS]
 
 
-def test_control_a_member_restored_from_an_old_state_gives_a_sender_away(hall):
+def restored(hall, saved, **options):
+    hall.members[0] = CommitteeMember.restore(saved, hall.seats[0], hall.roster, **options)
+    return hall
+
+
+@pytest.mark.parametrize("first", ["the original", "a copy"])
+def test_a_member_restored_from_an_old_state_refuses_another_list(hall, first):
+    rows, saved = hall.rows(call := hall.call()), hall.members[0].save()
+    (hall if first == "the original" else restored(hall, saved)).ask(0, call, rows)
+    with pytest.raises(Refusal, match="answered this round already"):
+        restored(hall, saved).ask(0, call, rows[:4])
+    restored(hall, saved).ask(0, call, rows)  # the same answer again tells nothing
+    assert hall.exposed() == [[1] * SENDERS]
+
+
+def test_control_copies_with_ledgers_of_their_own_give_a_sender_away(hall):
     rows, saved = hall.rows(call := hall.call()), hall.members[0].save()
     for listed in (rows, rows[:4]):
-        hall.members[0] = CommitteeMember.restore(saved, hall.seats[0], hall.roster)
-        hall.ask(0, call, listed)
+        restored(hall, saved, ledger=MemoryLedger()).ask(0, call, listed)
     assert [0, 0, 0, 0, 1] in hall.exposed()
+
+
+def test_a_member_restored_from_an_old_state_draws_no_second_noise():
+    hall = Hall(codec=NOISED)
+    server = hall.open_server()
+    for sender in range(SENDERS):
+        server.take(hall.message(server.call, sender))
+    server.advance()
+    saved = hall.members[0].save()
+    hall.members[0].respond(server.request(0))
+    with pytest.raises(Refusal, match="answered this round already"):
+        restored(hall, saved).members[0].respond(server.request(0))
 
 
 def test_a_refused_list_spends_the_key_too(hall):

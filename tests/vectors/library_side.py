@@ -8,7 +8,7 @@ import numpy as np
 import secagg
 from secagg import codecs
 from secagg.crypto import entropy as entropy_source
-from secagg.testing.seats import MemoryLedger
+from secagg.privacy import MemoryLedger
 
 from .play import Failure, read_items, read_numbers, write_items, write_numbers
 
@@ -201,10 +201,10 @@ class Sender:
 class CommitteeMember:
     def __init__(self, case, index, entropy):
         self.entropy, self.own = entropy, (committee_of(case)[index], public(identities_of(case)))
-        self.party = secagg.CommitteeMember(*self.own)
+        self.party = secagg.CommitteeMember(*self.own, ledger=MemoryLedger())
 
     def restore(self, saved):
-        self.party = secagg.CommitteeMember.restore(saved, *self.own)
+        self.party = secagg.CommitteeMember.restore(saved, *self.own, ledger=MemoryLedger())
 
     def respond(self, request):
         with drawing_from(self.entropy):

@@ -2,7 +2,7 @@
 
 The rules that keep an input private:
 
-- Its key is never revealed, and it answers with that key once.
+- Its key is never revealed, and it answers with that key once, even if its state is restored twice.
 - It answers only for a list of distinct senders on its own roster, as many as the summons asks for,
   who have all signed this call.
 - Its answer holds the whole noise, and masks with the other members that cancel only for that list.
@@ -13,12 +13,14 @@ import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import Self
 
 import numpy as np
 
 from secagg._checks import whole_number
+from secagg._files import File
 from secagg.codecs.base import Lanes
 from secagg.codecs.noise import NoiseRun, secret_generator
 from secagg.crypto import entropy
@@ -26,6 +28,7 @@ from secagg.crypto.agreement import KEY_BYTES, KeyPair
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.crypto.masks import ManyMasks
 from secagg.errors import BadMessage, MissingExtra, Refusal, UsageError
+from secagg.privacy.ledger import Ledger, ledger_of
 from secagg.protocol.client_state import read_secrets, write_secrets
 from secagg.protocol.committee.effort import MAX_VALUES, MAX_WORK, check_effort
 from secagg.protocol.committee.terms import (
@@ -49,13 +52,16 @@ _THREADED_WORK, _HEADER_WORK = 2**28, 2**17
 
 
 class CommitteeMember:
-    """One of a committee's members, for any number of rounds. It does no I/O.
+    """One of a committee's members, for any number of rounds.
 
     `senders` must come from someone other than the server. A member needs no codec: the senders
     check the lanes and the noise that it is asked for. `CommitteeServer` shows a whole round.
 
     It refuses at once a round of more than `max_values` lanes, or one whose work could pass
     `max_work`: about the lanes times the most senders, of which a core does 10^9 a second.
+
+    Once it has been saved or restored, it records each key that it spends in the folder `ledger`,
+    by default `secagg` in the user's state folder. Until then it does no I/O.
 
     >>> import secagg
     >>> me, sender = secagg.Identity.generate(), secagg.Identity.generate()
@@ -68,6 +74,7 @@ class CommitteeMember:
         identity: Identity,
         senders: SenderRoster | Iterable[PublicIdentity],
         *,
+        ledger: File | Ledger | None = None,
         max_values: int = MAX_VALUES,
         max_work: int = MAX_WORK,
         threads: int | None = None,
@@ -80,6 +87,8 @@ class CommitteeMember:
         self._max_work = whole_number("max_work", max_work, 1, 2**63)
         self._threads = checked_threads(threads)
         self._secrets: dict[bytes, bytes] = {}
+        self._ledger = ledger_of(ledger, identity)
+        self._copied = False
         self._lock = threading.Lock()
 
     def respond(self, request: bytes) -> bytes:
@@ -102,7 +111,8 @@ class CommitteeMember:
         if secret is None:
             raise Refusal("this member has answered this round already, or has lost its key")
         try:
-            masks = self._masks(terms, me, KeyPair(secret), first.keys, lists)
+            with self._spending(secret, terms, first.keys, lists):
+                masks = self._masks(terms, me, KeyPair(secret), first.keys, lists)
         except BadMessage as error:
             raise Refusal(str(error)) from None
         masked = terms.vector.masked_blocks(member_noise(terms.noise), Tally(), masks)
@@ -111,6 +121,7 @@ class CommitteeMember:
     def save(self) -> bytes:
         """Return the state, without the identity. Store it as you would a `Client`'s."""
         with self._lock:
+            self._copied = True
             return write_secrets(self._secrets)
 
     @classmethod
@@ -120,13 +131,21 @@ class CommitteeMember:
         identity: Identity,
         senders: SenderRoster | Iterable[PublicIdentity],
         *,
+        ledger: File | Ledger | None = None,
         max_values: int = MAX_VALUES,
         max_work: int = MAX_WORK,
         threads: int | None = None,
     ) -> Self:
-        """Continue from `save`. Never restore one state twice: it could answer for two lists."""
-        member = cls(identity, senders, max_values=max_values, max_work=max_work, threads=threads)
-        member._secrets = read_secrets(saved)
+        """Continue from `save`. Give every copy of a member the same `ledger`."""
+        member = cls(
+            identity,
+            senders,
+            ledger=ledger,
+            max_values=max_values,
+            max_work=max_work,
+            threads=threads,
+        )
+        member._secrets, member._copied = read_secrets(saved), True
         return member
 
     def __repr__(self) -> str:
@@ -134,6 +153,16 @@ class CommitteeMember:
 
     def __reduce__(self) -> str:
         raise UsageError("a copy of a member could answer twice; use save() and restore()")
+
+    def _spending(
+        self, secret: bytes, terms: CommitteeTerms, table: bytes, lists: Sequence[memoryview]
+    ) -> AbstractContextManager[None]:
+        if not self._copied:
+            return nullcontext()
+        # An exact answer comes out the same again. Two draws of noise could be averaged.
+        noised = any(run.noise for run in terms.noise)
+        use = None if noised else terms.call_digest(table) + _list_digest(lists)
+        return self._ledger.spending(secret, use, "this member has answered this round already")
 
     def _admit(self, summons: Summons) -> tuple[CommitteeTerms, int]:
         try:
@@ -188,12 +217,10 @@ class CommitteeMember:
             subtracted = list(
                 chain.from_iterable((pool.map if threads > 1 else map)(mask_keys, jobs))
             )
-        listed, added = hashlib.sha256(), list[bytes]()
-        for part in lists:
-            listed.update(part)
+        listed, added = _list_digest(lists), list[bytes]()
         for other, key in enumerate(keys):
             if other != me:
-                mask_key = member_mask_key(own.agree(key), call, listed.digest(), (me, other))
+                mask_key = member_mask_key(own.agree(key), call, listed, (me, other))
                 (added if me < other else subtracted).append(mask_key)
         return ManyMasks(added, subtracted, threads)
 
@@ -215,6 +242,13 @@ class CommitteeMember:
                 raise Refusal("the list holds a sender that is not on this member's roster")
             previous = identity
         return count
+
+
+def _list_digest(lists: Sequence[memoryview]) -> bytes:
+    listed = hashlib.sha256()
+    for part in lists:
+        listed.update(part)
+    return listed.digest()
 
 
 def member_noise(runs: Sequence[NoiseRun]) -> Iterator[Lanes]:
