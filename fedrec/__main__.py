@@ -1,5 +1,6 @@
 """The `fedrec` command. It is installed with the library, whether or not its extra is."""
 
+import signal
 import sys
 from importlib.util import find_spec
 
@@ -14,6 +15,10 @@ def main() -> None:
         sys.exit("fedrec needs more packages: pip install '.[fedrec]' in secagg's source folder")
     from fedrec.cli import run
 
+    # As on Ctrl-C, drafts are then removed. Windows has no SIGHUP, and nohup ignores it on purpose.
+    for stop in signal.Signals:
+        if stop.name in ("SIGTERM", "SIGHUP") and signal.getsignal(stop) is signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     run()
 
 

@@ -24,7 +24,7 @@ from secagg.cli.rules import Rules
 from secagg.cli.sent_inputs import SentInputs
 from secagg.cli.settings import Kind, Settings, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
-from secagg.cli.tasks import Reading, load_task
+from secagg.cli.tasks import Reading, Task, load_task
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.drivers import keyfiles
 from secagg.drivers.websocket.door import DEFAULT_PORT
@@ -107,6 +107,8 @@ def serve(
     like: Annotated[
         Path | None, Option(help="A file with the inputs' labels, or shapes and dtypes.")
     ] = None,
+    columns: o.Columns = None,
+    ignore: o.Ignore = None,
     share: Annotated[bool, Option("--share", help="Send the result to its contributors.")] = False,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 picks a free one.")] = DEFAULT_PORT,
@@ -144,7 +146,7 @@ def serve(
     status = ServeStatus()
     with told_if_interrupted(status), ExitStack() as stack:
         if kind is Kind.union:
-            forbid("a union", like=like)
+            forbid("a union", like=like, column=columns)
         settings = Settings(
             kind,
             bound,
@@ -160,7 +162,8 @@ def serve(
             max_weight,
         )
         rules = Rules(server, colluding, colluders, dropout, fewest, min_senders)
-        task, clients = load_task(settings, like), keyfiles.read_roster(roster)
+        reading = Reading(columns=columns or (), ignore=ignore or (), shapes_only=True)
+        task, clients = load_task(settings, like, reading), keyfiles.read_roster(roster)
         task.check_output(out)
         status.out = stack.enter_context(Reservation(out, task.result_room))
         door: dict[str, Any] = {
@@ -189,6 +192,8 @@ def serve(
             )
             serving = partial(parties.serve_committee, CommitteeHub(members, clients, **door))
             _introduce("committee", members)
+        if like is not None:
+            _describe(task, like)
         _introduce("roster", clients)
         result = asyncio.run(serving(task, status.out, status, **common))
         print(f"wrote {out}: the {kind} of {len(result.included)} of {len(clients)} inputs")
@@ -202,7 +207,8 @@ def join(
     roster: Annotated[Path | None, o.ROSTER] = None,
     url: o.Url = _LOCAL_SERVER,
     weight: Annotated[int | None, Option(help="Your input's weight in a mean.")] = None,
-    column: Annotated[str | None, Option(help="The heading of the ids or row labels.")] = None,
+    columns: o.Columns = None,
+    ignore: o.Ignore = None,
     decimal: Annotated[Mark | None, Option(help="A table's decimal mark, if unclear.")] = None,
     out: Annotated[Path | None, Option(help="A new file for the result, if it is shared.")] = None,
     ca: o.Authority = None,
@@ -253,7 +259,7 @@ def join(
             max_weight,
         )
         rules = Rules(server, colluding, colluders, dropout, fewest, min_senders)
-        task = load_task(settings, file, Reading(weight, column, decimal))
+        task = load_task(settings, file, Reading(weight, columns or (), ignore or (), decimal))
         identity = keyfiles.read_identity(key)
         codec = task.codec
         codec.check(task.value)
@@ -296,7 +302,7 @@ def join(
             stack.enter_context(
                 spending.reported(record.budget(codec.privacy), codec, adds_noise=not committee)
             )
-        say(f"read {task.summary} from {file}")
+        _describe(task, file)
         _introduce("committee" if committee else "roster", peers)
         receipt = asyncio.run(joining(task, status, context=task.context(label), timeout=timeout))
         if committee is None:
@@ -384,6 +390,12 @@ def plan(
             clients, members, rules.with_committee(codec), codec, what
         )
     print("\n".join(textwrap.fill(line, 88) for line in lines))
+
+
+def _describe(task: Task, file: Path) -> None:
+    say(f"read {task.summary} from {file}")
+    for remark in task.remarks:
+        say(f"  {remark}")
 
 
 def _introduce(what: str, keys: dict[PublicIdentity, str]) -> None:

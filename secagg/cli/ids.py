@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from secagg.cli import sheets
@@ -15,70 +15,138 @@ _PADDING = " \t\xa0,;\ufeff\u200b\x1a"
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _NEEDS_QUOTES = re.compile(r'[\s,;"]')
 _HEADING = re.compile(r"(?i:(\w*_)?(ids?|identifiers?))|[a-z]+I[Dd]s?")
+_NOUN = re.compile(
+    r"(?i:(\w*_)?(account|client|code|customer|e-?mail|item|key|member|name|number|patient|phone"
+    r"|product|region|sku|user|username)s?)"
+)
 _WRAPPING = re.compile(r"sep=\|?|```\w*")  # Excel's hint, and a code fence
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
-_NUMBER = re.compile(r"[0-9]{1,18}")
+_ROUNDED = re.compile(r"-?\d([.,]\d+[Ee]\+?|[Ee]\+)\d+")
+_FLOAT = re.compile(r"-?\d+[.,]0+")
+_FRACTION = re.compile(r"\d+\.\d*[1-9]\d*")
+_NUMBER = re.compile(r"([0-9]{1,18})(\.0{1,2})?")
+_DIGIT_OR_AT = re.compile(r"[\d@]")
+_AS_THEY_ARE = "or if the ids are meant so, list them one on a line in double quotes"
 
 
-def read_ids(text: str, max_length: int, column: str | None = None) -> set[str]:
-    ids = set()
-    for number, item in _items(text, column):
-        if len(item.encode()) > max_length:
-            raise UsageError(f"the id on line {number} is longer than --max-length, {max_length}")
-        ids.add(item)
-    return ids
+class IdList:
+    """The ids of a plain list, or of the column of a table that has the heading `column`."""
 
+    def __init__(self, text: str, column: str | None = None) -> None:
+        self._text = text
+        self._sheet = sheet = sheets.read_sheet(text, column) if column else None
+        self._column = column or ""
+        self.source = "one on each line"
+        if sheet:
+            self._place = sheet.place_of(self._column)
+            self.source = (
+                f"from {sheet.name(self._place)}, number {self._place + 1} of the headings on "
+                f"line {sheet.head.line}"
+            )
 
-def read_numbers(text: str, universe: int, column: str | None = None) -> set[int]:
-    ids = set()
-    for number, item in _items(text, column):
-        if not _NUMBER.fullmatch(item) or int(item) >= universe:
-            raise UsageError(f"line {number} is not a whole number from 0 to {universe - 1}")
-        ids.add(int(item))
-    return ids
+    def texts(self, max_length: int) -> set[str]:
+        ids, floats = set(), []
+        for line, item, quoted in self._items():
+            if len(item.encode()) > max_length:
+                raise UsageError(f"the id on line {line} is longer than --max-length, {max_length}")
+            if not floats and not quoted and _FLOAT.fullmatch(item):
+                floats.append(line)
+            ids.add(item)
+        # Beside 250.1, the id 250.0 is a code.
+        if floats and not any(map(_FRACTION.fullmatch, ids)):
+            raise UsageError(
+                f"the id on line {floats[0]} is a whole number saved with decimals, which would "
+                f"not match the same id without them: export the ids as text, {_AS_THEY_ARE}"
+            )
+        return ids
+
+    def numbers(self, universe: int) -> set[int]:
+        ids = set()
+        for line, item, _ in self._items():
+            if not (found := _NUMBER.fullmatch(item)) or int(found[1]) >= universe:
+                raise UsageError(f"line {line} is not a whole number from 0 to {universe - 1}")
+            ids.add(int(found[1]))
+        return ids
+
+    def earlier_readings(self, ids: Set[str]) -> Iterator[Set[str]]:
+        """Yield what earlier releases may have sent for these ids, as their records hold that."""
+        yield {f"{item}.0" if item.isdigit() else item for item in ids}
+        if sheet := self._sheet:
+            # They took a title that matched for the headings, and the rows under it for ids.
+            rows = [*sheet.titles, sheet.head]
+            top = next(i for i, row in enumerate(rows) if sheets.places_of(row, self._column))
+            above = (cell for row in rows[top + 1 :] for cell in row.cells[self._place :][:1])
+            yield ids | {unicodedata.normalize("NFC", cell) for cell in above if cell}
+
+    def _items(self) -> Iterator[tuple[int, str, bool]]:
+        items = _cells(self._sheet, self._place) if self._sheet else _lines(self._text)
+        for line, item, quoted in items:
+            if not item.isprintable():
+                raise UsageError(f"line {line} has an invisible character in it")
+            if not quoted and _ROUNDED.fullmatch(item):
+                raise UsageError(
+                    f"the id on line {line} looks like a long number that a spreadsheet has "
+                    f"rounded: export the ids again as text, {_AS_THEY_ARE}"
+                )
+            if item:
+                yield line, unicodedata.normalize("NFC", item), quoted
 
 
 def ids_text(ids: Set[Any]) -> str:
     if not all(type(item) is int for item in ids) and not all(map(_is_id, ids)):
         raise CorruptRound("a client sent an item that no list of ids can hold")
-    return "".join(f"{_written(str(item))}\n" for item in sorted(ids))
+    items = list(map(str, sorted(ids)))
+    lines = [_quoted(item) if _is_doubtful(item) else item for item in items]
+    if items and _is_heading(items[0], items[1:]):
+        lines[0] = _quoted(items[0])
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _is_id(item: object) -> bool:
     return isinstance(item, str) and item.isprintable() and item.strip() == item != ""
 
 
-def _written(item: str) -> str:
-    if _NEEDS_QUOTES.search(item) or _HEADING.fullmatch(item) or _WRAPPING.fullmatch(item):
-        return '"' + item.replace('"', '""') + '"'
-    return item
+def _is_doubtful(item: str) -> bool:
+    forms = _HEADING, _WRAPPING, _ROUNDED, _FLOAT
+    return bool(_NEEDS_QUOTES.search(item)) or any(form.fullmatch(item) for form in forms)
 
 
-def _items(text: str, column: str | None) -> Iterator[tuple[int, str]]:
-    for number, item in _lines(text) if column is None else _cells(text, column):
-        if not item.isprintable():
-            raise UsageError(f"line {number} has an invisible character in it")
-        if item:
-            yield number, unicodedata.normalize("NFC", item)
+def _quoted(item: str) -> str:
+    return '"' + item.replace('"', '""') + '"'
 
 
-def _cells(text: str, column: str) -> Iterator[tuple[int, str]]:
-    head, *body = sheets.read_rows(text, column)
-    place = sheets.column_of(head, column)
-    for number, cells in body:
-        if _ROUNDED.fullmatch(cells[place]):
-            raise UsageError(
-                f"the id on line {number} looks like a long number that a spreadsheet has rounded: "
-                "export that column again, as text"
-            )
-        if cells == head.cells:
-            raise UsageError(f"line {number} repeats the headings: delete it")
-        yield number, cells[place]
+def _is_heading(first: str, others: Iterable[str]) -> bool:
+    """A heading is a usual word for ids, or the only line that is not a number or an address."""
+    if _HEADING.fullmatch(first) or _NOUN.fullmatch(first):
+        return True
+    if _DIGIT_OR_AT.search(first):
+        return False
+    numbered = map(_DIGIT_OR_AT.search, others)
+    return bool(next(numbered, None)) and all(numbered)
 
 
-def _lines(text: str) -> Iterator[tuple[int, str]]:
-    first = True
-    for number, raw in enumerate(text.split("\n"), start=1):
+def _cells(sheet: sheets.Sheet, place: int) -> Iterator[tuple[int, str, bool]]:
+    head = sheet.head.cells
+    for row, (line, cell) in enumerate(zip(sheet.lines.tolist(), sheet.column(place), strict=True)):
+        if cell == head[place] and sheet.cells.slice(row * len(head), len(head)).to_list() == head:
+            raise UsageError(f"line {line} repeats the headings: delete it")
+        if cell == '"':
+            raise UsageError(f"line {line} has a ditto mark for an id: write the id out")
+        yield line, cell, False  # many programs quote every cell, so quotes say nothing here
+
+
+def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
+    items = _filled_lines(text)
+    line, first, quoted = next(items, (0, "", True))
+    if not quoted and _is_heading(first, (item for _, item, _ in items)):
+        raise UsageError(
+            f"line {line} looks like a heading: delete it, name it with --column, or if it is an "
+            "id, put it in double quotes"
+        )
+    return _filled_lines(text)
+
+
+def _filled_lines(text: str) -> Iterator[tuple[int, str, bool]]:
+    for line, raw in enumerate(text.split("\n"), start=1):
         item = raw.strip(_PADDING)
         if _WRAPPING.fullmatch(item):
             continue
@@ -86,12 +154,8 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             item = quoted[1].replace('""', '"').strip()
         elif _NEEDS_QUOTES.search(item):
             raise UsageError(
-                f"line {number} has a space, a separator or a quote in it: delete titles and other "
+                f"line {line} has a space, a separator or a quote in it: delete titles and other "
                 "columns, name a table's column with --column, or put the id in double quotes"
             )
-        elif first and _HEADING.fullmatch(item):
-            raise UsageError(
-                f"line {number} looks like a heading: delete it, or put the id in double quotes"
-            )
-        first = first and not item
-        yield number, item
+        if item:
+            yield line, item, bool(quoted)

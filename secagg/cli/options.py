@@ -20,7 +20,7 @@ ROSTER = _agreed("The parties' or senders' public keys.", "--roster")
 Roster = Annotated[Path, ROSTER]
 Bound = Annotated[float | None, _agreed("The largest magnitude of a float in any input.")]
 Precision = Annotated[float | None, _agreed("Largest error per input; by default bound / 2^40.")]
-Clip = Annotated[bool, _agreed("Clip values to the bound, where they would be an error.", "--clip")]
+Clip = Annotated[bool, _agreed("Clip to --bound or --max-norm; otherwise an error.", "--clip")]
 Capacity = Annotated[int | None, _agreed("The most ids that the union may have.")]
 MaxLength = Annotated[int | None, _agreed("The most bytes in an id; by default 64.")]
 Universe = Annotated[int | None, _agreed("In place of --capacity: ids are integers below this.")]
@@ -38,11 +38,18 @@ Fewest = Annotated[
 ]
 Committee = Annotated[Path | None, _agreed("The public keys of a committee's members.")]
 MinSenders = Annotated[int | None, _agreed("With a committee: the fewest inputs in a result.")]
-MaxNorm = Annotated[float | None, _agreed("In place of --bound: scale inputs down to this norm.")]
+MaxNorm = Annotated[float | None, _agreed("In place of --bound: the largest norm of an input.")]
 Epsilon = Annotated[float | None, _agreed("Add noise for this differential privacy.")]
 Delta = Annotated[float | None, _agreed("The delta of --epsilon, such as 1e-6.")]
 Rounds = Annotated[int | None, _agreed("How many rounds share --epsilon; by default 1.")]
 MaxWeight = Annotated[int | None, _agreed("For a weighted mean: the largest --weight.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", help="The heading of the ids, or of row labels; repeat it for several."),
+]
+Ignore = Annotated[
+    list[str] | None, Option(help="The heading of a column to leave out; repeatable.")
+]
 Key = Annotated[Path, Option(help="Your private key.")]
 Url = Annotated[str, Option("--server", help="The server's address.")]
 Authority = Annotated[Path | None, Option(help="Certificates to trust, not the system's.")]

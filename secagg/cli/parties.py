@@ -158,8 +158,6 @@ async def send(
 async def _included(sending: Awaitable[Receipt], status: JoinStatus, timeout: float) -> Receipt:
     try:
         receipt = await asyncio.wait_for(sending, timeout)
-        if status.offer and status.offer.clipped:
-            say(f"clipped {status.offer.clipped:,} of the input's values")
         if receipt.included is None:
             raise Disconnected("the round ended while this client was cut off")
         if not receipt.included:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from secagg.cli.tasks import Task
@@ -14,7 +15,10 @@ _RISK = "a server that compares two rounds can work out the input of whoever is 
 
 
 class SentInputs(Ledger):
-    """The task is the label or, with none, the values. It blocks only where members can differ."""
+    """The task is the label or, with none, the values and their layout.
+
+    The record blocks only where members can differ.
+    """
 
     def __init__(
         self, folder: Path, identity: Identity, task: Task, label: bytes, *, again: bool
@@ -24,13 +28,16 @@ class SentInputs(Ledger):
         self._label = digest("ledger-label", label) if label else None
         self._values = digest("ledger-values", _hashed(task.content()))
         self._task = self._label or self._values
-        self._second_format = digest("ledger-values", _hashed(task.second_format_content()))
-        # The first release recorded no label, so its entries stand for any.
-        self._first_format = _hashed(task.first_format_content())
+        # A corrected input gives away nearly as much as the same one.
+        self._layout = digest("ledger-layout", _hashed(task.layout()))
+        self._input = task
 
     def check(self, *, members_can_differ: bool) -> None:
         """Fail before the round if this task has been answered, or the record cannot be written."""
-        if self._blocks(members_can_differ) and (self.holds(self._task) or self._sent_of_old()):
+        answered = [self._label] if self._label else [self._values, self._layout]
+        if self._blocks(members_can_differ) and (
+            any(map(self.holds, answered)) or self._sent_of_old()
+        ):
             raise UsageError(self._refusal())
         self.require_room()
 
@@ -40,31 +47,52 @@ class SentInputs(Ledger):
         same_round = round_id and digest("ledger-round", self._task, self._values, round_id)
         if same_round and self.holds(same_round):
             return
-        old, new = self._sent_of_old(), self.add(self._task)
-        if (old or not new) and self._blocks(members_can_differ):
+        blocks = self._blocks(members_can_differ)
+        if blocks and self._sent_of_old():
             raise Refusal(self._refusal())
-        if self._label:
-            self.add(self._values)  # or leaving the label out would make the same input a new task
+        for entry in [self._label] if self._label else [self._layout, self._values]:
+            if not self.add(entry) and blocks:
+                raise Refusal(self._refusal())
+        if self._label:  # or leaving the label out would make the same input a new task
+            self.add(self._values)
+            self.add(self._layout)
         if same_round:
             self.add(same_round)
 
+    @cached_property
+    def _earlier(self) -> list[tuple[bytes, bytes]]:
+        return [
+            (digest("ledger-values", _hashed(content)), _hashed(first_format))
+            for content, first_format in self._input.earlier_contents()
+        ]
+
+    def _sent_by_first_release(self) -> bool:
+        """That release recorded no label, so its entries stand for any."""
+        return any(self.holds(first_format) for _, first_format in self._earlier)
+
+    def _values_sent(self) -> bool:
+        return any(self.holds(values) for values, _ in self._earlier)
+
     def _sent_of_old(self) -> bool:
-        return self.holds(self._first_format) or (
-            not self._label and self.holds(self._second_format)
-        )
+        return self._sent_by_first_release() or (not self._label and self._values_sent())
 
     def _blocks(self, members_can_differ: bool) -> bool:
         return members_can_differ and not self._again
 
     def _refusal(self) -> str:
-        if self.holds(self._first_format):
+        if self._sent_by_first_release():
             return (
                 f"an earlier version of secagg has sent these values, and {_RISK}; if this is a "
                 "new task, or all parties accept that risk, pass --again"
             )
-        sent = "an input has been sent under this --label"
+        if self._label:
+            sent = "an input has been sent under this --label"
+        elif self._values_sent():
+            sent = "these values have been sent before"
+        else:
+            sent = "an input of this layout has been sent before"
         return (
-            f"{sent if self._label else 'these values have been sent before'}, and {_RISK}; for a "
+            f"{sent}, and {_RISK}; for a "
             "new task all parties give a new --label, or if all accept that risk, pass --again"
         )
 

@@ -55,7 +55,9 @@ class Settings:
             return
         self._forbid(f"a {self.kind}", "capacity", "max_length", "universe")
         if self.max_norm is not None:
-            self._forbid("a round with --max-norm", "bound", "precision", "clip", "max_weight")
+            self._forbid("a round with --max-norm", "bound", "precision", "max_weight")
+            if self.epsilon is not None:
+                self._forbid("a round with --epsilon, which always scales to --max-norm", "clip")
         elif self.epsilon is not None:
             raise UsageError("--epsilon needs --max-norm, the norm to which each input is clipped")
 

@@ -1,10 +1,9 @@
 """What is aggregated: a codec, and the files on either side of it."""
 
-import hashlib
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg import codecs
-from secagg.cli import arrays, ids, sheets, tables
+from secagg.cli import arrays, clipping, ids, sheets, tables
 from secagg.cli.numerals import Mark
 from secagg.cli.settings import Kind, Settings, forbid
 from secagg.codecs.fields import MAX_INTEGER
@@ -32,8 +31,11 @@ class Reading:
     """The options that concern only this party's own input."""
 
     weight: int | None = field(default=None, repr=False)
-    column: str | None = None
+    columns: Sequence[str] = ()
+    ignore: Sequence[str] = ()
     decimal: Mark | None = None
+    shapes_only: bool = False
+    """As on a server, whose file gives only the shapes or the labels."""
 
 
 class Task(ABC):
@@ -43,6 +45,8 @@ class Task(ABC):
     value: Any
     suffix: str
     summary: str
+    remarks: Sequence[str] = ()
+    """What the party hears of its input before that is sent."""
     largest_result: int
     result_room: int
     """The disk space to hold for the result."""
@@ -51,9 +55,13 @@ class Task(ABC):
     def content(self) -> Iterator[bytes]:
         """Yield the input in a form that does not depend on how its file was saved."""
 
-    def second_format_content(self) -> Iterator[bytes]:
-        """Yield the input as it was recorded while the order of its values counted."""
-        return self.content()
+    @abstractmethod
+    def earlier_contents(self) -> Iterator[tuple[Iterable[bytes], Iterable[bytes]]]:
+        """Yield each way in which a release may have read the file, as 0.2 and 0.1 recorded it."""
+
+    @abstractmethod
+    def layout(self) -> Iterator[bytes]:
+        """Yield what stays the same when some of the input's values are corrected."""
 
     def context(self, label: str) -> bytes:
         return os.fsencode(label)
@@ -64,10 +72,6 @@ class Task(ABC):
 
     def _tidied(self, value: Any, inputs: int) -> Any:
         return value
-
-    def first_format_content(self) -> Iterator[bytes]:
-        """Yield the input as the first release recorded it."""
-        return self.content()
 
     @abstractmethod
     def result_bytes(self, result: Any) -> bytes: ...
@@ -88,49 +92,54 @@ class Task(ABC):
 
 
 class _NumericTask(Task):
-    def _adopt(self, numbers: arrays.Arrays, settings: Settings, reading: Reading | None) -> None:
+    def _adopt(self, numbers: arrays.Arrays, settings: Settings, reading: Reading) -> None:
         self._tensors = arrays.by_name(numbers)
         self.codec, self.value = settings.tensor_codec(numbers), numbers
-        self.summary = f"{sum(array.size for array in self._tensors.values()):,} values"
-        # The codec would count such an input as zero.
-        if (
-            reading
-            and settings.max_norm
-            and not all(np.isfinite(x).all() for x in self._tensors.values())
-        ):
-            raise UsageError("the input holds NaN or infinity, and so has no norm")
-        if reading and (reading.weight is None) != (settings.max_weight is None):
+        self._size = sum(array.size for array in self._tensors.values())
+        self.summary = f"{self._size:,} values"
+        if reading.shapes_only:
+            return
+        self.remarks = list(clipping.remarks(self._tensors.values(), settings))
+        if (reading.weight is None) != (settings.max_weight is None):
             raise UsageError("a weighted mean needs your --weight, and everyone's --max-weight")
-        if reading and reading.weight is not None:
+        if reading.weight is not None:
             self.value = codecs.Weighted(numbers, reading.weight)
 
     def content(self) -> Iterator[bytes]:
-        # Sorted, since a table has no order of its own.
-        yield np.sort(np.concatenate(self._rounded())).tobytes()
+        return _unordered(self._tensors)
 
-    def second_format_content(self) -> Iterator[bytes]:
-        return iter(sorted(hashlib.sha256(x.tobytes()).digest() for x in self._rounded()))
+    def earlier_contents(self) -> Iterator[tuple[Iterable[bytes], Iterable[bytes]]]:
+        yield _unordered(self._tensors), _in_order(self._tensors)
 
-    def first_format_content(self) -> Iterator[bytes]:
-        for name, array in self._tensors.items():
-            yield name.encode()
-            yield np.add(array, 0.0, dtype="<f8").tobytes()
+    def layout(self) -> Iterator[bytes]:
+        yield self.context("")
+        yield str(self._size).encode()
 
-    def _rounded(self) -> list[NDArray[Any]]:
-        # Rounded to float32, the same numbers reveal as much. Adding zero turns -0 into 0.
-        with np.errstate(over="ignore"):
-            return [x.astype("<f4").ravel() + np.float32(0) for x in self._tensors.values()]
+
+def _unordered(tensors: dict[str, NDArray[Any]]) -> Iterator[bytes]:
+    # Rounded to float32, the same numbers reveal as much. Adding zero turns -0 into 0.
+    with np.errstate(over="ignore"):
+        rounded = [x.astype("<f4").ravel() + np.float32(0) for x in tensors.values()]
+    yield np.sort(np.concatenate(rounded)).tobytes()
+
+
+def _in_order(tensors: dict[str, NDArray[Any]]) -> Iterator[bytes]:
+    for name, array in tensors.items():
+        yield name.encode()
+        yield np.add(array, 0.0, dtype="<f8").tobytes()
 
 
 class TableTask(_NumericTask):
     suffix = ".csv"
 
-    def __init__(self, settings: Settings, path: Path, reading: Reading | None) -> None:
-        text, own = read_text(path, sheets.MAX_BYTES), reading or Reading()
+    def __init__(self, settings: Settings, path: Path, reading: Reading) -> None:
+        text, self._mark = read_text(path, sheets.MAX_BYTES), reading.decimal
         with _naming(path):
-            table = tables.read_table(text, own.decimal, own.column, labels_only=reading is None)
+            table = tables.read_table(text, reading.columns, reading.ignore)
+            values: NDArray[Any] = (
+                np.zeros(table.shape) if reading.shapes_only else table.values(self._mark)
+            )
         # The options choose the type: one party's numbers may all be whole by chance.
-        values: NDArray[Any] = table.values
         if settings.bound is None and not settings.needs_floats:
             if np.any(values % 1) or np.abs(values).max() > MAX_INTEGER:
                 raise UsageError(
@@ -140,10 +149,14 @@ class TableTask(_NumericTask):
             values = values.astype(np.int64)
         self._adopt(values, settings, reading)
         self._table, self._averages = table, settings.kind is Kind.mean
-        self.summary = f"a table of {len(table.rows):,} rows and {len(table.columns):,} columns"
-        # A float takes up to 26 bytes, and the server's corner may be as long as any CSV cell.
-        self.largest_result = len(table.text(table.values).encode()) + 26 * values.size + 2**19
-        self.result_room = self.largest_result
+        self.summary = "a table of {:,} rows and {:,} columns of numbers".format(*table.shape)
+        self.remarks = [*table.summary, *self.remarks]
+        self.result_room = self.largest_result = table.most_bytes
+
+    def earlier_contents(self) -> Iterator[tuple[Iterable[bytes], Iterable[bytes]]]:
+        yield from super().earlier_contents()
+        for values in self._table.values_by_one_label(self._mark):
+            yield _unordered({"": values}), _in_order({"": values})
 
     def context(self, label: str) -> bytes:
         return task_context(super().context(label), json.dumps(self._table.labels).encode())
@@ -159,14 +172,11 @@ class TableTask(_NumericTask):
         return self._table.text(result).encode()
 
     def _parse_result(self, data: bytes) -> Any:
-        result = tables.read_table(data.decode(), Mark.point)
-        if result.labels != self._table.labels:
-            raise UsageError("its labels are not those of the input")
-        return result.values
+        return self._table.read_result(data.decode())
 
 
 class TensorTask(_NumericTask):
-    def __init__(self, settings: Settings, path: Path, reading: Reading | None) -> None:
+    def __init__(self, settings: Settings, path: Path, reading: Reading) -> None:
         self.suffix = path.suffix.lower()
         if self.suffix not in arrays.SUFFIXES:
             raise UsageError(f"{path} must be a .csv, {' or '.join(arrays.SUFFIXES)} file")
@@ -177,6 +187,8 @@ class TensorTask(_NumericTask):
             numbers = numbers.astype(np.float64)
         self._adopt(numbers, settings, reading)
         tensors = self._tensors
+        if settings.kind is Kind.mean and any(x.dtype.kind != "f" for x in tensors.values()):
+            self.remarks = [*self.remarks, "the means of its integer tensors will be rounded"]
         header = 2**16 + sum(6 * len(name.encode()) + 2_000 for name in tensors)
         self.largest_result = header + sum(8 * array.size for array in tensors.values())
         self.result_room = header + sum(
@@ -208,47 +220,64 @@ class UnionTask(Task):
         else:
             self.largest_result = (2 * self._union.max_length + 3) * self._union.capacity
         self.result_room = min(self.largest_result, _MOST_ROOM_FOR_IDS)
-        self.value = set()
+        self.value, self._list = set(), ids.IdList("")
         if path is not None:
             text = read_text(path, ids.MAX_LIST_BYTES)
             with _naming(path):
-                self.value = self._parse(text, column)
+                self._list = ids.IdList(text, column)
+                self.value = self._parse(self._list)
         self.summary = f"{len(self.value):,} ids"
+        self.remarks = [f"ids are {self._list.source}"]
 
     def content(self) -> Iterator[bytes]:
-        yield "\n".join(sorted(map(str, self.value))).encode()
+        return _sorted_ids(self.value)
+
+    def earlier_contents(self) -> Iterator[tuple[Iterable[bytes], Iterable[bytes]]]:
+        texts = set(map(str, self.value))
+        for each in texts, *self._list.earlier_readings(texts):
+            content = list(_sorted_ids(each))
+            yield content, content
+
+    def layout(self) -> Iterator[bytes]:
+        yield b"union"
 
     def result_bytes(self, result: Any) -> bytes:
         # An empty payload means that nothing was shared, so an empty union is one blank line.
         return ids.ids_text(result).encode() or b"\n"
 
     def _parse_result(self, data: bytes) -> Any:
-        return self._parse(data.decode())
+        return self._parse(ids.IdList(data.decode()))
 
-    def _parse(self, text: str, column: str | None = None) -> set[int] | set[str]:
+    def _parse(self, items: ids.IdList) -> set[int] | set[str]:
         if not isinstance(self._union, codecs.SketchUnion):
-            return ids.read_numbers(text, self._union.universe, column)
-        return ids.read_ids(text, self._union.max_length, column)
+            return items.numbers(self._union.universe)
+        return items.texts(self._union.max_length)
+
+
+def _sorted_ids(items: Set[Any]) -> Iterator[bytes]:
+    yield "\n".join(sorted(map(str, items))).encode()
 
 
 def load_task(settings: Settings, path: Path | None, reading: Reading | None = None) -> Task:
-    """With no `reading`, as on a server, the file only gives the shapes or the labels."""
-    own = reading or Reading()
-    if own.column is not None and not own.column.strip():
-        raise UsageError("--column needs the heading of a column")
+    own = reading or Reading(shapes_only=True)
+    if not all(heading.strip() for heading in (*own.columns, *own.ignore)):
+        raise UsageError("--column and --ignore need the heading of a column")
     if settings.kind is not Kind.mean:
         forbid(f"a {settings.kind}", weight=own.weight)
     if settings.kind is Kind.union:
-        forbid("a union", decimal=own.decimal)
-        return UnionTask(settings, path, own.column)
+        forbid("a union", decimal=own.decimal, ignore=bool(own.ignore))
+        if len(own.columns) > 1:
+            raise UsageError("a union takes its ids from one --column")
+        return UnionTask(settings, path, next(iter(own.columns), None))
     if path is None:
         raise UsageError(
             f"a {settings.kind} needs --like FILE, with the labels or shapes of the inputs"
         )
     if path.suffix.lower() in sheets.SUFFIXES:
-        return TableTask(settings, path, reading)
-    forbid("a file that is not a table", decimal=own.decimal, column=own.column)
-    return TensorTask(settings, path, reading)
+        return TableTask(settings, path, own)
+    given = {"decimal": own.decimal, "column": bool(own.columns), "ignore": bool(own.ignore)}
+    forbid("a file that is not a table", **given)
+    return TensorTask(settings, path, own)
 
 
 @contextmanager

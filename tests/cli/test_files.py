@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import secagg
@@ -93,7 +93,7 @@ def test_the_fingerprint_follows_the_keys_alone(folder, secagg_command):
 
 def test_ids_as_people_save_them():
     text = 'sep=;\n```\n a1 \n\n"b 2",,\n;;\n\te\u0301\n#tag\na1\n"say ""hi"""\nid\n'
-    assert ids.read_ids(text, 64) == {"a1", "b 2", "é", "#tag", 'say "hi"', "id"}
+    assert ids.IdList(text).texts(64) == {"a1", "b 2", "é", "#tag", 'say "hi"', "id"}
 
 
 @pytest.mark.parametrize(
@@ -101,13 +101,16 @@ def test_ids_as_people_save_them():
 )
 def test_doubtful_ids_are_refused_by_line_and_never_quoted(text):
     with pytest.raises(secagg.UsageError, match="line 2") as error:
-        ids.read_ids("\n" + text, 64)
+        ids.IdList("\n" + text).texts(64)
     assert text not in str(error.value)
 
 
-@given(st.sets(st.text('ab,; "id_#é', min_size=1).map(str.strip).filter(bool)))
+@example({"name", "zed"})
+@example({"a", "b1"})
+@example({"10.0", "4.4E+15"})
+@given(st.sets(st.text('ab,; "id_#é10.', min_size=1).map(str.strip).filter(bool)))
 def test_a_written_union_reads_back(items):
-    assert ids.read_ids(ids.ids_text(items), 10_000) == items
+    assert ids.IdList(ids.ids_text(items)).texts(10_000) == items
 
 
 @pytest.mark.parametrize("item", ["a\nb", b"a", 1, ""])

@@ -1,7 +1,10 @@
-"""Ctrl-C, and a full disk."""
+"""Ctrl-C, other signals, and a full disk."""
 
 import errno
 import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +49,48 @@ def test_ctrl_c_after_the_round(play, monkeypatch, capsys):
     assert "masked, and no result was saved" in errors
     assert "interrupted: the result was saved as sum.npy" in errors
     assert np.load("sum.npy").tolist() == [1_111, -4]
+
+
+def stopped(stop, cue, *arguments):
+    """Send `stop` to a new Python once it has said `cue`; return its status and last words."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    with subprocess.Popen(
+        [sys.executable, *arguments],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment,
+    ) as process:
+        assert any(cue in line for line in process.stderr)
+        assert list(Path().glob("*.part*"))
+        process.send_signal(stop)
+        said = process.stderr.read()
+    assert not list(Path().glob("*.part*"))
+    return process.returncode, said
+
+
+def test_sigterm_ends_a_command_as_ctrl_c_does(folder):
+    save_numbers()
+    line = f"-m secagg serve sum --roster roster.txt --port 0 --wait 60 {SERVE}"
+    said = "interrupted: no result was saved, and no input was asked for\n"
+    assert stopped(signal.SIGTERM, "listening", *line.split()) == (130, said)
+
+
+FEDREC_AT_WORK = """
+import sys, tempfile, time
+import fedrec.__main__, fedrec.cli
+
+@fedrec.cli.app.command()
+def work():
+    with tempfile.TemporaryDirectory(".part", dir="."):
+        print("working", file=sys.stderr, flush=True)
+        time.sleep(60)
+
+fedrec.__main__.main()
+"""
+
+
+def test_sigterm_lets_fedrec_remove_its_drafts(folder):
+    assert stopped(signal.SIGTERM, "working", "-c", FEDREC_AT_WORK, "work")[0] == 130
 
 
 @pytest.mark.parametrize(

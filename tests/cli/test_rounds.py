@@ -127,6 +127,25 @@ def test_join_says_what_it_clipped(play, capsys):
     assert re.findall(r"clipped (\d+) of", capsys.readouterr().err) == ["1"]
 
 
+def test_a_long_input_is_scaled_only_with_clip_and_the_party_hears_of_it_first(
+    play, secagg_command, capsys
+):
+    for name in NAMES:
+        Path(f"{name}.csv").write_text(",a,b\nx,300,400" if name == "ann" else ",a,b\nx,60,80")
+    line = "join sum ann.csv --key ann.key --roster roster.txt --max-norm 100"
+    status, _, err = secagg_command(line)
+    assert status == 1 and "5 times --max-norm" in err and "--clip" in err
+    with pytest.raises(AssertionError, match="went on to its round"):
+        secagg_command(f"{line} --epsilon 2 --delta 1e-6")
+    assert "5 times --max-norm, so every value is divided" in capsys.readouterr().err
+    serve = "--like ann.csv --out sum.csv"
+    assert play("sum", ".csv", "--max-norm 100", serve, {"ann": "--clip"}) == [0] * 5
+    said = capsys.readouterr().err
+    assert said.count("is divided") == 1 and said.index("is divided") < said.index("phase input")
+    total = np.loadtxt("sum.csv", delimiter=",", skiprows=1, usecols=(1, 2))
+    np.testing.assert_allclose(total, [240, 320], atol=0.2)
+
+
 def test_a_server_that_cannot_write_still_shares_the_result(play, monkeypatch, capsys):
     def fill(self, data):
         if self.path.name == "sum.npy":

@@ -52,6 +52,13 @@ def test_with_no_label_the_values_are_the_task(add, secagg_command):
     assert add(f"{DROPOUT} --label next-month") == [0] * 5
 
 
+def test_with_no_label_a_corrected_input_is_the_same_task(add, secagg_command):
+    assert add(DROPOUT) == [0] * 5
+    np.save("corrected", np.load("ann.npy") + 1)
+    status, _, err = secagg_command(f"join sum corrected.npy {AS_ANN}")
+    assert status == 1 and "of this layout" in err and "a new --label" in err
+
+
 def test_names_and_rounding_do_not_make_other_values(tmp_path):
     def content(**tensors):
         save_file(tensors, tmp_path / "x.safetensors")
@@ -68,23 +75,49 @@ def test_of_two_joins_at_once_only_one_sends(add, monkeypatch, capsys):
     assert capsys.readouterr().err.count("--again (the input was not sent)") == 4
 
 
-@pytest.mark.parametrize(
-    "line", ["sum x.npy", "sum x.safetensors --bound 9 --label q1", "union x.txt --capacity 9"]
-)
-def test_entries_of_the_first_release_still_block(folder, secagg_command, line):
-    """The fixture holds what release 1 wrote for these three files."""
-    recorded = json.loads((Path(__file__).parent / "ledger_format_1.json").read_text())
+def restore_record(fixture):
+    recorded = json.loads((Path(__file__).parent / fixture).read_text())
     me = secagg.Identity._from_seed(bytes(32))
     Path("old.key").write_text(me.export())
     Path("roster.txt").write_text(f"{Path('roster.txt').read_text()}{me.public}\n")
     Path("old.sent").mkdir()
     for name, text in recorded.items():
         Path("old.sent", name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    "line", ["sum x.npy", "sum x.safetensors --bound 9 --label q1", "union x.txt --capacity 9"]
+)
+def test_entries_of_the_first_release_still_block(folder, secagg_command, line):
+    """The fixture holds what release 1 wrote for these three files."""
+    restore_record("ledger_format_1.json")
     np.save("x", [1, 2, 3])
     save_file({"w": np.array([0.5, 2], np.float32)}, "x.safetensors")
     Path("x.txt").write_text("b\na\n")
     status, _, err = secagg_command(f"join {line} --key old.key --roster roster.txt {DROPOUT}")
     assert status == 1 and "an earlier version" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("r,a,b\nN,5,6", "sum"),
+        ("r,a,b\nN,7,7", "sum --label q1"),
+        ("r,year,n\nN,2024,3\nS,2024,4", "sum"),
+        ("r,year,n\nN,2024,3\nS,2024,4", "sum --ignore year"),
+        ("n,r,v\n8,N,1\n9,S,2", "sum --column v --column r"),
+        ("Customer,\ncustomer,x\nA1,1", "union --capacity 9 --column customer"),
+        ("10023\n10024", "union --capacity 9"),
+    ],
+)
+def test_entries_of_the_second_release_block_files_that_it_read_otherwise(
+    folder, secagg_command, text, options
+):
+    """That release took one column for labels, a title for headings, and 10023.0 as text."""
+    restore_record("ledger_of_0.2.0.json")
+    Path("x.csv").write_text(text)
+    status, _, err = secagg_command(f"join {options} x.csv {AS_ANN} --key old.key")
+    assert status == 1 and "has been sent" in err.replace("have been", "has been")
 
 
 @pytest.mark.parametrize("terms", ["", DROPOUT])

@@ -54,22 +54,30 @@ def net():
     for name, values in PARTIES.items():
         run(f"secagg keygen {name}")
         save_file({"counts": np.array(values)}, f"{name}.safetensors")
+        rows = (f"North,{week},{value}\n" for week, value in enumerate(values))
+        Path(f"{name}.csv").write_text("".join(["region,week,cases\n", *rows]))
     run("secagg roster ann.pub bo.pub cy.pub --out roster.txt")
+    add_files(".safetensors")
+    np.testing.assert_allclose(load_file("total.safetensors")["counts"], TOTAL)
+    add_files(".csv")
+    np.testing.assert_allclose(np.loadtxt("total.csv", delimiter=",", skiprows=1, usecols=2), TOTAL)
+
+
+def add_files(suffix):
     task = "--roster roster.txt --bound 1000"
-    files = "--like ann.safetensors --out total.safetensors"
+    files = f"--like ann{suffix} --out total{suffix}"
     processes = [start(f"secagg serve sum {task} {files} --host 127.0.0.1 --port 0 --wait 60")]
     try:
         addresses = (re.search(r"ws://127\.0\.0\.1:\d+", line) for line in processes[0].stderr)
         url = next(filter(None, addresses))[0]
         for name in PARTIES:
-            own = f"{name}.safetensors --key {name}.key"
+            own = f"{name}{suffix} --key {name}.key"
             processes.append(start(f"secagg join sum {own} {task} --server {url}"))
         for process in reversed(processes):
             finish(process)
     finally:
         for process in processes:
             process.kill()
-    np.testing.assert_allclose(load_file("total.safetensors")["counts"], TOTAL)
 
 
 def flower():
