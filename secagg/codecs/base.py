@@ -1,5 +1,6 @@
 """What a codec is: a value becomes a vector of ring elements, and their sum becomes a result."""
 
+import hashlib
 import json
 import math
 from abc import ABC, abstractmethod
@@ -23,6 +24,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 MAX_LANES = 2**34
 MAX_BITS = 64
+MAX_CODEC_CHARS = 1024
 
 _FILL_WORDS = 2**16
 
@@ -210,8 +212,20 @@ class Codec(ABC, Generic[T_co]):
 
 
 def describe(codec: str, **settings: object) -> str:
+    """Write the settings as JSON. If that is too long for a round, digests stand for its lists."""
     chosen = {name: value for name, value in settings.items() if value is not None}
-    return json.dumps({"codec": codec, **chosen}, sort_keys=True, separators=(",", ":"))
+    if len(text := _compact({"codec": codec, **chosen})) <= MAX_CODEC_CHARS:
+        return text
+    digests = {
+        name: {"count": len(value), "sha256": hashlib.sha256(_compact(value).encode()).hexdigest()}
+        for name, value in chosen.items()
+        if isinstance(value, list)
+    }
+    return _compact({"codec": codec, **chosen, **digests})
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
 def ring_bits(low: int, high: int, what: str, advice: str) -> int:

@@ -6,7 +6,7 @@ torch and JAX are never imported here: a value can only be theirs if its owner h
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -44,6 +44,8 @@ class Leaf:
     library: Library
     device: Any = None
     series: SeriesForm | None = None
+    paired: bool = False
+    """It is complex, and read as real and imaginary parts along a last axis."""
 
     @property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -58,6 +60,9 @@ class Leaf:
     def wrap(self, values: NDArray[Any], keep_dtype: bool) -> Any:
         """Turn values, in the order in which they are read, into this kind of tensor."""
         array = values.reshape(self.shape)
+        if self.paired:
+            kind = np.promote_types(array.dtype, np.complex64)
+            array, keep_dtype = np.ascontiguousarray(array).view(kind)[..., 0], False
         if self.library == "torch":
             torch = sys.modules["torch"]
             dtype = getattr(torch, self.dtype) if keep_dtype else None
@@ -144,6 +149,9 @@ def _read(path: Path, tensor: Any, expected: SeriesForm | None) -> tuple[Leaf, N
         raise InputError(f"{label_of(path)} cannot be read as a dense array of numbers") from None
     if narrow_floats.numpy_lacks(leaf.dtype):
         values = values.astype(np.float32, copy=False)
+    if values.dtype.kind == "c" and not leaf.series:
+        values = np.stack([values.real, values.imag], axis=-1)
+        leaf = replace(leaf, shape=values.shape, dtype=_dtype_name(values.dtype), paired=True)
     if values.dtype.kind not in "fiub":
         of_objects = values.dtype.kind in "OSU" and not leaf.series
         found = type(tensor).__name__ if of_objects else values.dtype.name

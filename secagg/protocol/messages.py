@@ -11,11 +11,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from secagg.codecs.base import MAX_CODEC_CHARS
 from secagg.crypto.sealing import OVERHEAD_BYTES
 from secagg.crypto.shamir import ELEMENT_BYTES
 from secagg.errors import BadMessage
 
-MAX_CODEC_CHARS = 1024
 SEALED_BYTES = 2 * ELEMENT_BYTES + OVERHEAD_BYTES
 
 Bytes32 = Annotated[bytes, Meta(min_length=32, max_length=32)]

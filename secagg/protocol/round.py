@@ -6,11 +6,11 @@ from typing import Generic, TypeVar
 from msgspec.structs import asdict
 
 from secagg._checks import whole_number
-from secagg.codecs.base import Codec
+from secagg.codecs.base import MAX_CODEC_CHARS, Codec
 from secagg.crypto import entropy
 from secagg.crypto.identity import PublicIdentity
 from secagg.errors import UsageError
-from secagg.protocol.messages import MAX_CODEC_CHARS, Invite, Setup
+from secagg.protocol.messages import Invite, Setup
 from secagg.protocol.terms import Terms, context_digest
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat, checked_threat, plan
 

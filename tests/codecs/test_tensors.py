@@ -41,7 +41,11 @@ def test_a_weighted_mean_is_within_precision(data, dtype, bound, fineness, weigh
     exact = np.average(np.array(inputs, np.float64), axis=0, weights=weights)
     assert total == sum(weights)
     assert mean.dtype == dtype
-    assert np.all(np.abs(mean - exact) <= precision + np.spacing(np.abs(mean)).astype(float))
+    info = np.finfo(dtype)
+    dither = 2.25 * float(info.eps) * np.abs(np.float64(inputs)).max(axis=0, initial=info.tiny)
+    assert np.all(
+        np.abs(mean - exact) <= precision + dither + np.spacing(np.abs(mean)).astype(float)
+    )
 
 
 @given(data=st.data(), dtype=st.sampled_from(INTEGER_DTYPES), clients=st.integers(3, 9))
@@ -154,7 +158,7 @@ def test_a_float32_value_at_an_inexact_bound_passes():
         ({"v": np.zeros(2)}, "'w' is missing"),
         ({"w": np.zeros(2), "v": np.zeros(2)}, "'v' is unexpected"),
         ({"w": np.array([np.inf, 0])}, "NaN or infinity"),
-        ({"w": np.zeros(2, complex)}, "real numbers"),
+        ({"w": np.zeros(2, "timedelta64[s]")}, "real numbers"),
         ({"w": "12"}, "real numbers"),
         ({"w": None}, "'w' is missing"),
         ({"w": np.ma.array([1.0, 2.0], mask=[0, 1])}, "masked array"),

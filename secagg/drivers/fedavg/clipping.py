@@ -1,5 +1,6 @@
 """FedAvg replies under a norm limit: compact, and with an epsilon noised."""
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
@@ -10,6 +11,7 @@ from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting
 from secagg.codecs.clipped import ClippedMean
 from secagg.drivers.fedavg.metrics import MetricLanes
 from secagg.drivers.fedavg.update import NEUTRAL, Arrays, Update
+from secagg.drivers.fedavg.variances import variances_in
 from secagg.errors import InputError, Refusal
 from secagg.privacy import Privacy
 
@@ -19,6 +21,7 @@ class ClippedUpdateMean(Codec[Update]):
 
     The arrays named in `fixed`, and those that are not all finite floats, stay as they were. With
     an epsilon nothing else is sent: no metrics, and no word of which arrays a reply left out.
+    The variances of normalisation layers stay above the noise, since a negative one gives NaN.
     """
 
     def __init__(
@@ -33,7 +36,7 @@ class ClippedUpdateMean(Codec[Update]):
         self._zeros = {
             name: np.broadcast_to(np.zeros((), np.promote_types(x.dtype, np.float32)), x.shape)
             for name, x in self._model.items()
-            if name not in fixed and x.dtype.kind == "f" and np.isfinite(x).all()
+            if name not in fixed and x.dtype.kind in "fc" and np.isfinite(x).all()
         }
         if not self._zeros:
             raise Refusal("the model has no array of finite floats to average")
@@ -83,5 +86,9 @@ class _ClippedEncoding(Encoding[Update]):
         own, model = len(self._mean.segments), self._codec._model
         change = self._mean.decode(sums[:own], contributors)
         moved = {name: np.asarray(model[name] + x, model[name].dtype) for name, x in change.items()}
+        error = math.hypot(self._mean.noise_std, self._mean.step * contributors**0.5 / 2)
+        for name, floor in variances_in(model, error / contributors).items():
+            if name in moved:
+                np.maximum(moved[name], floor, out=moved[name])
         metrics = self._metrics.decode(sums[own:], contributors) if self._metrics else {}
         return Update(model | moved, float(contributors), metrics)

@@ -43,7 +43,7 @@ class UpdateMean(Codec[Update]):
         model = received or {}
         # FedAvg makes the mean of integers a float64.
         self._model = ModelMean(
-            {name: x if x.dtype.kind == "f" else x.astype(np.float64) for name, x in model.items()}
+            {name: x if x.dtype.kind in "fc" else x.astype(np.float64) for name, x in model.items()}
         )
         self._message_type = message_type
         self.description = f"fedavg update of {self._model.description}"
