@@ -21,7 +21,7 @@ from benchmarks.flower_round import pose_as_flower_process
 from secagg.flower import SecureGrid, SecureMod
 from tests.flower.memory import MemoryGrid, node_configs, record
 
-MOST_ROUNDINGS = 4
+MOST_ROUNDINGS = 10
 
 _RESNET_18_PARAMETERS = 11_689_512
 

@@ -76,6 +76,12 @@ class Field:
         return max(least, -reach), min(most, reach)
 
     @cached_property
+    def reach(self) -> tuple[float, float]:
+        """The `limits`, cut to what any `max_norm` leaves of a value."""
+        most = self.max_norm or math.inf
+        return max(self.limits[0], -most), min(self.limits[1], most)
+
+    @cached_property
     def accepted(self) -> tuple[float, float]:
         """The least and greatest value that counts as within the bound."""
         low, high = self.limits
@@ -108,9 +114,7 @@ class Field:
         return least, ring_bits(least, most, what, advice)
 
     def _sum_range(self, setting: Setting, max_weight: int) -> tuple[int, int]:
-        low, high = self.limits
-        if self.max_norm is not None:
-            low, high = max(low, -self.max_norm), min(high, self.max_norm)
+        low, high = self.reach
         scale = setting.clients * max_weight
         spare = self.noise.headroom(self.step, setting) if self.noise else 0
         least = scale * math.floor(low / self.step) - spare

@@ -1,22 +1,27 @@
 """The weighted mean of models that were all trained from one, with nothing to tune.
 
 A client sends weight x change, in steps that follow from the received tensor and the total weight.
-The server checks afterwards that the lanes were wide and fine enough, and returns nothing else.
+It dithers them, so that its weight does not divide them. The server checks afterwards that the
+lanes were wide and fine enough, and returns nothing else.
 """
 
 import copy
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from secagg._checks import is_number
 from secagg.codecs import wide
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe, lift
 from secagg.codecs.changes import Change, Floats, Received
-from secagg.codecs.fields import pieces_of
+from secagg.codecs.dither import Dither, Roundoff
+from secagg.codecs.fields import PIECE, pieces_of
 from secagg.codecs.tensors import Weighted
 from secagg.codecs.trees import flatten, label_of
 from secagg.codecs.widths import History, Ranges, Width
@@ -51,8 +56,9 @@ class ModelMean(Codec[Weighted]):
     >>> import secagg
     >>> model = {"w": np.zeros(2, np.float32), "mask": np.array([0, -np.inf])}
     >>> inputs = [Weighted(model | {"w": np.full(2, x)}, w) for x, w in [(1, 0.5), (4, 1), (9, 0)]]
-    >>> tuple(secagg.simulate(ModelMean(model), inputs).value)
-    ({'w': array([3., 3.], dtype=float32), 'mask': array([  0., -inf])}, 1.5)
+    >>> mean, total_weight = secagg.simulate(ModelMean(model), inputs).value
+    >>> mean["w"].round(4), mean["mask"], total_weight
+    (array([3., 3.], dtype=float32), array([  0., -inf]), 1.5)
     """
 
     repeatable = True
@@ -155,11 +161,13 @@ class _ModelEncoding(Encoding[Weighted]):
             raise RoundAborted("no client sent a tensor, so there is no mean")
         history, short = self._codec._history, np.flatnonzero(flags[_PASSED]).tolist()
         overweight = bool(self._slots) and weight > self._most_weight
+        # In steps: all clients round the same way, or their dither adds up to five deviations.
+        rounding = max(contributors / 2, 5 * math.sqrt(contributors))
         tensors, largest = {}, [0.0] * len(self._slots)
         for slot, steps, wide_lanes in () if short or overweight else self._steps(sums[2:]):
             changes = (piece * (slot.step / weight) for piece in steps)
             tensor, peak, change = slot.tensor.moved_by(changes, flags[_KEPT, slot.place])
-            error = contributors / 2 * slot.step / weight if slot.limit else 0
+            error = rounding * slot.step / weight if slot.limit else 0
             finest = wide_lanes and (
                 weight >= self._most_weight / 2**10 or (change == 0 and error <= _NEGLIGIBLE)
             )
@@ -189,17 +197,25 @@ class _ModelEncoding(Encoding[Weighted]):
         yield wide.from_integers([round(weight / _WEIGHT_STEP)])
         # A uniform number, so that the sum tells whether anyone raised a flag and not how many did.
         yield np.frombuffer(entropy.random_bytes(8 * flags.size), "<u8") * flags.reshape(-1)
+        dither, wraps, passed = Dither(), weight > self._most_weight, flags[_PASSED].tolist()
+
+        def roundoff_in(slot: _Slot) -> Roundoff | None:
+            sent = slot.place in changes and not passed[slot.place]
+            return changes[slot.place].roundoff if sent else None
+
         for group, segment in zip(self._groups.values(), self._lanes, strict=True):
-            for slot in group:
-                passed, change = flags[_PASSED, slot.place], changes.get(slot.place)
-                if passed or change is None:
+            bits = 2 * WIDE_BITS if wraps else segment.bits
+            for roundoff, slots in groupby(group, roundoff_in):
+                if roundoff is None:
                     # A clipped change would show what was cut off, once the round is repeated.
-                    own = Segment(slot.tensor.outline.size, segment.bits)
-                    yield from own.filled(random=passed)
+                    for slot in slots:
+                        own = Segment(slot.tensor.outline.size, segment.bits)
+                        yield from own.filled(random=passed[slot.place])
                     continue
-                for piece in slot.tensor.differences(change.values):
-                    piece *= weight / slot.step
-                    yield _to_lanes(np.rint(piece, out=piece), segment, weight > self._most_weight)
+                tensors = [(slot, changes[slot.place]) for slot in slots]
+                for steps, spread in _in_pieces(tensors, weight, roundoff, bits):
+                    dither.add(steps, spread, roundoff.widest(bits))
+                    yield _to_lanes(steps, segment, wraps)
 
     def _steps(self, sums: Sequence[Lanes]) -> Iterator[tuple[_Slot, Iterator[Floats], bool]]:
         for slot in self._frozen:
@@ -223,9 +239,35 @@ def _limit(width: Width, tensor: Received) -> float:
     return 2.0 ** width.reach(tensor.outline.peak) * _USABLE
 
 
+def _in_pieces(
+    tensors: Sequence[tuple[_Slot, Change]], weight: float, roundoff: Roundoff, bits: int
+) -> Iterator[tuple[Floats, NDArray[Any]]]:
+    """Yield weight x change in steps, and its spread. Small tensors share a piece, for speed."""
+    size, filled = min(PIECE, sum(slot.tensor.outline.size for slot, _ in tensors)), 0
+    steps, spread = np.empty(size), roundoff.room(size, bits)
+    for slot, change in tensors:
+        scale, origin = weight / slot.step, slot.tensor.origin
+        for start in range(0, len(origin), PIECE):
+            values = change.values[start : start + PIECE]
+            if filled + len(values) > size:
+                yield steps[:filled], spread[:filled]
+                steps, filled = np.empty(size), 0
+            place = slice(filled, filled + len(values))
+            own, filled = steps[place], place.stop
+            np.subtract(values, origin[start : start + PIECE], out=own, dtype=np.float64)
+            own *= scale
+            roundoff.spread(values, scale, spread[place])
+    yield steps[:filled], spread[:filled]
+
+
 def _to_lanes(steps: Floats, segment: Segment, wraps: bool) -> Lanes:
+    if not wraps and segment.bits < 52:
+        # Doubles of this size are whole, so the sum is rounded, and its low bits are the lane.
+        steps += 1.5 * 2**52
+        return steps.view(np.int64)
+    np.rint(steps, out=steps)
     if not (segment.wide or wraps):
-        return steps.astype(np.int32 if segment.bits <= 32 else np.int64)
+        return steps.astype(np.int64)
     # Too heavy a client still sends true residues: anything else would tell of it alone.
     lanes = wide.from_floats(np.fmod(steps, 2.0**WIDE_BITS) if wraps else steps)
     return lanes if segment.wide else lanes[::2]

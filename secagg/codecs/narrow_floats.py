@@ -14,9 +14,13 @@ def is_narrow(dtype: str) -> bool:
     return dtype == "float16" or numpy_lacks(dtype)
 
 
-def largest(dtype: str, library: str) -> float:
+def info(dtype: str, library: str) -> Any:
     owner = _owner(dtype, library)
-    return float(owner.finfo(getattr(owner, dtype)).max)
+    return owner.finfo(getattr(owner, dtype))
+
+
+def largest(dtype: str, library: str) -> float:
+    return float(info(dtype, library).max)
 
 
 def rounded(bound: float, dtype: str, library: str) -> float:

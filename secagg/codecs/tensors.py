@@ -1,6 +1,7 @@
 """Sums and means of arrays, tensors, and lists and mappings of them."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any, ClassVar, NamedTuple, Self
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from secagg._checks import flag, is_whole, whole_number
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe, lift
 from secagg.codecs.batches import Stretch, merged
+from secagg.codecs.dither import REACH, Dither, roundoff_of
 from secagg.codecs.fields import Field, pieces_of
 from secagg.codecs.layout import Layout, Settings, Template
 from secagg.codecs.noise import Noise, NoiseRun, secret_generator
@@ -124,7 +126,9 @@ class Mean(_Tensors):
 class WeightedMean(_Tensors):
     """The mean of `Weighted` inputs. Weights are whole numbers, and only their total is revealed.
 
-    `precision` holds whatever the weights are. There is no noise: the total weight would be exact.
+    Floats are dithered, so that a weight cannot be factored out of the sum. The mean is within
+    `precision`, whatever the weights are, plus a few roundings of the inputs' dtype. There is no
+    privacy noise: the total weight would be exact.
 
     >>> import secagg
     >>> inputs = [Weighted(np.array([x]), w) for x, w in [(1.0, 1), (2.0, 1), (4.5, 2)]]
@@ -220,9 +224,13 @@ class _TensorEncoding(Encoding[Any]):
     def _pieces(
         self, batches: Sequence[Checked], weight: int, source: np.random.Generator | None
     ) -> Iterator[Lanes]:
+        dither = Dither() if self._codec.max_weight else None
         for stretch in chain.from_iterable(self._groups):
             field, batch = self._fields[stretch.batch], batches[stretch.batch]
             for piece in pieces_of(batch.values[stretch.start : stretch.end]):
+                if dither and field.is_float:
+                    yield _dithered(dither, field, piece, batch, weight, self._bits(stretch))
+                    continue
                 steps = field.to_steps(piece, batch.shrink, batch.clamp, self._bits(stretch))
                 if weight != 1:
                     steps *= weight
@@ -246,3 +254,22 @@ class _TensorEncoding(Encoding[Any]):
                     steps = lift(piece, *self._rings[batch])
                     output[:] = self._fields[batch].from_steps(steps, divisor)
         return results
+
+
+def _dithered(
+    dither: Dither, field: Field, piece: NDArray[Any], batch: Checked, weight: int, bits: int
+) -> Lanes:
+    """Multiply first, then dither and round, all within the range that the ring was sized for."""
+    low, high = field.reach
+    if batch.shrink != 1 or batch.clamp:
+        piece = np.clip(np.multiply(piece, batch.shrink, dtype=np.float64), low, high)
+    scale = weight / field.step
+    steps = np.multiply(piece, scale, dtype=np.float64)
+    # `precision` leaves a client half a step for each unit of weight, even if it is light.
+    floor = min(1.0, (weight - 1) / (2 * REACH))
+    roundoff = roundoff_of(field.leaf.dtype, field.leaf.library)
+    spread = roundoff.spread(piece, scale, roundoff.room(len(piece), bits))
+    dither.add(steps, spread, roundoff.widest(bits), floor)
+    lanes = np.rint(steps, out=steps).astype(np.int32 if bits < 32 else np.int64)
+    most = weight * math.ceil(high / field.step)
+    return lanes.clip(-most, most) if max(lanes.max(), -lanes.min()) > most else lanes

@@ -168,7 +168,7 @@ def _tree_problems(
             yield f"{name} has shape {got.shape}, and should have {right.shape}"
         for index in _telling_indices(got.ravel(), period_of(*map(np.ravel, inputs))):
             found, exact = got.item(index), right.item(index)
-            slack = _tolerance(scenario, dtype, exact)
+            slack = _tolerance(scenario, dtype, exact) + _dither(scenario, inputs, index)
             if not (isinstance(found, int | float) and exact - slack <= found <= exact + slack):
                 within = f" within {float(slack):.3g}" if slack else ""
                 shown = exact if exact.denominator == 1 else float(exact)
@@ -202,6 +202,17 @@ def _result_dtype(scenario: Scenario, given: np.dtype[Any]) -> np.dtype[Any]:
     if scenario.kind != "sum":
         return given
     return np.promote_types(given, np.float32) if given.kind == "f" else np.dtype(np.int64)
+
+
+def _dither(scenario: Scenario, inputs: Sequence[Any], index: int) -> Fraction:
+    """A weighted float may move by 4.5 of its dtype's roundoffs, and doubles round the product."""
+    dtype = np.asarray(inputs[0]).dtype
+    if not scenario.weights or dtype.kind != "f":
+        return Fraction(0)
+    info = np.finfo(dtype)
+    largest = max(abs(np.asarray(inputs[client]).item(index)) for client in scenario.survivors)
+    size = max(min(largest, scenario.bound), float(info.tiny))
+    return Fraction(size) * Fraction(2.26 * float(info.eps) + 2**-51)
 
 
 def _tolerance(scenario: Scenario, dtype: np.dtype[Any], exact: Fraction) -> Fraction:

@@ -28,7 +28,8 @@ def test_values_past_the_bound_are_an_error_or_a_counted_clip():
 
 def test_large_weights_give_the_right_mean():
     inputs = [np.array([value], np.float32) for value in (1.0, 2.0, 6.0)]
-    assert secure_mean(inputs, weights=[60_000] * 3, max_weight=60_000).value.tolist() == [3]
+    mean = secure_mean(inputs, weights=[60_000] * 3, max_weight=60_000).value
+    assert mean == pytest.approx([3], rel=10 * 2**-24)
 
 
 def test_small_weights_keep_the_precision():

@@ -13,6 +13,7 @@ import secagg
 from secagg.codecs import ModelMean, Setting, Weighted, wide
 from secagg.codecs.base import blockwise
 from secagg.codecs.widths import Ranges, Width
+from tests.undithered import without_dither
 
 SIZE = 5_000  # too large to be wide for its size alone
 EPSILON = 2.0**-23
@@ -107,6 +108,7 @@ def test_a_round_that_cannot_be_repeated_starts_wide_and_never_returns_a_short_r
     assert_close(rounds.mean(model, grown).value, grown)
 
 
+@without_dither()
 def test_a_tensor_past_its_range_hides_that_tensors_sum_and_how_many_passed():
     model = {"w": np.ones(SIZE, np.float32)}
     codec = ModelMean(model).tuned(bytes(Ranges(4, [Width.NARROW])))
@@ -117,6 +119,7 @@ def test_a_tensor_past_its_range_hides_that_tensors_sum_and_how_many_passed():
 
 
 @pytest.mark.parametrize("width", [Width.NARROW, Width.ROOMY, Width.WIDE])
+@without_dither()
 def test_too_low_a_stated_weight_shows_only_the_sum(width):
     model = {"w": np.ones(3)}
     codec = ModelMean(model).tuned(bytes(Ranges(-40, [width])))
@@ -140,7 +143,8 @@ def test_masks_ids_and_gaps_come_back_as_plain_averaging_gives_them():
     }
     inputs = [Weighted(model | {"least seen": np.float32([k])}, 1) for k in (1, 2, 6)]
     mean = secagg.simulate(ModelMean(model), inputs).value.value
-    for name, tensor in (model | {"least seen": np.float32([3])}).items():
+    assert mean["least seen"] == pytest.approx([3])
+    for name, tensor in (model | {"least seen": np.float32(mean["least seen"])}).items():
         assert np.array_equal(mean[name], tensor) and mean[name].dtype == tensor.dtype
 
 
@@ -148,7 +152,7 @@ def test_a_tensor_that_all_leave_out_is_left_out_and_otherwise_counts_as_unchang
     model = {"w": np.zeros(1), "bn": [np.ones(1)], "head": np.ones(1)}
     inputs = [{"w": np.ones(1), "head": np.full(1, 4.0)}, {"w": np.ones(1)}, {"w": np.ones(1)}]
     mean, _ = Rounds().mean(model, [Weighted(x, 1) for x in inputs])
-    assert mean == {"w": [1], "bn": [None], "head": [2]}
+    assert mean == {"w": pytest.approx([1]), "bn": [None], "head": pytest.approx([2])}
     assert "head" not in Rounds().mean(model, [Weighted(inputs[1], 1)] * 3).value
 
 
@@ -160,6 +164,7 @@ def test_a_diverged_model_is_an_input_error(bad):
         secagg.simulate(ModelMean(model), [Weighted(x, 2) for x in inputs])
 
 
+@without_dither()
 def test_torch_and_pandas_come_back_as_they_were_given():
     model = {"t": torch.ones(2, dtype=torch.bfloat16), "s": pd.Series({"a": 1.0, "b": 2.0})}
     trained = {"t": model["t"] * 3, "s": pd.Series({"b": 20.0, "a": 10.0})}

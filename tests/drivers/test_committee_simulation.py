@@ -15,12 +15,8 @@ def test_every_call_takes_a_committee_and_a_dropped_sender_does_not_send():
     assert (done.value, done.included) == (6, [1, 2, 3])
     assert not done.cost.clients[0] and list(done.cost.clients[1]) == ["input"]
     assert [list(member) for member in done.cost.members] == [["keys", "unmask"]] * 3
-    assert (
-        secagg.secure_mean(
-            [1.0] * 3 + [5.0] * 2, weights=[9, 1, 1, 2, 9], max_weight=9, **options
-        ).value
-        == 3
-    )
+    weighted = {"weights": [9, 1, 1, 2, 9], "max_weight": 9} | options
+    assert secagg.secure_mean([1.0] * 3 + [5.0] * 2, **weighted).value == pytest.approx(3)
     assert secagg.secure_union([{k} for k in range(5)], 9, **options).value == {1, 2, 3}
     assert secagg.secure_union([{k} for k in "abcde"], capacity=9, **options).value == set("bcd")
     assert secagg.secure_histogram([{7: k} for k in range(5)], 9, 5, **options).value == {7: 6}

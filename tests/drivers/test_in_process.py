@@ -79,7 +79,8 @@ def test_a_generator_of_inputs_is_held_one_at_a_time(weights):
         return value
 
     inputs = (make() for _ in range(6))
-    assert secagg.secure_mean(inputs, clients=6, weights=weights, max_weight=1).value[0] == 1
+    mean = secagg.secure_mean(inputs, clients=6, weights=weights, max_weight=1).value
+    assert mean[0] == pytest.approx(1)
     assert max(most_alive) == 0
 
 
@@ -115,7 +116,7 @@ def test_a_generator_may_refill_one_array_or_set():
     array, items = np.zeros(1), set()
     weighted = (array.fill(x) or codecs.Weighted((array,), x) for x in (1, 2, 5))
     mean = secagg.simulate(codecs.WeightedMean((array,), max_weight=5), weighted).value
-    assert (mean.value[0].tolist(), mean.weight) == ([3.75], 8)
+    assert (mean.value[0].tolist(), mean.weight) == (pytest.approx([3.75]), 8)
     sets = (items.clear() or items.add(x) or items for x in range(3))
     assert secagg.secure_union(sets, universe=3).value == {0, 1, 2}
 

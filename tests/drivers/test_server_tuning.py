@@ -7,6 +7,7 @@ from secagg import Member, RangeTooSmall, RoundAborted
 from secagg.codecs import ModelMean, Weighted
 from secagg.codecs.widths import History, Ranges, Width
 from tests.drivers.classroom import ONE_MAY_DROP, Classroom
+from tests.undithered import without_dither
 
 MODEL = np.ones(1, np.float32)
 
@@ -41,11 +42,13 @@ def test_a_range_flag_tells_whether_anyone_passed_and_hides_the_tensor(lanes_und
     assert lanes != lanes_again or width is Width.FROZEN
 
 
+@without_dither()
 def test_a_weight_limit_that_is_too_low_shows_no_single_weight(lanes_under):
     uneven, even = (room_of([2**-20] * 5, w) for w in ([96, 1, 1, 1, 1], [20] * 5))
     assert lanes_under(uneven, 5, Width.NARROW)[1] == lanes_under(even, 5, Width.NARROW)[1]
 
 
+@without_dither()
 def test_coarse_steps_tell_how_an_equal_sum_is_spread(lanes_under):
     """A limit that the threat model states: each client rounds for itself, here in steps of 4."""
     assert lanes_under(room_of([5, 0, 0, 0, 0]), 30, Width.NARROW)[1] == [1]

@@ -10,6 +10,11 @@ from .client import require
 from .sets import describe
 
 CODES = {"float16": "e", "float32": "f", "float64": "d", "int32": "i", "int64": "q"}
+ROUNDOFF = {
+    "float16": (2**-11, 2**-14),
+    "float32": (2**-24, 2**-126),
+    "float64": (2**-53, 2**-1022),
+}
 FROZEN, NARROW, ROOMY, WIDE = range(4)
 
 
@@ -59,6 +64,13 @@ class Tensor:
         values = [0 if kept and at in self.gaps else x for at, x in enumerate(values)]
         return [float(new) - float(old) for new, old in zip(values, self.origin, strict=True)], kept
 
+    def size_of(self, change):
+        """Return the largest change with room for its dither. Inputs have the received dtype."""
+        unit, least = ROUNDOFF.get(self.dtype, (0, 0))
+        peak = largest([old + by for old, by in zip(self.origin, change, strict=True)])
+        size = largest(change)
+        return size + 4.5 * unit * (peak + least) if 0 < size < math.inf else size
+
     def moved(self, change):
         pairs, is_float = zip(self.origin, change, strict=True), "float" in self.dtype
         return in_dtype([old + (by if is_float else round(by)) for old, by in pairs], self.dtype)
@@ -98,14 +110,19 @@ class ModelMean:
 
     def has_diverged(self, value, weight):
         changes = self.changes(value, weight).items()
-        return any(largest(change) > self.tensors[j].limit(WIDE) for j, (change, _) in changes)
+        return any(
+            self.tensors[j].size_of(change) > self.tensors[j].limit(WIDE)
+            for j, (change, _) in changes
+        )
 
     def encode(self, value, weight, n, digest, draw):
         units = round(weight * 2**64)
         changes, count = self.changes(value, units), len(self.tensors)
         kept = {j for j, (_, keeps) in changes.items() if keeps}
         limits = [tensor.limit(tensor.width) for tensor in self.tensors]
-        passed = {j for j, (change, _) in changes.items() if largest(change) > limits[j]}
+        passed = {
+            j for j, (change, _) in changes.items() if self.tensors[j].size_of(change) > limits[j]
+        }
         flags = [j in raised for raised in (changes, kept, passed) for j in range(count)]
         lanes = [units, *(p.number(draw(8)) * flag for flag in flags)]
         for j, tensor in self.placed:
@@ -135,7 +152,7 @@ class ModelMean:
                 change = [((lane + half) % (2 * half) - half) * unit for lane in own]
             if not sent[j]:
                 continue
-            values, error = tensor.moved(change), usable / 2 * unit
+            values, error = tensor.moved(change), max(usable / 2, 5 * math.sqrt(usable)) * unit
             still = not any(change) and error <= 2**-44
             finest = tensor.width == WIDE and (weight >= 2.0 ** (self.e - 10) or still)
             if error > 2**-21 * largest(values) and not finest:

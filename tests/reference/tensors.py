@@ -1,4 +1,7 @@
-"""The specification's "Tensors", without noise. A value is one flat list for each tensor."""
+"""The specification's "Tensors", without noise or dither.
+
+A value is one flat list for each tensor.
+"""
 
 import hashlib
 import json
@@ -55,13 +58,20 @@ class Tensor:
             total_weight * math.ceil(Fraction(min(self.greatest, reach)) / step),
         )
 
-    def encode(self, values, norm, clip, total_weight):
+    def encode(self, values, norm, clip, total_weight, weight=None):
         if self.max_norm and norm:
             values = [value * min(1, self.max_norm * (1 - 1e-9) / norm) for value in values]
         if clip:
             values = [min(max(value, self.least), self.greatest) for value in values]
+        if weight is not None and self.is_float:
+            scale, (_, most) = (
+                weight / float(self.step(total_weight)),
+                self.sum_range(weight, self.step(total_weight)),
+            )
+            return [min(max(round(value * scale), -most), most) for value in values]
         to_integer = math.trunc if self.max_norm else round
-        return [to_integer(Fraction(value) / self.step(total_weight)) for value in values]
+        steps = [to_integer(Fraction(value) / self.step(total_weight)) for value in values]
+        return steps if weight is None else [weight * step for step in steps]
 
 
 class Tensors:
@@ -112,8 +122,8 @@ class Tensors:
         lanes = []
         for _, at in self.placed(n):
             norm = math.hypot(*norms) if self.joint_norm else norms[at]
-            steps = self.tensors[at].encode(value[at], norm, self.clip, n * self.max_weight)
-            lanes += [weight * step for step in steps]
+            own = weight if self.kind == "weighted mean" else None
+            lanes += self.tensors[at].encode(value[at], norm, self.clip, n * self.max_weight, own)
         return [*lanes, weight] if self.kind == "weighted mean" else lanes
 
     def alters(self, value, weight):

@@ -34,7 +34,7 @@ replaces its reply in one phase. `server_entropy` otherwise matters only to this
 A codec's `tensors` lists each path, shape and dtype, and an input has one flat list for each. An
 input of null is unusable. In a model, null is a tensor left out, and infinity and NaN are text.
 Results have the input's dtype, except that a float16 sum is float32. An outcome has a `tally`
-unless both counts are 0.
+unless both counts are 0. The dither is left out: its normals are 0, and draw no entropy.
 """
 
 import json

@@ -9,6 +9,7 @@ import secagg
 from secagg import codecs
 from secagg.crypto import entropy as entropy_source
 from secagg.privacy import MemoryLedger
+from tests.undithered import without_dither
 
 from .play import Failure, read_items, read_numbers, write_items, write_numbers
 
@@ -25,7 +26,7 @@ CODECS = {
 @contextmanager
 def drawing_from(entropy):
     try:
-        with patch.object(entropy_source, "random_bytes", entropy):
+        with patch.object(entropy_source, "random_bytes", entropy), without_dither():
             yield
     except secagg.SecAggError as error:
         raise Failure(type(error).__name__) from error

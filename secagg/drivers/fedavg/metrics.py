@@ -25,6 +25,7 @@ import numpy as np
 
 from secagg.codecs import wide
 from secagg.codecs.base import Lanes, Segment, Setting
+from secagg.codecs.dither import Dither, Roundoff, roundoff_of
 from secagg.crypto import entropy
 from secagg.crypto.hashing import tagged
 from secagg.crypto.wide import WIDE_BITS
@@ -64,10 +65,21 @@ class MetricLanes:
             return (piece for s in self.segments for piece in s.filled(random=weight > 0))
         names, numbers = _flattened(metrics)
         steps, lost = [0] * MAX_VALUES, np.zeros(MAX_VALUES, bool)
-        for place, number in enumerate(numbers):
-            lost[place] = not abs(number) <= self._most_steps * _STEP / weight
-            # Not zero, or the sum of the others would show.
-            steps[place] = _uniform_number() if lost[place] else round(number * weight / _STEP)
+        kept: dict[Roundoff, dict[int, float]] = {}
+        for place, given in enumerate(numbers):
+            number = given.item() if isinstance(given, np.generic) else given
+            if abs(number) <= self._most_steps * _STEP / weight:
+                kept.setdefault(_roundoff(given), {})[place] = number
+            else:
+                # Not zero, or the sum of the others would show.
+                steps[place], lost[place] = _uniform_number(), True
+        dither, scale = Dither(), weight / _STEP
+        for roundoff, alike in kept.items():
+            values = np.array(list(alike.values()), np.float64)
+            scaled, spread = values * scale, roundoff.spread(values, scale, np.empty(len(values)))
+            dither.add(scaled, spread, roundoff.widest(WIDE_BITS))
+            for place, product in zip(alike, scaled.tolist(), strict=True):
+                steps[place] = round(product)
         key = _uniform(2 * _KEY_LANES)
         padded = wide.from_integers(map(sum, zip(steps, self._pad(names, key), strict=True)))
         return iter([padded, key, _uniform(1) * self._name_row(names), _uniform(MAX_VALUES) * lost])
@@ -130,7 +142,19 @@ def _flattened(metrics: Metrics) -> tuple[bytes, list[float]]:
             NAME_BYTES,
         )
         return _flattened({})
-    return names.ljust(NAME_BYTES), [x.item() if isinstance(x, np.generic) else x for x in numbers]
+    return names.ljust(NAME_BYTES), numbers
+
+
+def _roundoff(number: float) -> Roundoff:
+    if isinstance(number, np.generic):
+        return roundoff_of(number.dtype.name)
+    if isinstance(number, int):
+        return roundoff_of("int64")
+    # Frameworks take only Python's floats, so `loss.item()` has lost its dtype but not its digits.
+    # Whole numbers and short fractions, such as 0.5, are more likely exact.
+    fraction, _ = math.frexp(number)
+    single = (fraction * 2**24).is_integer() and not (fraction * 2**11).is_integer()
+    return roundoff_of("float32" if single and not number.is_integer() else "float64")
 
 
 def _lengths(names: bytes) -> dict[str, int | None] | None:

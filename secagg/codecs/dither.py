@@ -1,0 +1,118 @@
+"""Secret noise of one float rounding, which keeps a weight from dividing an exact sum.
+
+A lane can hold weight x value exactly, and a value is a float with few digits. The weight would
+then divide every lane that only its owner touched, and a server could factor it out and see who
+holds which rows. A normal as wide as the gap between two floats leaves no such pattern.
+"""
+
+from functools import cache
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+
+from secagg.codecs import narrow_floats
+from secagg.codecs.fields import PIECE
+from secagg.crypto import entropy
+
+REACH = 4.5
+"""No draw is further from zero than this many deviations."""
+
+# A normal is one of so many quantiles, plus a uniform number that covers their widest gap.
+_QUANTILES, _GAP = 2**16, 0.25
+# Up to these deviations, in steps, the quantiles alone or 32 uniform bits leave no step out.
+_QUANTILES_SUFFICE, _SHORT_FILL_SUFFICES = 2.0**12, 2.0**42
+_FAR = 1e-30
+_ZEROS = memoryview(bytes(8 * PIECE))
+
+
+class Roundoff(NamedTuple):
+    """How coarse the values of a dtype are. Both are 0 for integers."""
+
+    unit: float
+    least_normal: float
+    """Below this the gaps between floats stop shrinking."""
+
+    def widest(self, bits: int) -> float:
+        """Bound the spread of products that have so many bits."""
+        return self.unit * 2.0**bits
+
+    def room(self, size: int, bits: int) -> NDArray[Any]:
+        """Return an array for such spreads: of singles, where their squares fit."""
+        return np.empty(size, np.float32 if self.widest(bits) <= _SHORT_FILL_SUFFICES else float)
+
+    def spread(self, values: NDArray[Any], scale: float, out: NDArray[Any]) -> NDArray[Any]:
+        """Write the roundoff of scale x values, with either sign, to `out`."""
+        slope = self.unit * scale
+        if self.least_normal > _FAR:
+            values = np.maximum(np.abs(values, dtype=np.float32), self.least_normal)
+        single = values.dtype == out.dtype == np.float32 and _FAR < slope < 1 / _FAR
+        np.multiply(values, slope, out=out, dtype=np.float32 if single else np.float64)
+        return out
+
+
+@cache
+def roundoff_of(dtype: str, library: str = "numpy") -> Roundoff:
+    if narrow_floats.numpy_lacks(dtype):
+        info = narrow_floats.info(dtype, library)
+    elif np.dtype(dtype).kind == "f":
+        info = np.finfo(dtype)
+    else:
+        return Roundoff(0.0, 0.0)
+    return Roundoff(float(info.eps) / 2, float(info.tiny))
+
+
+class Dither:
+    """The dither of one input, from AES-256-CTR under a new key from the operating system."""
+
+    def __init__(self) -> None:
+        key = algorithms.AES256(entropy.random_bytes(32))
+        self._stream = Cipher(key, modes.CTR(bytes(16))).encryptor()
+
+    def add(
+        self, steps: NDArray[np.float64], spread: NDArray[Any], widest: float, floor: float = 1.0
+    ) -> None:
+        """Add a normal of variance floor^2 + spread^2 to each of `steps` that is not 0.
+
+        Both arrays are at most a piece long, and are overwritten. `widest` is a public bound on the
+        spread, and decides how many digits a normal needs.
+        """
+        np.square(spread, out=spread)
+        spread += floor**2
+        np.sqrt(spread, out=spread)
+        if not (moved := steps != 0).all():
+            spread *= moved
+        places = self._draw(len(steps), np.dtype("<u2"))
+        if widest <= _QUANTILES_SUFFICE:
+            spread *= _quantiles(np.float32).take(places, mode="wrap")
+            steps += spread
+            return
+        # A normal with fewer digits than its lane would be a pattern of its own.
+        normals = _quantiles(np.float64).take(places, mode="wrap")
+        word = np.dtype("<i4" if widest <= _SHORT_FILL_SUFFICES else "<i8")
+        fill = self._draw(len(steps), word).astype(np.float64)
+        fill *= _GAP / 256.0**word.itemsize
+        if word.itemsize == 4:
+            normals += fill
+        else:
+            # In two parts, since one product of doubles skips some numbers that a wide lane holds.
+            fill *= spread
+            steps += fill
+        normals *= spread
+        steps += normals
+
+    def _draw(self, count: int, word: np.dtype[Any]) -> NDArray[Any]:
+        size = count * word.itemsize
+        # `update_into` may ask for one cipher block of slack.
+        drawn = np.empty(size + 16, np.uint8)
+        self._stream.update_into(_ZEROS[:size], drawn.data)
+        return drawn[:size].view(word)
+
+
+@cache
+def _quantiles(dtype: type[np.floating[Any]]) -> NDArray[Any]:
+    lower = (np.arange(_QUANTILES // 2) + 0.5) / _QUANTILES
+    half = np.fromiter(map(NormalDist().inv_cdf, lower.tolist()), dtype)
+    return np.concatenate([half, -half])
