@@ -1,8 +1,68 @@
 """The library's errors. The class says whose fault it was, and no message holds a secret."""
 
 from collections.abc import Mapping
+from enum import StrEnum
 from types import MappingProxyType
 from typing import Self
+
+
+class Reason(StrEnum):
+    """Why a client gives no answer. It is all that the server is told, and what code branches on.
+
+    An error's text may hold a path or a setting, so it stays in the client's log.
+
+    >>> Reason("budget-spent").sentence
+    'the round does not fit what is left of its privacy budget'
+    """
+
+    sentence: str
+    """What the server's operator is told of that client."""
+
+    def __new__(cls, code: str, sentence: str = "") -> Self:
+        reason = str.__new__(cls, code)
+        reason._value_, reason.sentence = code, sentence
+        return reason
+
+    FAILED = "failed", "it has nothing to send; only its own log says why"
+    MISCONFIGURED = (
+        "misconfigured",
+        "its secagg settings are wrong, or it cannot use its identity, roster, ledger or other "
+        "files; its own log says which",
+    )
+    MISSING_EXTRA = "missing-extra", "it lacks an extra of secagg; its own log names it"
+    BAD_MESSAGE = (
+        "bad-message",
+        "the request is malformed or out of turn; do both sides run the same version of secagg?",
+    )
+    PLAIN_REQUEST = (
+        "plain-request",
+        "it requires secure aggregation, and refuses a request that it would answer in the clear",
+    )
+    REFUSED = (
+        "refused",
+        "it refuses the round, whose members, threat, codec or task are not the ones that it "
+        "expects; its own log says which",
+    )
+    REPEATED_TASK = (
+        "repeated-task",
+        "it has answered the same task before; to repeat a run on purpose, each client sets a new "
+        "secagg-label",
+    )
+    BUDGET_SPENT = "budget-spent", "the round does not fit what is left of its privacy budget"
+    NO_EVALUATION = (
+        "no-evaluation",
+        "with an epsilon it sends only noised changes, and so no evaluation",
+    )
+    OPEN_LOGS = (
+        "open-logs",
+        "others could read its logs; it must turn allow_log_streaming off, and deny shell_commands "
+        "and show_errors in its authorization.json",
+    )
+    BYPASS = (
+        "bypass",
+        "the job could send its results in the clear, through another executor, an external "
+        "process or ConvertToFedEvent",
+    )
 
 
 class SecAggError(Exception):
@@ -19,6 +79,13 @@ class SecAggError(Exception):
     culprit: int | None = None
     """The client that is sure to be at fault, where the server can tell."""
 
+    reason: Reason = Reason.FAILED
+    """What a client that raises this may tell the server."""
+
+    def because(self, reason: Reason) -> Self:
+        self.reason = reason
+        return self
+
     def blaming(self, culprit: int | None) -> Self:
         self.culprit = culprit
         return self
@@ -33,6 +100,8 @@ class UsageError(SecAggError):
     secagg.errors.UsageError: colluding + dropout must be at most 0.9
     """
 
+    reason = Reason.MISCONFIGURED
+
 
 class InputError(UsageError):
     """The caller's fault: a value does not fit its codec. Nothing of it has been sent.
@@ -43,6 +112,8 @@ class InputError(UsageError):
     secagg.errors.InputError: client 2: tensor 'loss' holds NaN or infinity
     """
 
+    reason = Reason.FAILED
+
 
 class MissingExtra(UsageError, ImportError):
     """A feature needs an optional part of the distribution.
@@ -50,6 +121,8 @@ class MissingExtra(UsageError, ImportError):
     >>> print(MissingExtra("Noise", "noise"))
     Noise needs an extra: pip install '.[noise]' in secagg's source folder
     """
+
+    reason = Reason.MISSING_EXTRA
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(
@@ -85,6 +158,8 @@ class BadMessage(PeerError):
     secagg.errors.BadMessage: a message is cut short
     """
 
+    reason = Reason.BAD_MESSAGE
+
 
 class Refusal(PeerError):
     """A client will not go on: the server broke the protocol or the client's policy.
@@ -97,6 +172,8 @@ class Refusal(PeerError):
     secagg.errors.Refusal: the round is not set up for a malicious server
     """
 
+    reason = Reason.REFUSED
+
 
 class BudgetSpent(Refusal):
     """A round would take a client past its privacy budget. Nothing has been charged or sent.
@@ -106,6 +183,8 @@ class BudgetSpent(Refusal):
     Traceback (most recent call last):
     secagg.errors.BudgetSpent: the round does not fit the budget of epsilon 2 at delta 1e-06
     """
+
+    reason = Reason.BUDGET_SPENT
 
 
 class RoundAborted(SecAggError):

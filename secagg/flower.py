@@ -7,8 +7,7 @@ Beneath them, `Coordinator` and `answer_round` run a round of any codec.
 from secagg.drivers.flower.coordinator import Coordinator
 from secagg.drivers.flower.grid import SecureGrid
 from secagg.drivers.flower.mod import SecureMod
-from secagg.drivers.flower.node import answer_round
+from secagg.drivers.flower.node import answer_round, private_errors
 from secagg.drivers.trust import Trust
-from secagg.protocol.result import Result as Outcome
 
-__all__ = ["Coordinator", "Outcome", "SecureGrid", "SecureMod", "Trust", "answer_round"]
+__all__ = ["Coordinator", "SecureGrid", "SecureMod", "Trust", "answer_round", "private_errors"]

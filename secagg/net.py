@@ -29,11 +29,6 @@ from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.offer import Offer, Receipt
 from secagg.drivers.websocket.reports import Progress
 from secagg.drivers.websocket.session import Session
-from secagg.protocol.result import Result
-
-# The names of the first release.
-Outcome = Receipt
-Report = Result
 
 __all__ = [
     "CommitteeHub",
@@ -43,10 +38,8 @@ __all__ = [
     "Limits",
     "NotAdmitted",
     "Offer",
-    "Outcome",
     "Progress",
     "Receipt",
-    "Report",
     "Session",
     "serve_as_member",
 ]

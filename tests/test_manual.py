@@ -24,7 +24,7 @@ RUN_BY = {
     "flower.md": ("python sh python", "flower/test_page.py"),
     "guide.md": ("python python python", "examples/test_library_examples.py"),
     "network.md": ("python python", "net/test_page.py"),
-    "nvflare.md": ("sh toml json python", "nvflare/simulation.py"),
+    "nvflare.md": ("sh toml json json python", "nvflare/simulation.py"),
     "privacy.md": ("sh", "fedrec/test_user_pages.py"),
     "recipes.md": ("python toml sh python", "fedrec/test_research_pages.py"),
     "reproducing.md": ("sh", "fedrec/test_research_pages.py"),

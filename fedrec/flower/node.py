@@ -30,15 +30,15 @@ from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import CLICKS, IDENTITY, Public
 from fedrec.flower.pace import pace_of, paced
 from fedrec.runs.storage import Versioned, read_json
-from secagg import Refusal
-from secagg.flower import Trust, answer_round
+from secagg import Refusal, UsageError
+from secagg.flower import Trust, answer_round, private_errors
 
 RECORD = "task"
 _ANSWERED = "answered"
 _PERSONAL = "personal.json"
 _KEYS = ("fedrec-public", "fedrec-node")
 
-app = ClientApp()
+app = ClientApp(mods=[private_errors])
 
 
 class _Personal(Versioned):
@@ -47,12 +47,21 @@ class _Personal(Versioned):
 
 @app.train(Channel.TRAINING.value)
 def train(message: Message, context: Context) -> Message:
-    return _Node(message, context, Channel.TRAINING, _training_terms).reply()
+    return _reply(message, context, Channel.TRAINING, _training_terms)
 
 
 @app.train(Channel.REPORTS.value)
 def report(message: Message, context: Context) -> Message:
-    return _Node(message, context, Channel.REPORTS, Public.terms).reply()
+    return _reply(message, context, Channel.REPORTS, Public.terms)
+
+
+def _reply(
+    message: Message, context: Context, channel: Channel, terms: Callable[[Public], FederationTerms]
+) -> Message:
+    try:
+        return _Node(message, context, channel, terms).reply()
+    except FedRecError as error:  # so that the server hears that the node is set up wrongly
+        raise UsageError(str(error)) from error
 
 
 def _training_terms(public: Public) -> FederationTerms:

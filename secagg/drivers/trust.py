@@ -27,6 +27,7 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "colluders": (int,),
     "dropout": _NUMBER,
     "ledger": (str,),
+    "label": (str,),
     "committee": (str,),
     "min-senders": (int,),
     "max-values": (int,),
@@ -39,11 +40,8 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "min-contributors": _NUMBER,
     "fixed-roster": (bool,),
     "bound": _NUMBER,
-    "precision": _NUMBER,
-    "max-weight": _NUMBER,
     "clip": (bool,),
     "weight-key": (str,),
-    "metric-bound": _NUMBER,
     "plain-queries": (str,),
 }
 
@@ -56,8 +54,9 @@ def own_settings(node_config: Mapping[str, object], *names: str) -> dict[str, An
             continue
         kinds = _KINDS.get(key.removeprefix(_PREFIX))
         if kinds is None:
-            nearest = get_close_matches(key[len(_PREFIX) :].lower(), _KINDS, n=1, cutoff=0)[0]
-            raise UsageError(f"the node config has {key!r}; did you mean '{_PREFIX}{nearest}'?")
+            near = get_close_matches(key[len(_PREFIX) :].lower(), _KINDS, n=1, cutoff=0.75)
+            advice = f"did you mean '{_PREFIX}{near[0]}'?" if near else "remove it"
+            raise UsageError(f"the node config has {key!r}, which is not a setting; {advice}")
         if type(value) not in kinds:
             wanted, found = kinds[-1].__name__, type(value).__name__
             raise UsageError(f"{key} in the node config must be a {wanted}, not {found}")
@@ -70,8 +69,9 @@ class Trust:
     """A node's identity, and the parts of its `Policy` other than the codec.
 
     `ledger` is the folder for the record of answered tasks, which a stated dropout needs, and for
-    the budget of a codec with an epsilon, unless you give a `budget`. With a `committee` the node
-    is a `Sender`, and if it is on that committee a member, whose `roster` lists the senders.
+    the budget of a codec with an epsilon, unless you give a `budget`. Under a new `label` the node
+    answers earlier tasks again. With a `committee` the node is a `Sender`, and if it is on that
+    committee a member, whose `roster` lists the senders.
 
     >>> trust = Trust().configured({"secagg-threat": "curious", "secagg-min-contributors": 5})
     >>> trust.threat.server, trust.min_contributors
@@ -87,6 +87,7 @@ class Trust:
     budget: Budget | None = None
     committee: Sequence[PublicIdentity] = ()
     min_senders: int | None = None
+    label: str = ""
 
     def __post_init__(self) -> None:
         checked_threat(self.threat)
@@ -98,7 +99,7 @@ class Trust:
         files = own_settings(node_config, "identity", "roster", "committee")
         files = {name: Path(path).expanduser() for name, path in files.items()}
         changes = own_settings(
-            node_config, "min_contributors", "min_senders", "fixed_roster", "ledger"
+            node_config, "min_contributors", "min_senders", "fixed_roster", "ledger", "label"
         )
         if path := files.get("identity"):
             changes["identity"] = read_identity(path)

@@ -27,8 +27,8 @@ from fedrec.errors import FedRecError, RecipeError, RunError
 from fedrec.federation import trend_collector
 from fedrec.federation.spending import BUDGET_FILE
 from fedrec.federation.tasks import UnionTask, encode_task
+from fedrec.federation.terms import Channel
 from fedrec.federation.transport import Request
-from fedrec.fitting import fit
 from fedrec.flower import node, pace, server, transport
 from fedrec.flower.clicks import Clicks
 from fedrec.flower.enrolment import enrol
@@ -36,9 +36,11 @@ from fedrec.flower.folders import Public
 from fedrec.recipes import load_recipe
 from fedrec.runs.loading import load_run
 from fedrec.runs.manifest import read_manifest
+from fedrec.training.checkpointing import fit
 from fedrec.training.federated import Trainer
 from secagg import Series
 from secagg.codecs import BitmapUnion
+from secagg.flower import Coordinator
 from tests.fedrec.deployment import own_budget, user_movement
 from tests.flower.memory import MemoryGrid
 
@@ -397,13 +399,13 @@ def test_a_server_with_another_public_folder_gets_nothing(deploy, log, tmp_path,
     [
         ("less noise", "the round's codec is"),
         ("fewer peers", "has 3 clients, and this client's roster 4"),
-        ("other members", "nothing to send"),
+        ("other members", "the group is not this device's cohort"),
         ("a period beyond the terms", "nothing to report"),
         ("the training handler", "handler of another group"),
     ],
 )
 def test_a_report_is_masked_only_on_its_own_terms(
-    deploy, data, tmp_path, monkeypatch, fault, reason
+    deploy, data, tmp_path, monkeypatch, caplog, fault, reason
 ):
     grid, _ = deploy("fednrm-trend", privacy="dp", group_size=3, **LONG)
     public = Public.read(tmp_path / "trial/public")
@@ -429,7 +431,7 @@ def test_a_report_is_masked_only_on_its_own_terms(
     else:
         tampered = replace(request, task=UnionTask(round=0, members=request.task.members))
     assert transport.FlowerTransport(grid, public, 0).aggregate(tampered) is None
-    assert reason in grid.errors()[0]
+    assert reason in caplog.text and reason not in grid.errors()[0]
     assert spending(tmp_path).spent == 0
     assert honest.aggregate(request) is not None
     assert honest.aggregate(request) is None
@@ -490,3 +492,13 @@ def test_vectors_come_from_the_public_folder_and_never_from_clicks(deploy, log, 
     with pytest.raises(RecipeError, match="pooled clicks"):
         deploy("pgt", data=bare, privacy="paper", news_encoder="clicks")
     assert deploy("pgt", data=bare, privacy="paper", rounds=0, **LONG)[1]().source.startswith("ids")
+
+
+@pytest.mark.parametrize("key", ["fedrec-public", "fedrec-node"])
+def test_a_node_with_a_wrong_folder_sends_no_path(deploy, tmp_path, caplog, key):
+    grid, _ = deploy("fednrm")
+    grid.node(0).context.node_config[key] = str(tmp_path / "ward-7")
+    met = Coordinator(grid).identities(grid.nodes, f"train.{Channel.TRAINING}")
+    assert len(met) == len(grid.nodes) - 1
+    assert [error.split(": ")[1] for error in grid.errors()] == ["misconfigured"]
+    assert b"ward-7" not in grid.seen() and "ward-7" in caplog.text

@@ -13,12 +13,12 @@ import fedrec as package
 from fedrec.errors import DataError, RunError
 from fedrec.evaluation.splits import score_impressions
 from fedrec.federation.spending import BUDGET_FILE
-from fedrec.fitting import fit
 from fedrec.recipes import CENTRAL, load_recipe
 from fedrec.runs.loading import load_run
 from fedrec.runs.manifest import read_manifest
 from fedrec.runs.storage import locked
 from fedrec.simulation.fleet import Fleet
+from fedrec.training.checkpointing import fit
 
 
 class Killed(BaseException):

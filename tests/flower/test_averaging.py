@@ -10,6 +10,7 @@ from flwr.serverapp import strategy as strategies
 from flwr.serverapp.strategy import FedAvg
 
 from secagg import Identity, TooFewClients, UsageError, read_roster
+from secagg.errors import Reason
 from secagg.flower import SecureGrid, SecureMod
 from tests.flower.memory import FIRST_NODE, MemoryGrid, node_configs, record, scripted
 
@@ -122,7 +123,10 @@ def test_a_curious_server_needs_no_identities():
     [
         ({"secagg-weight-key": "n"}, "differ from most nodes"),
         ({"secagg-threat": "curious"}, "differ from most nodes"),
-        ({"secagg-max_weight": 5}, "did you mean 'secagg-max-weight'"),
+        ({"secagg-max_norm": 5}, "did you mean 'secagg-max-norm'"),
+        ({"secagg-max-weight": 5}, "not a setting; remove it"),
+        ({"secagg-precision": 5}, "not a setting; remove it"),
+        ({"secagg-metric-bound": 5}, "not a setting; remove it"),
         ({"SECAGG_BOUND": 5}, "did you mean 'secagg-bound'"),
         ({"secagg-bound": "8"}, "must be a float, not str"),
         ({"secagg-bound": 0}, "bound must be a positive number"),
@@ -135,12 +139,16 @@ def test_a_curious_server_needs_no_identities():
         ({"secagg-identity": None}, "needs secagg-identity"),
     ],
 )
-def test_a_node_with_a_bad_config_is_left_out_with_the_cause(grid, change, cause):
+def test_a_node_with_a_bad_config_is_left_out_with_the_cause(grid, caplog, change, cause):
     context = grid.node(3).context
     context.node_config = {k: v for k, v in (context.node_config | change).items() if v is not None}
     mean, errors = train(grid)
     assert mean["arrays"]["w"].numpy().tolist() == [1, 1]
-    assert list(errors) == [3] and cause in errors[3].replace("\\", "")
+    assert list(errors) == [3]
+    if "differ" in cause:
+        assert cause in errors[3]
+    else:
+        assert cause in caplog.text and errors[3] == f"secagg: {Reason.MISCONFIGURED.sentence}"
 
 
 def test_a_node_without_the_mod_is_left_out(grid):
@@ -177,19 +185,17 @@ def test_a_restarted_node_takes_the_place_of_its_old_id(grid):
 
 def test_after_an_abort_the_model_stands_and_the_next_round_runs(grid, caplog):
     strategy = FedAvg(fraction_evaluate=0)
-    grid.silence(0, "input"), grid.silence(1, "input")
 
     def revive(number, arrays):
-        if number == 1:
-            grid.node(0).answers_left = grid.node(1).answers_left = 99
+        grid.node(0).answers_left = grid.node(1).answers_left = 0 if number == 1 else 99
 
-    done = strategy.start(SecureGrid(grid, strategy), record(w=np.zeros(2)), 2, evaluate_fn=revive)
-    assert list(done.train_metrics_clientapp) == [2] and "only 2 clients sent" in caplog.text
+    done = strategy.start(SecureGrid(grid, strategy), record(w=np.zeros(2)), 3, evaluate_fn=revive)
+    assert list(done.train_metrics_clientapp) == [1, 3] and "only 2 clients sent" in caplog.text
 
 
-def test_too_few_nodes_never_train(tmp_path, caplog):
-    mean, errors = train(MemoryGrid(scripted(SecureMod(), None), node_configs(tmp_path, 3)[:2]))
-    assert mean is None and len(errors) == 2 and "3 are needed" in caplog.text
+def test_too_few_nodes_never_train(tmp_path):
+    with pytest.raises(TooFewClients, match="3 are needed"):
+        train(MemoryGrid(scripted(SecureMod(), None), node_configs(tmp_path, 3)[:2]))
 
 
 def test_what_users_really_send_matches_plain_fedavg(tmp_path):
@@ -230,12 +236,6 @@ def test_a_node_with_no_examples_changes_nothing(tmp_path):
     mean, errors = train(MemoryGrid(scripted(SecureMod(), result), node_configs(tmp_path, 4)))
     assert not errors and dict(mean["metrics"]) == {"loss": 1, "num-examples": 30}
     assert mean["arrays"]["w"].numpy().tolist() == [2, 2]
-
-
-def test_the_arguments_of_a_tuned_mod_are_still_accepted(tmp_path):
-    mod = SecureMod(bound=1, precision=0.5, max_weight=2, metric_bound=0.1)
-    mean, _ = train(MemoryGrid(scripted(mod, usual), node_configs(tmp_path, 4)))
-    assert mean["arrays"]["w"].numpy().tolist() == [1.5, 1.5]
 
 
 def test_the_strategy_and_the_nodes_must_weight_by_the_same_metric(grid):

@@ -40,14 +40,15 @@ def storage_is_empty(node):
     return not any(key.startswith("secagg-state") for key in node.context.state)
 
 
-def test_any_number_may_stay_away_down_to_the_senders_own_least(tmp_path, caplog):
+def test_any_number_may_stay_away_down_to_the_senders_own_least(tmp_path):
     grid = federation(tmp_path)
     for place in (3, 4, 5):
         grid.node(place).answers_left = 1
     mean, errors = train(grid)
     assert mean["arrays"]["w"].numpy().tolist() == [1, 1] and sorted(errors) == [3, 4, 5]
     grid.node(2).answers_left = 1
-    assert train(grid)[0] is None and "only 2 sent; 3 are needed" in caplog.text
+    with pytest.raises(secagg.TooFewClients, match="only 2 sent; 3 are needed"):
+        train(grid)
 
 
 def test_the_strategy_may_sample(tmp_path):
@@ -62,12 +63,12 @@ def test_an_exact_sum_needs_a_stated_least(tmp_path):
         train(federation(tmp_path, mod=SecureMod()))
 
 
-def test_a_member_that_is_down_stops_the_round_before_anyone_sends(tmp_path, caplog):
+def test_a_member_that_is_down_stops_the_round_before_anyone_sends(tmp_path):
     grid = federation(tmp_path, result=None)
     grid.node(7).answers_left = 1
-    assert train(grid)[0] is None
-    assert f"node {FIRST_NODE + 7}: this committee member did not reply" in caplog.text
-    assert train(grid)[0] is None and "no node serves as committee member" in caplog.text
+    for cause in (f"node {FIRST_NODE + 7}: this committee member did not", "no node serves as"):
+        with pytest.raises(secagg.TooFewClients, match=cause):
+            train(grid)
 
 
 def test_a_sender_answers_an_exact_task_once(tmp_path, caplog):
@@ -96,9 +97,10 @@ def test_under_an_epsilon_the_noise_does_not_grow_with_the_senders(tmp_path):
         assert 2.2 < found / np.sqrt(2) < 2.65
 
 
-def test_a_member_heeds_the_limits_in_its_node_config(tmp_path):
-    with pytest.raises(secagg.TooFewClients, match="max_values is 1"):
+def test_a_member_heeds_the_limits_in_its_node_config(tmp_path, caplog):
+    with pytest.raises(secagg.TooFewClients, match="refuses the round"):
         train(federation(tmp_path, result=None, **{"secagg-max-values": 1}))
+    assert "max_values is 1" in caplog.text
 
 
 def test_calling_itself_a_member_gets_no_node_past_the_servers_roster(tmp_path):

@@ -70,7 +70,9 @@ def test_the_budget_outlasts_a_run_and_an_abort_refunds_nothing(tmp_path):
     configs = node_configs(tmp_path, 3, **keys)
     grid = MemoryGrid(scripted(SecureMod(), unchanged), configs)
     grid.silence(0, "input")
-    assert train(grid, record(**MODEL))[0] is None and len(spent(tmp_path)) == 2
+    with pytest.raises(secagg.TooFewClients):
+        train(grid, record(**MODEL))
+    assert len(spent(tmp_path)) == 2
     assert train(MemoryGrid(scripted(SecureMod(), unchanged), configs), record(**MODEL))[0]
     with pytest.raises(secagg.TooFewClients, match="budget"):
         train(MemoryGrid(scripted(SecureMod(), unchanged), configs), record(**MODEL))
@@ -88,10 +90,11 @@ def test_with_an_epsilon_dropouts_are_tolerated_and_a_failure_hides_in_the_noise
 
 
 @pytest.mark.parametrize("missing", TARGET)
-def test_half_a_target_is_refused(tmp_path, missing):
+def test_half_a_target_is_refused(tmp_path, caplog, missing):
     app = scripted(SecureMod(**TARGET | {missing: None}), None)
-    with pytest.raises(secagg.TooFewClients, match="needs all of max_norm, epsilon"):
+    with pytest.raises(secagg.TooFewClients, match="settings are wrong"):
         start(MemoryGrid(app, node_configs(tmp_path, 3)), 1)
+    assert "needs all of max_norm, epsilon" in caplog.text
 
 
 def test_flowers_own_client_side_clipping_gets_the_mean(tmp_path, caplog):

@@ -136,11 +136,11 @@ def test_a_node_that_is_sent_other_content_does_not_train(tmp_path, swap):
 
     grid = MemoryGrid(app, node_configs(tmp_path, 4, **MAY_DROP))
     grid.tamper = tamper
-    assert "this client" in train(grid)[1][0] and sorted(trained) == [1, 2, 3]
+    assert "refuses the round" in train(grid)[1][0] and sorted(trained) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("change", ["action", "run config"])
-def test_the_action_and_the_run_config_are_part_of_the_round(tmp_path, change):
+def test_the_action_and_the_run_config_are_part_of_the_round(tmp_path, caplog, change):
     def tamper(message):
         if message.metadata.dst_node_id == FIRST_NODE and len(grid.node(0).states) >= 1:
             if change == "action":
@@ -151,17 +151,18 @@ def test_the_action_and_the_run_config_are_part_of_the_round(tmp_path, change):
 
     grid = MemoryGrid(scripted(SecureMod(), usual), node_configs(tmp_path, 4, **MAY_DROP))
     grid.tamper = tamper
-    assert "context differs" in train(grid)[1][0]
+    assert list(train(grid)[1]) == [0] and "context differs" in caplog.text
 
 
-def test_the_server_cannot_choose_the_codec(tmp_path):
+def test_the_server_cannot_choose_the_codec(tmp_path, caplog):
     grid, model = (
         MemoryGrid(scripted(SecureMod(), None), node_configs(tmp_path, 3)),
         record(w=[0.0]),
     )
-    with pytest.raises(TooFewClients, match="codec is"):
+    with pytest.raises(TooFewClients, match="refuses the round"):
         content = RecordDict({"arrays": model})
         Coordinator(grid).run(Sum(np.zeros(1)), grid.nodes, "train", content, spec=ARRAYS)
+    assert "codec is" in caplog.text
 
 
 def test_min_contributors_holds_where_the_threshold_alone_would_do(tmp_path):
@@ -169,7 +170,8 @@ def test_min_contributors_holds_where_the_threshold_alone_would_do(tmp_path):
         scripted(SecureMod(min_contributors=4), usual), node_configs(tmp_path, 4, **MAY_DROP)
     )
     grid.silence(0, "input")
-    assert train(grid)[0] is None
+    with pytest.raises(TooFewClients, match="4 are needed"):
+        train(grid)
 
 
 def test_a_state_that_flower_brings_back_cannot_answer_again(tmp_path):
@@ -192,4 +194,4 @@ def test_a_state_that_flower_brings_back_cannot_answer_again(tmp_path):
 def test_a_malformed_request_gets_an_error(tmp_path, bad):
     grid = MemoryGrid(scripted(SecureMod(), None), node_configs(tmp_path, 1))
     reply = grid.node(0).handle(Message(RecordDict({wire.RECORD: bad}), FIRST_NODE, "train"))
-    assert reply.error.reason.startswith("secagg: the ")
+    assert reply.error.reason.startswith("secagg: bad-message: ")

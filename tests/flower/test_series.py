@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
 import secagg
@@ -55,11 +56,11 @@ def test_a_stated_dropout_takes_two_exchanges_and_three_with_someone_missing(tmp
 
 
 def test_an_offline_node_is_a_dropout_only_where_one_is_stated(tmp_path):
-    for config, mean in [(MAY_DROP, 1.5), ({}, None)]:
-        grid = federation(tmp_path, **config)
-        del grid.nodes[FIRST_NODE + 4]
-        content, _ = train(grid)
-        assert (content and content["arrays"]["w"].numpy()[0]) == mean
+    stated, default = federation(tmp_path / "a", **MAY_DROP), federation(tmp_path / "b")
+    del stated.nodes[FIRST_NODE + 4], default.nodes[FIRST_NODE + 4]
+    assert train(stated)[0]["arrays"]["w"].numpy()[0] == 1.5
+    with pytest.raises(secagg.TooFewClients, match="5 are needed"):
+        train(default)
 
 
 def test_the_whole_roster_is_invited_and_that_is_said_once(tmp_path, caplog):
@@ -99,20 +100,67 @@ def test_a_latecomer_is_waited_for(tmp_path, monkeypatch):
     assert start(grid, 1)[0].arrays["w"].numpy()[0] == 2
 
 
-@pytest.mark.parametrize(("rounds", "tried"), [(1, 1), (2, 2), (50, 3)])
-def test_a_run_with_no_result_raises(tmp_path, rounds, tried):
+class OwnStart(FedAvg):
+    def start(self, grid, arrays, rounds):
+        for number in range(rounds):
+            requests = self.configure_train(number, arrays, ConfigRecord(), grid)
+            self.aggregate_train(number, grid.send_and_receive(requests))
+
+
+@pytest.mark.parametrize("strategy", [FedAvg(), OwnStart()], ids=["Flower's start", "its own"])
+@pytest.mark.parametrize("rounds", [1, 2, 50])
+def test_a_run_with_no_result_raises(tmp_path, strategy, rounds):
     calls = []
+    grid = SecureGrid(federation(tmp_path, result=calls.append), strategy)
     with pytest.raises(secagg.TooFewClients, match="5 of 5 clients had no usable input"):
-        start(federation(tmp_path, result=calls.append), rounds)
-    assert len(calls) == 5 * tried
+        strategy.start(grid, record(w=np.zeros(2)), rounds)
+    assert len(calls) == 5
 
 
-def test_a_node_that_is_set_up_wrongly_raises_at_once(tmp_path):
+def test_a_node_that_is_set_up_wrongly_is_named_and_its_paths_are_not(tmp_path, caplog):
     grid = federation(tmp_path)
-    grid.node(1).context.node_config["secagg-identity"] = "absent.key"
-    with pytest.raises(secagg.TooFewClients, match=r"absent\.key"):
+    grid.node(1).context.node_config["secagg-identity"] = "ward-7/absent.key"
+    with pytest.raises(secagg.TooFewClients, match=f"node {FIRST_NODE + 1}: its secagg settings"):
         start(grid, 50)
-    assert grid.exchanges == 1
+    assert grid.exchanges == 1 and b"ward-7" not in grid.seen() and "ward-7" in caplog.text
+
+
+def test_a_ledger_that_cannot_be_written_sends_no_path(tmp_path, caplog):
+    (tmp_path / "ward-7").touch()
+    grid = federation(tmp_path, **MAY_DROP, **{"secagg-ledger": str(tmp_path / "ward-7/sent")})
+    with pytest.raises(secagg.TooFewClients, match="ledger"):
+        train(grid)
+    assert b"ward-7" not in grid.seen() and "ward-7" in caplog.text
+
+
+@pytest.mark.parametrize("cause", ["wider lanes", "lost keys"])
+def test_a_repeated_round_leaves_the_state_of_one(tmp_path, cause):
+    app, weight = ClientApp(mods=[SecureMod()]), [1]
+
+    @app.train()
+    def fit(message, context):
+        state = context.state
+        count = state.setdefault("count", ConfigRecord({"n": 0}))
+        count["n"] += 1
+        state[f"momentum {count['n']}"] = record(m=np.full(2, count["n"]))
+        state.pop(f"momentum {count['n'] - 1}", None)
+        reply = {"w": np.full(2, float(count["n"]))}, {"num-examples": weight[0]}
+        return scripted(None, lambda _: reply)(message, context)
+
+    def between(number):
+        if number == 2 and cause == "wider lanes":
+            weight[0] = 1e9
+        elif number == 2:
+            Path(grid.node(1).context.state[storage.STATE_KEY]["ticket"]).unlink()
+
+    grid = MemoryGrid(app, node_configs(tmp_path, 3))
+    done, exchanges = start(grid, 5, between)
+    assert exchanges[2] == 2 and done.arrays["w"].numpy() == pytest.approx([5, 5])
+    for node in grid.nodes.values():
+        assert node.context.state["count"]["n"] == 5
+        assert set(node.context.state) == {"count", "momentum 5", storage.STATE_KEY}
+    assert train(grid, task=1)[0] and train(grid, task=1)[0]
+    assert grid.node(0).context.state["count"]["n"] == 7
 
 
 def test_a_node_that_has_lost_its_keys_costs_an_exchange_and_not_the_round(tmp_path):

@@ -64,6 +64,18 @@ async def test_senders_train_on_each_payload_and_queue_for_little_room():
         assert all(receipt.included for receipts in await early for receipt in receipts)
 
 
+async def test_a_payload_that_a_sender_does_not_use_makes_no_new_task():
+    async with committee() as hub:
+        round = start(hub, payload=b"1", wanted=1)
+        await courier(hub, 1).send(CODEC, 7)
+        assert (await round).value == 7
+        round = start(hub, payload=b"2", wanted=1)
+        with pytest.raises(secagg.Refusal, match="same task before"):
+            await courier(hub, 1).send(CODEC, 7)
+        await courier(hub, 2).send(CODEC, 5)
+        assert (await round).value == 5
+
+
 async def test_a_restarted_sender_counts_once_and_a_late_one_spends_nothing():
     async with committee() as hub:
         round, again, late = start(hub, wanted=2), courier(hub, 0), courier(hub, 2)

@@ -105,7 +105,7 @@ async def test_clients_given_different_payloads_refuse():
     async def deceived(url):
         async with Session(url, group.identities[3]) as session:
             offer = await session.next_offer()
-            offer.payload = b"another model"
+            offer._payload = b"another model"
             with pytest.raises(secagg.Refusal, match="context"):
                 await offer.contribute(group.policy, group.values[3])
 
@@ -207,19 +207,15 @@ def test_the_extra_is_imported_only_on_demand_and_named_when_missing():
         assert "pip install '.[net]'" in stream and stream.count("\n") == 1
 
 
-def test_the_names_of_the_first_release_remain():
-    assert secagg.net.Outcome is Receipt and secagg.net.Report is secagg.Result
-
-
 def test_the_soak_test_can_fail():
     exact = sum(soak.soak_parties.input_of(0, client).astype(np.int64) for client in range(3))
 
     def verdict(outcome, undisturbed):
         return soak.judge(0, outcome, set(undisturbed), threshold=3).startswith("FAILED")
 
-    assert not verdict(secagg.net.Report(exact, [0, 1, 2], (), {}), range(3))
+    assert not verdict(secagg.Result(exact, [0, 1, 2], (), {}), range(3))
     assert not verdict(secagg.TooFewClients(), range(2))
-    assert verdict(secagg.net.Report(exact + 1, [0, 1, 2], (), {}), range(3))
-    assert verdict(secagg.net.Report(exact, [0, 1, 2], (), {}), range(4))
+    assert verdict(secagg.Result(exact + 1, [0, 1, 2], (), {}), range(3))
+    assert verdict(secagg.Result(exact, [0, 1, 2], (), {}), range(4))
     assert verdict(secagg.TooFewClients(), range(3))
     assert verdict(secagg.CorruptRound(), range(2))

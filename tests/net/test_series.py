@@ -9,7 +9,8 @@ import pytest
 import secagg
 from secagg.codecs import ModelMean, Weighted
 from secagg.drivers.websocket.round_runner import RoundRunner
-from secagg.net import Hub, Limits
+from secagg.net import Hub, Limits, Session
+from secagg.privacy.ledger import MemoryLedger
 from tests.net.kit import PATIENT, Group, federation, leave_at
 
 
@@ -172,6 +173,37 @@ async def test_a_task_is_answered_once_under_a_dropout_even_after_a_restart():
             await parties.restart(index)
         assert isinstance(await parties.play(b"task"), secagg.TooFewClients)
     assert all("the same task before" in str(ending) for ending in parties.endings)
+
+
+@pytest.mark.parametrize("reads", [False, True])
+async def test_only_a_payload_that_the_client_reads_makes_a_new_task(reads):
+    group = Group(dropout=0.25)
+
+    async def client(url, index):
+        async with Session(url, group.identities[index]) as session:
+            offer = await session.next_offer()
+            await offer.contribute(
+                group.policy, lambda: group.values[index] * (int(offer.payload) if reads else 1)
+            )
+
+    async with Hub(group.roster, port=0) as hub:
+        for payload in (b"1", b"2"):
+            clients = [client(hub.url, index) for index in range(4)]
+            last, *_ = await asyncio.gather(
+                group.run(hub, payload=payload), *clients, return_exceptions=True
+            )
+            if payload == b"1":
+                group.check(last, [0, 1, 2, 3])
+    assert last.value[0] == 2222 if reads else isinstance(last, secagg.TooFewClients)
+
+
+async def test_a_ledger_in_memory_stays_there():
+    group, ledger = Group(dropout=0.25), MemoryLedger()
+    async with Hub(group.roster, port=0) as hub:
+        await asyncio.gather(
+            group.run(hub), group.client(0, hub.url, ledger=ledger), group.start([1, 2, 3], hub.url)
+        )
+    assert ledger._tasks
 
 
 async def test_the_ledger_goes_where_the_session_says(tmp_path):

@@ -8,6 +8,7 @@ from nvflare.apis.fl_constant import FLContextKey, ReservedKey
 from nvflare.apis.fl_context import FLContext, FLContextManager
 from nvflare.apis.signal import Signal
 from nvflare.apis.utils.decomposers import flare_decomposers
+from nvflare.apis.workspace import Workspace
 from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.decomposers import common_decomposers, numpy_decomposers
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
@@ -30,6 +31,8 @@ class Site:
         self.local.mkdir(parents=True)
         (root / name / "startup").mkdir()
         (self.local / "resources.json").write_text('{"allow_log_streaming": false}')
+        self.authorize({"project_admin": {"submit_job": "any"}})
+        self.mode = {FLContextKey.SECURE_MODE: True}
         self.executor, self.components = SecureExecutor("trainer"), {"trainer": self}
         self.runner = SimpleNamespace(task_data_filters={}, task_result_filters={})
         self.runner.task_router = SimpleNamespace(task_table={})
@@ -42,17 +45,22 @@ class Site:
         engine = SimpleNamespace(
             get_component=self.components.get, get_all_components=lambda: self.components
         )
-        workspace = SimpleNamespace(get_site_config_dir=lambda: self.local)
+        workspace = Workspace(str(self.local.parent), self.name)
         fl_ctx = FLContext()
         for key, value in {
             ReservedKey.ENGINE: engine,
             ReservedKey.IDENTITY_NAME: self.name,
             FLContextKey.RUNNER: self.runner,
+            **self.mode,
             FLContextKey.WORKSPACE_OBJECT: workspace,
             FLContextKey.WORKSPACE_ROOT: str(self.local.parent),
         }.items():
             fl_ctx.put(key, value, private=True, sticky=False)
         return self.executor.execute(task_name, data, fl_ctx, Signal())
+
+    def authorize(self, permissions, file="authorization.json"):
+        policy = {"format_version": "1.0", "permissions": permissions}
+        (self.local / file).write_text(json.dumps(policy))
 
     def configure(self, **settings):
         settings = {"identity": "{site}.key", "roster": "roster.txt"} | settings

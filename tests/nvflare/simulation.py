@@ -86,7 +86,7 @@ def failure():
 
 def manual():
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/nvflare.md").read_text(), re.DOTALL)
-    (_, keys), (_, settings), (_, resources), (_, job) = blocks
+    (_, keys), (_, settings), (_, resources), _, (_, job) = blocks
     local = Path("workspace/fedavg/local")
     local.mkdir(parents=True)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

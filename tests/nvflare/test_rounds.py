@@ -11,6 +11,7 @@ from nvflare.fuel.utils import fobs
 
 from secagg import RoundAborted
 from secagg.drivers.nvflare.coordinator import Coordinator
+from secagg.nvflare import SecureExecutor
 from secagg.protocol.series import SeriesRound
 from secagg.testing import check_aggregator
 from tests.nvflare.memory import START, Server, sites_for
@@ -51,6 +52,8 @@ def run(sites, **options):
 def test_the_driver_conforms(tmp_path, monkeypatch):
     rounds, begin = [], SeriesRound._begin
     monkeypatch.setattr(SeriesRound, "_begin", lambda self: (rounds.append(self), begin(self)))
+
+    monkeypatch.setattr("secagg.drivers.nvflare.executor.task_of", bytes)
 
     def aggregate(scenario):
         threat = {k: v for k, v in vars(scenario.threat).items() if v is not None}
@@ -117,6 +120,19 @@ def test_under_a_dropout_a_failed_script_keeps_its_weight(tmp_path):
     assert second.metrics is None
 
 
+@pytest.mark.parametrize("settings", [{}, {"dropout": 0.25}], ids=str)
+def test_three_diverged_sites_of_four_do_not_show_the_fourth(tmp_path, settings):
+    def diverging(received):
+        if received.current_round:
+            received.params["w"][:] = np.nan
+        return script(1)(received)
+
+    server = Server(sites_for(tmp_path, [diverging] * 3 + [script(4)], **settings))
+    with pytest.raises(RoundAborted, match="3 of 4"):
+        server.run()
+    assert len(server.saved) == 1
+
+
 def test_everyone_is_needed_unless_the_sites_state_a_dropout(tmp_path):
     with pytest.raises(RoundAborted, match="secagg-dropout"):
         run(sites_for(tmp_path / "a", healthy(4))[:3])
@@ -167,10 +183,28 @@ def test_a_plain_task_is_refused(tmp_path, task):
         (lambda site: site.configure(identity="../../site-0/local/site-0.key"), "same identity"),
     ],
 )
-def test_an_unfit_site_stops_the_job_before_anyone_trains(tmp_path, spoil, reason):
+def test_an_unfit_site_stops_the_job_before_anyone_trains(tmp_path, caplog, spoil, reason):
     log = []
     sites = sites_for(tmp_path, [script(1, log=log)] * 3)
     spoil(sites[2])
-    with pytest.raises(RoundAborted, match=f"site-2: .*{reason}"):
+    with pytest.raises(RoundAborted, match="site-2: ") as caught:
         run(sites)
-    assert not log
+    assert not log and reason in caplog.text + str(caught.value)
+    assert str(tmp_path) not in str(caught.value)
+
+
+def test_under_a_dropout_a_job_is_repeated_only_under_a_new_label(tmp_path):
+    def job(sites, **options):
+        for site in sites:
+            site.executor = SecureExecutor("trainer")
+        return run(sites, **options).saved[0].params["steps"]
+
+    sites = sites_for(tmp_path, healthy(4), dropout=0.25)
+    assert job(sites, num_rounds=1) == pytest.approx(3)
+    with pytest.raises(RoundAborted, match=r"same task before.*secagg-label"):
+        job(sites[:3], num_rounds=2)
+    for site in sites:
+        site.configure(dropout=0.25, label="second")
+    assert job(sites, num_rounds=1) == pytest.approx(3)
+    with pytest.raises(RoundAborted, match="same task before"):
+        job(sites, num_rounds=1)

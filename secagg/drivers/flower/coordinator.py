@@ -8,6 +8,7 @@ from flwr.app import RecordDict
 from flwr.serverapp import Grid
 
 from secagg.codecs.base import Codec
+from secagg.crypto import entropy
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.aborts import explained
 from secagg.drivers.flower import wire
@@ -138,7 +139,8 @@ class Coordinator:
         absent = [index for index in range(len(seats)) if index not in nodes]
         try:
             round = series.start(codec, context=context, absent=absent)
-            result = round.run(lambda asked: _exchange(round, asked, nodes, route, content, spec))
+            due = wire.Step(b"", spec, entropy.random_bytes(16))
+            result = round.run(lambda asked: _exchange(round, asked, nodes, route, content, due))
         except RoundAborted as error:
             error.dropped = reasons(error.dropped)
             error.culprit = None if error.culprit is None else nodes[error.culprit]
@@ -224,7 +226,7 @@ def _exchange(
     nodes: Mapping[int, int],
     route: Route,
     content: RecordDict,
-    spec: bytes,
+    due: wire.Step,
 ) -> Iterator[tuple[int, bytes | Exception]]:
     indices = {node: index for index, node in nodes.items()}
     asks_input, routes = round.phase is Phase.INPUT, [route]
@@ -232,7 +234,9 @@ def _exchange(
         routes.insert(0, route._replace(timeout=_UNMASK_SECONDS))
     for attempt in routes:
         steps = {
-            nodes[index]: wire.Step(request, spec if asks_input else None)
+            nodes[index]: wire.Step(request, due.spec, due.round)
+            if asks_input
+            else wire.Step(request)
             for index, request in requests.items()
             if round.awaits(index)
         }

@@ -18,15 +18,14 @@ from secagg.drivers.flower import wire
 from secagg.drivers.flower.averaging import as_reply
 from secagg.drivers.flower.coordinator import Coordinator
 from secagg.drivers.flower.introductions import Attendance
-from secagg.drivers.flower.route import UNFIT, Route
+from secagg.drivers.flower.route import Route
 from secagg.drivers.flower.settings import SETTINGS, Spec, mean_for
-from secagg.drivers.flower.strategies import checked_strategy, is_last_round
+from secagg.drivers.flower.strategies import checked_strategy
 from secagg.errors import RoundAborted, UsageError
 from secagg.protocol.threat import plan
 
 _LOG = logging.getLogger("secagg.flower")
 
-_FAILURES_AT_THE_START = 3
 # FedAvg begins once two nodes have connected, and the rest of a roster may be moments behind.
 _LATECOMER_SECONDS, _POLL_SECONDS = 20.0, 0.5
 
@@ -35,8 +34,8 @@ class SecureGrid(Grid):
     """Wrap the server's grid for nodes that use `SecureMod`, and give it to `strategy.start`.
 
     The strategy gets one reply, with the weighted mean and the total weight, and an error for each
-    node that is not in it. After an abort it gets only errors, unless the run may never get a
-    result: then `RoundAborted` is raised. Queries pass through unchanged.
+    node that is not in it. After an abort it gets only errors, unless the run has no result
+    yet: then `RoundAborted` is raised. Queries pass through unchanged.
 
     A strategy that needs single updates is refused. So is one with aggregation code of its own,
     unless you vouch for it with `needs_only_mean`. With a `roster`, other nodes are left out.
@@ -66,7 +65,6 @@ class SecureGrid(Grid):
         self._heeds_sample = self._waited = self._has_result = self._noised = False
         self._whole: set[str] = set()
         self._said: set[str] = set()
-        self._failures = 0
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -84,8 +82,9 @@ class SecureGrid(Grid):
         try:
             replies = self._average(requests, timeout)
         except RoundAborted as error:
-            self._failures += decisive
-            if decisive and not self._has_result and self._is_hopeless(error):
+            # A grid is not told which round is the last, and Flower would end a run with no
+            # result as a success, with an empty model.
+            if decisive and not self._has_result:
                 raise
             _LOG.warning("secagg: the %s round failed: %s", kind, error)
             return [_failure(request, "the round failed") for request in batch]
@@ -117,11 +116,6 @@ class SecureGrid(Grid):
     @property
     def run(self) -> Run:
         return self._grid.run
-
-    def _is_hopeless(self, error: RoundAborted) -> bool:
-        """Flower would end a run with no result as a success, with an empty model."""
-        unfit = any(reason.startswith(UNFIT) for reason in error.dropped.values())
-        return unfit or self._failures >= _FAILURES_AT_THE_START or is_last_round()
 
     def _average(self, requests: dict[int, Message], timeout: float | None) -> list[Message]:
         first = next(iter(requests.values()))

@@ -9,7 +9,7 @@ import msgspec
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers import admission
 from secagg.drivers.flower import wire
-from secagg.drivers.flower.route import UNFIT, Route
+from secagg.drivers.flower.route import Route
 from secagg.errors import BadMessage, PeerError
 from secagg.protocol.committee.terms import SenderRoster
 
@@ -68,7 +68,7 @@ class Introductions:
             try:
                 known[node] = self._checked(node, hello, reply)
             except BadMessage as error:
-                faults[node] = f"{UNFIT}{error}"
+                faults[node] = str(error)
         met = {node: said for node, said in known.items() if node in wanted}
         return met, {node: why for node, why in faults.items() if node not in met}
 
@@ -89,9 +89,7 @@ class Introductions:
         terms = max(votes, key=votes.__getitem__, default=None)
         for node in met.keys() - left_out.keys():
             if met[node].terms != terms:
-                left_out[node] = (
-                    f"{UNFIT}its roster, settings or run config differ from most nodes'"
-                )
+                left_out[node] = "its roster, settings or run config differ from most nodes'"
                 self.forget([node])
         members = {node: met[node].identity for node in sorted(met) if node not in left_out}
         return Attendance(terms, members, left_out, serving)

@@ -16,10 +16,10 @@ from secagg.drivers.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
 from secagg.drivers.fedavg.update import Update
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.averaging import update_of
-from secagg.drivers.flower.node import PRIVATE_FAILURE, guarded, reply_to_round
+from secagg.drivers.flower.node import guarded, reply_to_round
 from secagg.drivers.flower.settings import SPEC, Settings, mean_for
 from secagg.drivers.trust import Trust, own_settings
-from secagg.errors import InputError, Refusal, UsageError
+from secagg.errors import InputError, Reason, Refusal, UsageError
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat
 
 _LOG = logging.getLogger("secagg.flower")
@@ -40,8 +40,7 @@ class SecureMod:
     - `min_senders`: as in `Sender`, where the node config names a committee.
     - `threat`, `min_contributors`, `fixed_roster`: as in `Policy`.
     - `plain_queries`: message types, such as "query.status", that are answered in the clear.
-    - `clip`: cut finite floats to `bound`. The mean needs no range, so nothing else heeds `bound`,
-      and `precision`, `max_weight` and `metric_bound` have no effect.
+    - `clip`: cut finite floats to `bound`. The mean needs no range, so nothing else heeds `bound`.
 
     >>> from flwr.clientapp import ClientApp
     >>> app = ClientApp(mods=[SecureMod()])
@@ -63,9 +62,6 @@ class SecureMod:
         plain_queries: Iterable[str] = (),
         clip: bool = False,
         bound: float = 1000.0,
-        precision: object = None,
-        max_weight: object = None,
-        metric_bound: object = None,
     ) -> None:
         if not isinstance(weight_key, str):
             raise UsageError("weight_key is the name of a metric")
@@ -93,7 +89,9 @@ class SecureMod:
         if kind in _checked_queries(settings["plain_queries"]):
             return _plain_reply(message, context, call_next, weight_key)
         if kind.partition(".")[0] not in ("train", "evaluate"):
-            raise Refusal(f"this node refuses {kind!a}, which is not among its plain queries")
+            raise Refusal(
+                f"this node refuses {kind!a}, which is not among its plain queries"
+            ).because(Reason.PLAIN_REQUEST)
         trains = kind.startswith("train")
         bound = positive_number("bound", settings["bound"])
 
@@ -172,7 +170,7 @@ def _plain_reply(
         return Message(content, reply_to=message)
     except Exception:
         _LOG.exception("secagg: the app failed, or its result cannot be sent")
-        raise Refusal(PRIVATE_FAILURE) from None
+        raise Refusal("the query failed").because(Reason.FAILED) from None
     finally:
         storage.store(context, saved)
         if weights is not None:

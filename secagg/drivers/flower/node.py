@@ -2,27 +2,30 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 
 import msgspec
 from flwr.app import Context, Error, Message, RecordDict
+from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers import admission
 from secagg.drivers.flower import storage, wire
+from secagg.drivers.flower.rewinding import once_per_round
 from secagg.drivers.member import Member
+from secagg.drivers.refusals import refusal_for
 from secagg.drivers.sender import Sender
+from secagg.drivers.task_ledger import TaskLedger
 from secagg.drivers.trust import Trust, own_settings
-from secagg.errors import Refusal, SecAggError
+from secagg.errors import Reason, Refusal
 from secagg.privacy.ledger import Ledger
 from secagg.protocol.committee.member import CommitteeMember
 
 _LOG = logging.getLogger("secagg.flower")
 _REQUEST = msgspec.msgpack.Decoder[wire.Request](wire.Request)
 _DEFAULT_TRUST = Trust()
-
-PRIVATE_FAILURE = "this node has nothing to send; only its own log says why"
 
 
 def answer_round(
@@ -38,7 +41,7 @@ def answer_round(
 
     - `codec` builds the round's codec from the server's `spec`. Take only shapes from there: the
       bound, clip and noise must be the node's own. It must not touch private data. It may
-      raise `Refusal`, whose text the server sees.
+      raise `Refusal`, whose text stays in the node's log.
     - `value` computes the input from a message that holds the server's `content`. Its result is
       never stored. If it fails, the server learns only how many nodes did. It may raise `Refusal`
       to leave the round openly, for a reason that does not depend on private data.
@@ -70,7 +73,9 @@ def reply_to_round(
 ) -> Message:
     if wire.RECORD not in message.content:
         kind = message.metadata.message_type
-        raise Refusal(f"this node requires secure aggregation, and refuses a plain {kind!a}")
+        raise Refusal(
+            f"this node requires secure aggregation, and refuses a plain {kind!a}"
+        ).because(Reason.PLAIN_REQUEST)
     request = wire.decode(_REQUEST, wire.unpack(message.content))
     if isinstance(request, wire.Hello):
         payload = _introduce(request, context, trust, settings)
@@ -81,17 +86,22 @@ def reply_to_round(
     return Message(RecordDict({wire.RECORD: wire.pack(payload)}), reply_to=message)
 
 
+def private_errors(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """A mod that keeps the text of a handler's exceptions in the node's log. `SecureMod` does too.
+
+    >>> from flwr.clientapp import ClientApp
+    >>> app = ClientApp(mods=[private_errors])
+    """
+    return guarded(message, lambda: call_next(message, context))
+
+
 def guarded(message: Message, reply: Callable[[], Message]) -> Message:
     """Turn a failure into an error reply. Flower itself would send any exception's text."""
     try:
         return reply()
-    except SecAggError as error:
-        _LOG.warning("secagg: %s", error)
-        reason = str(error)
-    except Exception:
-        _LOG.exception("secagg: this node cannot answer")
-        reason = PRIVATE_FAILURE
-    return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, f"secagg: {reason}"), reply_to=message)
+    except Exception as error:
+        refusal = Error(ErrorCode.MOD_FAILED_PRECONDITION, refusal_for(error, _LOG))
+        return Message(refusal, reply_to=message)
 
 
 def _run_config(context: Context) -> bytes:
@@ -144,21 +154,26 @@ def _step(
     codec: Callable[[bytes], Codec[object]],
     value: Callable[[Message], object],
 ) -> bytes:
-    def private_value() -> object:
-        try:
-            return value(message)
-        except Refusal as refusal:
-            _LOG.warning("secagg: %s", refusal)
-            raise Refusal(PRIVATE_FAILURE) from None
-
     round_context = b""
     if step.spec is not None:
         message.content = RecordDict({k: v for k, v in message.content.items() if k != wire.RECORD})
         route = message.metadata.message_type, message.metadata.group_id
         round_context = wire.round_context(*route, _run_config(context), step.spec, message.content)
-    ledger = Ledger(trust.ledger, trust.identity or str(context.node_id).encode())
+    own = trust.ledger if trust.identity else Ledger(trust.ledger, str(context.node_id).encode())
+    ledger = TaskLedger(own, trust.identity, trust.label)
+    ledger.task = lambda: wire.task_of(message.metadata.message_type, message.content)
     # Taken out, so that the app never sees the secrets, and a crash leaves none to use again.
     saved = storage.take(context)
+
+    def private_value() -> object:
+        can_repeat = not (trust.committee or trust.threat.dropout)
+        round = round_context + step.round
+        try:
+            with once_per_round(context.state, saved, round) if can_repeat else nullcontext():
+                return value(message)
+        except Refusal as refusal:
+            raise Refusal(str(refusal)).because(Reason.FAILED) from None
+
     try:
         if trust.committee:
             if step.spec is None or trust.identity is None:

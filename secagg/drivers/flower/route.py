@@ -5,14 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 from flwr.app import Message, RecordDict
-from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from secagg.drivers.flower import wire
+from secagg.drivers.refusals import error_from
 from secagg.errors import BadMessage, PeerError
-
-UNFIT = "unfit: "
-"""Begins a reason that will still hold in the next round."""
 
 
 class Route(NamedTuple):
@@ -46,10 +43,8 @@ class Route(NamedTuple):
 
 def _payload(reply: Message) -> bytes | PeerError:
     if reply.has_error():
-        refused = reply.error.code == ErrorCode.MOD_FAILED_PRECONDITION
-        # A node's text goes into the server's log, so it is cut and its control codes escaped.
-        return PeerError(f"{UNFIT if refused else ''}it answered {reply.error.reason!a:.1000}")
+        return error_from(reply.error.reason)
     try:
         return wire.unpack(reply.content)
     except BadMessage as error:
-        return PeerError(f"{UNFIT}{error}")
+        return error

@@ -7,7 +7,7 @@ from secagg.codecs.base import Codec
 from secagg.drivers.fedavg.settings import NormLimit, training_mean
 from secagg.drivers.fedavg.update import Update, UpdateMean
 from secagg.drivers.flower.averaging import arrays_of
-from secagg.errors import Refusal, UsageError
+from secagg.errors import Reason, Refusal, UsageError
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -31,7 +31,9 @@ def mean_for(
     """Return the codec of a round, the same on the server and on a node."""
     if not message_type.startswith("train"):
         if limit and limit.privacy:
-            raise Refusal("with an epsilon a node sends only noised changes, and so no evaluation")
+            raise Refusal("with an epsilon this node sends no evaluation").because(
+                Reason.NO_EVALUATION
+            )
         return UpdateMean(message_type, None)
     if not (received := content.array_records.get(spec.arrays_key)):
         raise UsageError(

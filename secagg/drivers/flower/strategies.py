@@ -1,6 +1,4 @@
-"""What the driver knows of Flower's strategies: which need only the mean, and when one ends."""
-
-import traceback
+"""What the driver knows of Flower's strategies: which of them need only the mean."""
 
 from flwr.serverapp.strategy import (
     DifferentialPrivacyClientSideFixedClipping,
@@ -48,12 +46,3 @@ def checked_strategy(strategy: Strategy, needs_only_mean: bool) -> FedAvg:
             "weighted mean; if that is all it needs, pass needs_only_mean=True"
         )
     return strategy
-
-
-def is_last_round() -> bool:
-    """Say whether the caller is in the last round of `Strategy.start`, which tells no grid so."""
-    return any(
-        frame.f_locals["current_round"] == frame.f_locals["num_rounds"]
-        for frame, _ in traceback.walk_stack(None)
-        if frame.f_code is Strategy.start.__code__
-    )

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
 from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.common.constant import SType
 
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.admission import task_context
+from secagg.drivers.flower.arrays import view_of
+from secagg.drivers.task_ledger import array_digest
 from secagg.errors import BadMessage, UsageError
 from secagg.protocol.messages import Bytes32, Count
 from secagg.protocol.threat import Threat
@@ -57,6 +61,8 @@ class Step(msgspec.Struct, tag=True):
     request: bytes
     spec: bytes | None = None
     """Comes with the content, when an input is asked for."""
+    round: bytes = b""
+    """Comes with it too, and stays the same if one round asks for the input again."""
 
 
 class Duty(msgspec.Struct, tag=True):
@@ -105,6 +111,22 @@ def round_context(
     """Cover all that the server hands to the app's code, so that it must be the same for all."""
     route = (message_type.encode(), group_id.encode())
     return task_context(*route, run_config, spec, fingerprint(content))
+
+
+def task_of(message_type: str, content: RecordDict) -> bytes:
+    """Hash which handler is called, and the values in its message, however they are written.
+
+    The run config is left out, or a run with more rounds would repeat the tasks of a shorter one.
+    """
+    return fingerprint([message_type.removesuffix(".default"), _values_in(content)])
+
+
+def _values_in(value: object) -> object:
+    if isinstance(value, Array):
+        return array_digest(view_of(value)) if value.stype == SType.NUMPY else value.data
+    if isinstance(value, Mapping):
+        return {name: _values_in(value[name]) for name in sorted(value)}
+    return value
 
 
 def _as_json(value: Array | RecordDict | bytes) -> object:

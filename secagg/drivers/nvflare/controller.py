@@ -20,6 +20,7 @@ from secagg.drivers.fedavg.settings import training_mean
 from secagg.drivers.fedavg.update import Update
 from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.coordinator import Coordinator
+from secagg.drivers.refusals import error_from
 from secagg.errors import BadMessage, RangeTooSmall, RoundAborted, UsageError
 
 DEFAULT_TIMEOUT = 3600
@@ -133,5 +134,6 @@ class SecureFedAvg(FedAvg):
 def _reply_in(result: Shareable) -> bytes | Exception:
     if isinstance(reply := result.get(wire.REPLY), bytes | bytearray | memoryview):
         return bytes(reply)
-    reason = result.get(wire.REFUSAL, "no secure reply; does it run a SecureExecutor?")
-    return BadMessage(f"{reason!a:.400}")
+    if wire.REFUSAL in result:
+        return error_from(result[wire.REFUSAL])
+    return BadMessage("no secure reply; does it run a SecureExecutor?")

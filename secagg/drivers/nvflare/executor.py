@@ -17,8 +17,10 @@ from secagg.drivers.fedavg.update import Update
 from secagg.drivers.member import Member
 from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.site import read_settings, require_no_bypass
-from secagg.drivers.nvflare.training import model_in, train
-from secagg.errors import Refusal, SecAggError
+from secagg.drivers.nvflare.training import model_in, task_of, train
+from secagg.drivers.refusals import refusal_for
+from secagg.drivers.task_ledger import TaskLedger
+from secagg.errors import Reason, Refusal
 
 _LOG = logging.getLogger("secagg.nvflare")
 
@@ -43,29 +45,28 @@ class SecureExecutor(Executor):
     ) -> Shareable:
         try:
             if task_name != wire.TASK:
-                raise Refusal(f"this site requires secure aggregation, and refuses {task_name!a}")
+                raise Refusal(
+                    f"this site requires secure aggregation, and refuses {task_name!a}"
+                ).because(Reason.PLAIN_REQUEST)
             return Shareable({wire.REPLY: self._reply(shareable, fl_ctx, abort_signal)})
-        except SecAggError as error:
-            _LOG.warning("secagg: %s", error)
-            reason = str(error)
-        except Exception:
-            _LOG.exception("secagg: this site cannot answer")
-            reason = "this site cannot answer; only its own log says why"
-        refusal = make_reply(ReturnCode.BAD_TASK_DATA)
-        refusal[wire.REFUSAL] = reason
-        return refusal
+        except Exception as error:
+            refusal = make_reply(ReturnCode.BAD_TASK_DATA)
+            refusal[wire.REFUSAL] = refusal_for(error, _LOG)
+            return refusal
 
     def _reply(self, task: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> bytes:
         require_no_bypass(self, fl_ctx)
         if self._member is None:
             self._trust, self._limit = read_settings(fl_ctx)
-            self._member = Member(self._trust.identity, ledger=self._trust.ledger)
+            self._ledger = TaskLedger(self._trust.ledger, self._trust.identity, self._trust.label)
+            self._member = Member(self._trust.identity, ledger=self._ledger)
         if wire.CHALLENGE in task:
             return self._introduction(task[wire.CHALLENGE], fl_ctx.get_identity_name())
         request, plain_task = bytes(task[wire.REQUEST]), task.get(wire.PLAIN_TASK)
         if plain_task is None:
             return self._member.respond(request, self._trust.membership, lambda: None)
         codec, context = self._codec(plain_task), admission.task_context(plain_task)
+        self._ledger.task = lambda: task_of(plain_task)
 
         def update() -> Update:
             return train(self.trainer_id, plain_task, fl_ctx, abort_signal)

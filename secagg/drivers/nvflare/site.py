@@ -8,17 +8,25 @@ from nvflare.apis.executor import Executor
 from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.executors.client_api_executor import ExecutionMode
-from nvflare.app_common.logging.constants import is_log_streaming_allowed
 from nvflare.app_common.widgets.convert_to_fed_event import ConvertToFedEvent
 
 from secagg.drivers.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
 from secagg.drivers.keyfiles import read_text
+from secagg.drivers.nvflare.logs import require_private_logs
 from secagg.drivers.trust import Trust, own_settings
-from secagg.errors import Refusal, UsageError
+from secagg.errors import Reason, Refusal, UsageError
 
 _FILE, _MAX_BYTES = "secagg.toml", 2**16
 _PATHS = ("identity", "roster", "ledger")
-_TRUST = ("threat", "colluding", "colluders", "dropout", "min_contributors", "fixed_roster")
+_TRUST = (
+    "threat",
+    "colluding",
+    "colluders",
+    "dropout",
+    "min_contributors",
+    "fixed_roster",
+    "label",
+)
 _LIMIT = {"max_norm": None, "bits": DEFAULT_BITS, "epsilon": None, "delta": None, "rounds": None}
 
 
@@ -44,18 +52,18 @@ def read_settings(fl_ctx: FLContext) -> tuple[Trust, NormLimit | None]:
 
 def require_no_bypass(executor: Executor, fl_ctx: FLContext) -> None:
     """Refuse while NVFlare has a way to the server that goes around `executor`."""
-    if is_log_streaming_allowed(fl_ctx):
-        raise Refusal(
-            'set "allow_log_streaming": false in this site\'s local/resources.json, since its '
-            "logs show its metrics and its failures"
-        )
+    require_private_logs(fl_ctx)
     routes = fl_ctx.get_prop(FLContextKey.RUNNER).task_router.task_table
     if any(other is not executor for other in routes.values()):
-        raise Refusal("the job has another executor, which would answer in the clear")
+        raise Refusal("the job has another executor, which would answer in the clear").because(
+            Reason.BYPASS
+        )
     for component in fl_ctx.get_engine().get_all_components().values():
         require_in_process(component)
         if isinstance(component, ConvertToFedEvent):
-            raise Refusal("take ConvertToFedEvent out of the job: it streams a site's metrics")
+            raise Refusal(
+                "take ConvertToFedEvent out of the job: it streams a site's metrics"
+            ).because(Reason.BYPASS)
 
 
 def require_in_process(trainer: object) -> None:
@@ -63,4 +71,4 @@ def require_in_process(trainer: object) -> None:
         raise UsageError(
             "the script must run in process: NVFlare sends an external one's logged metrics "
             "straight to the server"
-        )
+        ).because(Reason.BYPASS)

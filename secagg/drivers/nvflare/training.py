@@ -14,14 +14,26 @@ from nvflare.app_common.workflows.base_fedavg import _get_num_steps_weight
 from nvflare.fuel.utils import fobs
 from nvflare.private.privacy_manager import Scope
 
+from secagg.drivers.admission import task_context
 from secagg.drivers.fedavg.update import Arrays, Update
 from secagg.drivers.nvflare.wire import arrays_of
+from secagg.drivers.task_ledger import array_digest
 from secagg.errors import InputError
 
 
 def model_in(plain_task: bytes) -> Arrays:
     """Each call makes new arrays, so a script that trains in place cannot change these."""
     return arrays_of(FLModelUtils.from_shareable(fobs.loads(plain_task)))
+
+
+def task_of(plain_task: bytes) -> bytes:
+    """Hash the model and the round's number. The rest can change while the script does the same."""
+    model = FLModelUtils.from_shareable(fobs.loads(plain_task))
+    arrays = arrays_of(model)
+    parts = (
+        part for name in sorted(arrays) for part in (name.encode(), array_digest(arrays[name]))
+    )
+    return task_context(str(model.current_round).encode(), *parts)
 
 
 def train(trainer_id: str, plain_task: bytes, fl_ctx: FLContext, abort_signal: Signal) -> Update:

@@ -22,6 +22,11 @@ def bound_context(begin: wire.Begin, payload: bytes, codec: Codec[Any], context:
     return bound
 
 
+def task_of(codec: Codec[Any], payload: bytes | None, context: bytes) -> bytes:
+    """`payload` is None if the client's code did not read it: then it makes no task new."""
+    return task_context(codec.description.encode(), payload or b"", context)
+
+
 class Answer:
     """A reply's frames. Each is made once and kept, because masking twice would leak."""
 

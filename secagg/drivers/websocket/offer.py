@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from secagg.drivers.member import Member
+from secagg.drivers.task_ledger import TaskLedger
 from secagg.drivers.websocket import wire
-from secagg.drivers.websocket.answers import Answer, Input, bound_context
+from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.errors import (
     BadMessage,
@@ -91,17 +92,26 @@ class Offer:
     ...         await offer.contribute(policy, lambda: train(offer.payload))
     """
 
-    def __init__(self, mailbox: Mailbox, member: Member, payload: bytes) -> None:
-        self.payload = payload
-        """What the server sent with the offer. A round has a result only if all got the same."""
+    def __init__(
+        self, mailbox: Mailbox, member: Member, ledger: TaskLedger, payload: bytes
+    ) -> None:
         self.clipped = 0
         """How many values of the input were clipped. The count never leaves this client."""
         self.sent = False
         """Whether any of the masked input may have left this client."""
         self._mailbox = mailbox
         self._member = member
+        self._ledger = ledger
+        self._payload = payload
+        self._was_read = False
         self._failure: Exception | None = None
         self._spent = False
+
+    @property
+    def payload(self) -> bytes:
+        """What the server sent with the offer. A round has a result only if all got the same."""
+        self._was_read = True
+        return self._payload
 
     async def contribute(
         self,
@@ -128,6 +138,11 @@ class Offer:
             own = Input(policy.codec.repeatable)
             # Now, and not when it is due: uploads take turns, and training must not.
             await own.make(value)
+            # A function that failed before it read the payload must not show that by a refusal.
+            is_read = self._was_read or own.error is not None
+            self._ledger.task = lambda: task_of(
+                policy.codec, self._payload if is_read else None, context
+            )
             ending = await self._converse(
                 lambda request: self._respond(request, policy, own, bound), on_phase
             )
@@ -149,7 +164,7 @@ class Offer:
     def _checked_context(self, policy: Policy, context: bytes) -> bytes:
         if not isinstance(policy, Policy):
             raise UsageError(f"a client needs a Policy, not {type(policy).__name__}")
-        return bound_context(self._mailbox.begin, self.payload, policy.codec, context)
+        return bound_context(self._mailbox.begin, self._payload, policy.codec, context)
 
     def _respond(
         self, request: bytes, policy: Policy, own: Input, context: bytes

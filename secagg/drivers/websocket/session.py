@@ -9,6 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from secagg._checks import whole_number
 from secagg.crypto.identity import Identity
 from secagg.drivers.member import Member
+from secagg.drivers.task_ledger import TaskLedger
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.drivers.websocket.dialler import FIRST_PAUSE, Dialler, Finished, raise_if_final
@@ -51,7 +52,8 @@ class Session:
         self._dialler = Dialler(
             url, identity, wire.SUBPROTOCOL, ca, allow_plaintext, patience, silence
         )
-        self._member = Member(identity, ledger=ledger, budget=budget)
+        self._ledger = TaskLedger(ledger, identity)
+        self._member = Member(identity, ledger=self._ledger, budget=budget)
         self._max_payload = whole_number("max_payload", max_payload, 0, 2**60)
         self._reader: asyncio.Task[None] | None = None
         self._connection: ConnectionToHub | None = None
@@ -128,7 +130,7 @@ class Session:
                 self._end(Receipt(None, 0, b""))
                 payload = await connection.download(message.size, self._max_payload)
                 self._mailbox = Mailbox(message, connection)
-                self._fresh = Offer(self._mailbox, self._member, payload)
+                self._fresh = Offer(self._mailbox, self._member, self._ledger, payload)
                 self._news.set()
                 del payload
             elif not isinstance(message, wire.Request | wire.End):

@@ -11,9 +11,9 @@ from fedrec.cli import app
 from fedrec.data import read_dataset, write_mind
 from fedrec.errors import FedRecError
 from fedrec.evaluation.splits import score_impressions
-from fedrec.fitting import fit
 from fedrec.recipes import Recipe
 from fedrec.runs.loading import load_run
+from fedrec.training.checkpointing import fit
 from tests.fedrec.data.samples import BEHAVIORS, write
 
 

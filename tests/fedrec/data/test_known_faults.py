@@ -13,10 +13,10 @@ from fedrec.data import Ragged, read_dataset
 from fedrec.data.formats.mind import read_to_rank
 from fedrec.errors import DataError
 from fedrec.evaluation.splits import evaluate, score_impressions
-from fedrec.fitting import fit
 from fedrec.model import build_model
 from fedrec.recipes import Recipe
 from fedrec.runs.loading import load_run
+from fedrec.training.checkpointing import fit
 from tests.fedrec.data.samples import BEHAVIORS, TITLES, write
 
 

@@ -7,11 +7,11 @@ from tokenizers import ByteLevelBPETokenizer
 from fedrec.cli.settings import view_for
 from fedrec.data.language import ENGLISH, MULTILINGUAL, with_encoder
 from fedrec.errors import RecipeError
-from fedrec.fitting import fit
 from fedrec.model.legibility import legible
 from fedrec.model.tiny_bert import save_tiny_encoder
 from fedrec.recipes import Recipe, load_recipe
 from fedrec.runs.manifest import read_manifest
+from fedrec.training.checkpointing import fit
 
 TITLES = {
     "th": "ทีมท่าเรือชนะการแข่งขัน",

@@ -9,8 +9,9 @@ from secagg._checks import whole_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.drivers.sender import Sender
+from secagg.drivers.task_ledger import TaskLedger
 from secagg.drivers.websocket import tls, wire
-from secagg.drivers.websocket.answers import Answer, Input, bound_context
+from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.drivers.websocket.dialler import Dialler
 from secagg.drivers.websocket.errors import Disconnected
@@ -56,8 +57,9 @@ class Courier:
         silence: float = 30.0,
         max_payload: int = 2**31,
     ) -> None:
+        self._ledger = TaskLedger(ledger, identity)
         self._sender = Sender(
-            identity, committee, min_senders=min_senders, ledger=ledger, budget=budget
+            identity, committee, min_senders=min_senders, ledger=self._ledger, budget=budget
         )
         self._dialler = Dialler(url, identity, wire.SENDER, ca, allow_plaintext, patience, silence)
         self._max_payload = whole_number("max_payload", max_payload, 0, 2**60)
@@ -93,6 +95,8 @@ class Courier:
             await own.make(partial(value, task.payload) if callable(value) else value)
 
             def answer() -> Answer:
+                payload = task.payload if callable(value) else None
+                self._ledger.task = lambda: task_of(chosen, payload, context)
                 frames = self._sender.stream(task.call, chosen, own, context=bound)
                 self.sent = True
                 return Answer(0, frames)

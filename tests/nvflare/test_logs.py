@@ -1,0 +1,86 @@
+"""A site runs only while nobody outside it may read its logs."""
+
+import json
+import re
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+import yaml
+from nvflare.apis.fl_constant import FLContextKey
+from nvflare.apis.shareable import Shareable
+from nvflare.fuel.sec.authz import AuthzContext, Person
+from nvflare.security.security import FLAuthorizer
+
+from secagg.drivers.nvflare import wire
+from secagg.drivers.refusals import error_from
+from secagg.errors import Reason
+from tests.nvflare.memory import sites_for
+
+TEMPLATES = yaml.safe_load(
+    files("nvflare.lighter").joinpath("templates/master_template.yml").read_text()
+)
+SHIPPED = json.loads(TEMPLATES["default_authz"])["permissions"]
+PAGE = (Path(__file__).parents[2] / "docs/nvflare.md").read_text()
+DOCUMENTED = json.loads(re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)[-1])
+
+
+@pytest.fixture
+def site(tmp_path):
+    return sites_for(tmp_path, [None] * 3)[0]
+
+
+def is_refused(site):
+    result = site.answer(wire.TASK, Shareable({wire.CHALLENGE: bytes(32)}))
+    assert wire.REPLY in result or error_from(result[wire.REFUSAL]).reason is Reason.OPEN_LOGS
+    return wire.REPLY not in result
+
+
+def test_a_kit_as_it_is_shipped_is_refused_until_it_has_the_policy_of_the_manual(site, caplog):
+    (site.local / "authorization.json").unlink()
+    site.authorize(SHIPPED, "authorization.json.default")
+    assert is_refused(site) and "project_admin" in caplog.text
+    site.authorize(DOCUMENTED["permissions"])
+    assert not is_refused(site)
+
+
+def test_by_nvflares_own_rules_the_policy_of_the_manual_allows_jobs_and_no_logs():
+    def may(role, right, org="elsewhere"):
+        context = AuthzContext(right, Person("ann", org, role))
+        return FLAuthorizer("hospital", DOCUMENTED).authorize(context)[0]
+
+    assert not any(may(role, right) for role in SHIPPED for right in ("cat", "ls", "show_errors"))
+    assert all(may("project_admin", right) for right in ("submit_job", "byoc", "abort_job"))
+    assert may("org_admin", "cat", "hospital")
+
+
+@pytest.mark.parametrize(
+    "permissions",
+    [
+        {"project_admin": {"shell_commands": "o:site"}},
+        {"project_admin": {"shell_commands": "none", "view": "any"}},
+        {"project_admin": {"shell_commands": "none", "tail": "any"}},
+        {"member": {"view": "any"}},
+        {"lead": {"shell_commands": ["o:site", "n:ann"]}},
+        {"lead": {"grep": "not o:site"}},
+        {"lead": {"show_errors": "n:submitter"}},
+        {"auditor": "any"},
+        {"lead": {"cat": "nonsense"}},
+    ],
+    ids=str,
+)
+def test_any_role_and_any_command_that_reads_logs_is_refused(site, permissions):
+    site.authorize(permissions)
+    assert is_refused(site)
+
+
+def test_where_nvflare_checks_nothing_only_the_simulator_runs(site):
+    site.mode = {FLContextKey.SECURE_MODE: False}
+    assert is_refused(site)
+    site.mode = {FLContextKey.SECURE_MODE: True}
+    (site.local / "authorization.json").write_text("{")
+    assert is_refused(site)
+    (site.local / "authorization.json").unlink()
+    assert is_refused(site)
+    site.mode = {FLContextKey.SIMULATE_MODE: True}
+    assert not is_refused(site)
