@@ -21,9 +21,14 @@ _NOUN = re.compile(
 )
 _WRAPPING = re.compile(r"sep=\|?|```\w*")  # Excel's hint, and a code fence
 _ROUNDED = re.compile(r"-?\d([.,]\d+[Ee]\+?|[Ee]\+)\d+")
-_FLOAT = re.compile(r"-?\d+[.,]0+")
-_FRACTION = re.compile(r"\d+\.\d*[1-9]\d*")
+_IP_ADDRESS = r"\.".join([r"(25[0-5]|2[0-4]\d|1?\d?\d)"] * 4)
+# A whole number with decimals, or with thousands marks.
+_FORMATTED = re.compile(rf"-?\d+[.,]0+|(?!{_IP_ADDRESS}$)[1-9]\d{{0,2}}([.,' ]\d{{3}})+")
+_CODE = re.compile(r"\d+\.\d*[1-9]\d*")
+_PLACEHOLDER = re.compile(r"[-?.\u2013\u2014]+|#[A-Z/0]+[!?]|\\N|<NA>|(?i:#?n/a|null)|nan|NaN|None")
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 _NUMBER = re.compile(r"([0-9]{1,18})(\.0{1,2})?")
+_LETTER = re.compile(r"[^\W\dE]")
 _DIGIT_OR_AT = re.compile(r"[\d@]")
 _AS_THEY_ARE = "or if the ids are meant so, list them one on a line in double quotes"
 
@@ -44,18 +49,21 @@ class IdList:
             )
 
     def texts(self, max_length: int) -> set[str]:
-        ids, floats = set(), []
+        ids, formatted, has_codes = set(), 0, False
         for line, item, quoted in self._items():
             if len(item.encode()) > max_length:
                 raise UsageError(f"the id on line {line} is longer than --max-length, {max_length}")
-            if not floats and not quoted and _FLOAT.fullmatch(item):
-                floats.append(line)
+            if not _FORMATTED.fullmatch(item):
+                has_codes = has_codes or bool(_CODE.fullmatch(item))
+            elif not quoted:
+                formatted = formatted or line
             ids.add(item)
         # Beside 250.1, the id 250.0 is a code.
-        if floats and not any(map(_FRACTION.fullmatch, ids)):
+        if formatted and not has_codes:
             raise UsageError(
-                f"the id on line {floats[0]} is a whole number saved with decimals, which would "
-                f"not match the same id without them: export the ids as text, {_AS_THEY_ARE}"
+                f"the id on line {formatted} looks like a whole number saved with decimals or "
+                "thousands marks, and would not match the same id without them: export the ids "
+                f"as text, {_AS_THEY_ARE}"
             )
         return ids
 
@@ -87,6 +95,10 @@ class IdList:
                     f"the id on line {line} looks like a long number that a spreadsheet has "
                     f"rounded: export the ids again as text, {_AS_THEY_ARE}"
                 )
+            if not quoted and _PLACEHOLDER.fullmatch(item):
+                raise UsageError(
+                    f"line {line} has a placeholder for a missing id: delete it, {_AS_THEY_ARE}"
+                )
             if item:
                 yield line, unicodedata.normalize("NFC", item), quoted
 
@@ -106,7 +118,7 @@ def _is_id(item: object) -> bool:
 
 
 def _is_doubtful(item: str) -> bool:
-    forms = _HEADING, _WRAPPING, _ROUNDED, _FLOAT
+    forms = _HEADING, _WRAPPING, _ROUNDED, _FORMATTED, _PLACEHOLDER
     return bool(_NEEDS_QUOTES.search(item)) or any(form.fullmatch(item) for form in forms)
 
 
@@ -126,6 +138,11 @@ def _is_heading(first: str, others: Iterable[str]) -> bool:
 
 def _cells(sheet: sheets.Sheet, place: int) -> Iterator[tuple[int, str, bool]]:
     head = sheet.head.cells
+    last = sheet.cells.tail(len(head)).to_list()
+    # A row of totals has the word at its start, and only numbers after it.
+    first, *rest = [cell for cell in last if cell] or [""]
+    if last and last[place] and _TOTAL.fullmatch(first) and not any(map(_LETTER.search, rest)):
+        raise UsageError(f"line {sheet.lines[-1]} looks like a row of totals: delete it")
     for row, (line, cell) in enumerate(zip(sheet.lines.tolist(), sheet.column(place), strict=True)):
         if cell == head[place] and sheet.cells.slice(row * len(head), len(head)).to_list() == head:
             raise UsageError(f"line {line} repeats the headings: delete it")

@@ -49,9 +49,9 @@ def require_amounts(sheet: Sheet, places: Sequence[int]) -> None:
     """Refuse to add up what may be years, weeks or codes."""
     years = sheet.grid(sheet.cells.str.contains(_YEAR)).all(axis=0)
     codes = sheet.grid(sheet.cells.str.contains(r"^0\d+$")).any(axis=0)
-    doubtful = codes | (years & (len(sheet.lines) >= _FEWEST_YEARS))
+    doubtful = set(np.flatnonzero(codes | (years & (len(sheet.lines) >= _FEWEST_YEARS))))
     for place in places:
-        if doubtful[place] or _is_headed_like_a_label(sheet, place):
+        if place in doubtful or _is_headed_like_a_label(sheet, place):
             raise UsageError(
                 f"{sheet.name(place)} may hold labels, such as years or codes, or numbers to add: "
                 "name each column of labels with --column, and all others are added"

@@ -35,7 +35,8 @@ class Numerals:
             numbers = whole.cast(pl.Float64).to_numpy(writable=True)
             numbers[others.to_numpy()] = _read(rest, mark)
             self._readings[mark] = numbers.reshape(shape)
-        self.is_number = ~(np.isnan(self._readings[Mark.point]) & np.isnan(numbers.reshape(shape)))
+        point, comma = map(np.isnan, self._readings.values())
+        self.is_number = ~(point & comma)
 
     def read(self, places: Sequence[int], mark: Mark | None) -> NDArray[np.float64]:
         """Read these columns in the one way that suits all of their cells."""

@@ -22,15 +22,15 @@ _ROWS_SHOWN, _COLUMNS_SHOWN = 3, 20
 class Table:
     """Values are in the order of the sorted labels, so that the order in a file does not count."""
 
-    def __init__(
-        self, cells: numerals.Numerals, keys: Sequence[int], places: Sequence[int]
-    ) -> None:
+    def __init__(self, cells: numerals.Numerals, keys: list[int], places: list[int]) -> None:
         """The columns at `keys` label the rows, and those at `places` hold the numbers."""
         self._cells, self._keys, self._places = cells, keys, places
         self._sheet = sheet = cells.sheet
         headings = _labels(pl.Series(sheet.head.cells))
         self._corner, self._columns = headings.gather(keys), headings.gather(places)
         self._rows = [_labels(sheet.column(key)) for key in keys]
+        if len(keys) > 1:
+            self._rows = list(map(_without_decimals, self._rows))
         self._key_names = [heading.casefold() for heading in self._corner]
         by_heading = sorted(range(len(keys)), key=self._key_names.__getitem__)
         # A label holds no tab, so these are equal only if all their parts are.
@@ -47,7 +47,8 @@ class Table:
             "--column, and give each row labels of its own",
         )
         self.shape = len(sheet.lines), len(places)
-        self._order = np.ix_(*(x.arg_sort().to_numpy() for x in (self._row_names, self._columns)))
+        rows, columns = (x.arg_sort().to_numpy() for x in (self._row_names, self._columns))
+        self._order = np.ix_(rows, columns)
 
     @cached_property
     def labels(self) -> tuple[list[str], ...]:
@@ -101,8 +102,8 @@ class Table:
         """Read what another party's `text` wrote."""
         sheet, keys = sheets.read_sheet(text, separator=","), len(self._keys)
         if len(sheet.head.cells) == keys + self.shape[1]:
-            places = range(keys, keys + self.shape[1])
-            result = Table(numerals.Numerals(sheet), range(keys), places)
+            places = list(range(keys + self.shape[1]))
+            result = Table(numerals.Numerals(sheet), places[:keys], places[keys:])
             if result.labels == self.labels:
                 return result.values(Mark.point)
         raise UsageError("its labels are not those of the input")
@@ -143,8 +144,8 @@ def shortest_within(values: NDArray[Any], error: float) -> NDArray[Any]:
 
 
 def _used(sheet: sheets.Sheet) -> list[int]:
-    filled = sheet.grid(sheet.cells != "").any(axis=0)
-    return [place for place, heading in enumerate(sheet.head.cells) if heading or filled[place]]
+    headed = np.array(list(map(bool, sheet.head.cells)))
+    return list(map(int, np.flatnonzero(headed | sheet.grid(sheet.cells != "").any(axis=0))))
 
 
 def _require_filled(sheet: sheets.Sheet, keys: Sequence[int]) -> None:
@@ -168,6 +169,11 @@ def _require_distinct(names: pl.Series, place: Callable[[int], str], advice: str
 def _labels(cells: pl.Series) -> pl.Series:
     spaced = cells.str.normalize("NFC").str.replace_all(r"[\s\x1c-\x1f]+", " ")
     return spaced.str.strip_chars(" ").str.replace_all(_FORMULA, "${1}${2}")
+
+
+def _without_decimals(labels: pl.Series) -> pl.Series:
+    """A column of weeks that has passed through floats is saved as 1.0, 2.0 and so on."""
+    return labels.str.strip_suffix(".0") if labels.str.contains(r"^(\d+\.0)?$").all() else labels
 
 
 def _as_text(labels: pl.Series) -> pl.Series:

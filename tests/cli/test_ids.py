@@ -15,6 +15,8 @@ from secagg.cli.ids import IdList
         (",User,\nx,name,user\n1,Al Bo,7\n", {"7"}),
         (",user\n0,7\n1,8\n", {"7", "8"}),
         ("user,role\n7,user\n8,user\n", {"7", "8"}),
+        ("user\n1.100.200.255\nNA\n", {"1.100.200.255", "NA"}),
+        ("name,user,n\nAl,7,1\nTotal,,1\n", {"7"}),
         ("user\nauth|7\nauth|8\n", {"auth|7", "auth|8"}),
         ('user\n"Bo, Al"\n', {"Bo, Al"}),
         ("user\n250.0\n250.1\n1e10\n", {"250.0", "250.1", "1e10"}),
@@ -23,7 +25,7 @@ from secagg.cli.ids import IdList
     ],
 )
 def test_a_column_of_ids(text, ids):
-    assert IdList(text, "user").texts(9) == ids
+    assert IdList(text, "user").texts(64) == ids
 
 
 @pytest.mark.parametrize(
@@ -36,8 +38,13 @@ def test_a_column_of_ids(text, ids):
         ("User\nname,number\nAl,987", "line 1 looks like a title"),
         ("User,May,\nname,number,x\nAl,987,1", "line 1 may be a title"),
         ("User,May\nname,user\nAl,987", "lines 1 and 2 both hold"),
-        ("user,x\n987.0,1\n,2", "line 2 is a whole number saved with decimals"),
+        ("user,x\n987.0,1\n,2", "line 2 looks like a whole number saved with decimals"),
         ("user;x\n987,00;1", "saved with decimals"),
+        ('user\n"9,876"\n7', "thousands marks"),
+        ("user\n7\n9.876.543.210", "line 3 .* thousands marks"),
+        ("user,mass\n-,kg\n987,1", "line 2 has a placeholder"),
+        ("user\n987\n#N/A", "line 3 has a placeholder"),
+        ("name,user\nAl,987\nTotal,987", "line 3 looks like a row of totals"),
         ("user\n9.87E+15", "rounded"),
         ("user\n9.87e15", "rounded"),
         ("user\n9E+15", "rounded"),

@@ -121,7 +121,7 @@ def test_rows_match_by_all_their_labels_and_the_result_keeps_them(play, capsys):
     tables = {
         "like": "region,age,week,cases\nNorth,0-17,1,\nNorth,0-17,2,\nSouth,18+,1,\n",
         "ann": "region,age,week,cases\nNorth,0-17,1,1\nNorth,0-17,2,2\nSouth,18+,1,3\n",
-        "bo": "Age;Week;Region;cases\n18+;1;South;30\n0-17;2;North;20\n0-17;1;North;10\n",
+        "bo": "Age;Week;Region;cases\n18+;1.0;South;30\n0-17;2.0;North;20\n0-17;1.0;North;10\n",
         "cy": "region,age,week,cases,by\nNorth,0-17,2,200,Al\nNorth,0-17,1,100,\nSouth,18+,1,300,",
         "di": "cases,week,age,region\n1000,1,0-17,North\n3000,1,18+,South\n2000,2,0-17,North\n",
     }
