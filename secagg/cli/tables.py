@@ -77,7 +77,7 @@ class Table:
         return lines
 
     def values(self, mark: Mark | None) -> NDArray[np.float64]:
-        return self._cells.read(self._places, mark)[self._order]
+        return np.asarray(self._cells.read(self._places, mark)[self._order])
 
     def values_by_one_label(self, mark: Mark | None) -> Iterator[NDArray[np.float64]]:
         """Yield the values with one column of labels and none left out, as earlier releases read.
