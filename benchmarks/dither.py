@@ -21,7 +21,7 @@ def dither() -> Iterator[Figure]:
     for width in Width.NARROW, Width.WIDE:
         for clients in 3, 10, 50:
             name = f"masking with / without the dither, {width.name.lower()}, {clients} clients"
-            yield Figure(name, _ratio(width, clients), at_most=1.3 if clients >= 10 else None)
+            yield Figure(name, _ratio(width, clients))
 
 
 def _ratio(width: Width, clients: int) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg.codecs import narrow_floats
-from secagg.codecs.dither import REACH, Roundoff, roundoff_of
+from secagg.codecs.dither import REACH, Roundoff, roundoff_in, roundoff_of
 from secagg.codecs.fields import PIECE, pieces_of
 from secagg.codecs.trees import Path, read, read_aligned
 from secagg.codecs.widths import Outline
@@ -51,11 +51,8 @@ class Received:
     def change_to(self, tensor: object, enough: float) -> Change:
         """Measure a client's tensor. A change below `enough` may be overstated up to that."""
         leaf, values = read_aligned(self.path, tensor, self.leaf)
-        values, gaps, roundoff = (
-            values.reshape(-1),
-            self._gaps,
-            roundoff_of(leaf.dtype, leaf.library),
-        )
+        values, gaps = values.reshape(-1), self._gaps
+        roundoff = roundoff_in(values, roundoff_of(leaf.dtype, leaf.library))
         keeps = gaps is not None and np.array_equal(values[gaps], self.values[gaps], equal_nan=True)
         if gaps is not None and keeps:
             values = np.where(gaps, 0, values)

@@ -24,6 +24,8 @@ REACH = 4.5
 _QUANTILES, _GAP = 2**16, 0.25
 # Up to these deviations, in steps, the quantiles alone or 32 uniform bits leave no step out.
 _QUANTILES_SUFFICE, _SHORT_FILL_SUFFICES = 2.0**12, 2.0**42
+_LEAST_SCALES, _LEAST_FRACTIONS = 3, 16
+_SAMPLE = 2**12
 _FAR = 1e-30
 _ZEROS = memoryview(bytes(8 * PIECE))
 
@@ -62,6 +64,30 @@ def roundoff_of(dtype: str, library: str = "numpy") -> Roundoff:
     else:
         return Roundoff(0.0, 0.0)
     return Roundoff(float(info.eps) / 2, float(info.tiny))
+
+
+# By the digits of their floats: bfloat16, float16 and float32.
+_NARROWER = {8: Roundoff(2.0**-8, 0.0), 11: roundoff_of("float16"), 24: roundoff_of("float32")}
+
+
+def roundoff_in(values: NDArray[Any], own: Roundoff) -> Roundoff:
+    """Return `own`, or the roundoff of a narrower dtype from which the values were widened.
+
+    NumPy has no bfloat16, so frameworks carry it as float32. Widened floats all lack the same last
+    digits, and use the one before at many scales. Counts and short fractions use it at one only.
+    """
+    if len(values) < _LEAST_FRACTIONS or values.dtype not in (np.float32, np.float64):
+        return own
+    words, digits = values.view(f"u{values.itemsize}"), 24 if values.itemsize == 4 else 53
+    if words.item(0) & 0x1FFF:
+        return own
+    used = int(np.bitwise_or.reduce(words))
+    last = used & -used
+    narrower = _NARROWER.get(digits + 1 - last.bit_length())
+    if narrower is None or narrower.unit <= own.unit:
+        return own
+    fractions, scales = map(np.unique, np.frexp(values[words & last != 0][:_SAMPLE]))
+    return narrower if len(scales) >= _LEAST_SCALES and len(fractions) >= _LEAST_FRACTIONS else own
 
 
 class Dither:

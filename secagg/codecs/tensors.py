@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from secagg._checks import flag, is_whole, whole_number
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe, lift
 from secagg.codecs.batches import Stretch, merged
-from secagg.codecs.dither import REACH, Dither, roundoff_of
+from secagg.codecs.dither import REACH, Dither, roundoff_in, roundoff_of
 from secagg.codecs.fields import Field, pieces_of
 from secagg.codecs.layout import Layout, Settings, Template
 from secagg.codecs.noise import Noise, NoiseRun, secret_generator
@@ -261,15 +261,15 @@ def _dithered(
 ) -> Lanes:
     """Multiply first, then dither and round, all within the range that the ring was sized for."""
     low, high = field.reach
+    roundoff = roundoff_in(piece, roundoff_of(field.leaf.dtype, field.leaf.library))
     if batch.shrink != 1 or batch.clamp:
         piece = np.clip(np.multiply(piece, batch.shrink, dtype=np.float64), low, high)
     scale = weight / field.step
     steps = np.multiply(piece, scale, dtype=np.float64)
     # `precision` leaves a client half a step for each unit of weight, even if it is light.
     floor = min(1.0, (weight - 1) / (2 * REACH))
-    roundoff = roundoff_of(field.leaf.dtype, field.leaf.library)
     spread = roundoff.spread(piece, scale, roundoff.room(len(piece), bits))
     dither.add(steps, spread, roundoff.widest(bits), floor)
-    lanes = np.rint(steps, out=steps).astype(np.int32 if bits < 32 else np.int64)
+    lanes: Lanes = np.rint(steps, out=steps).astype(np.int32 if bits < 32 else np.int64)
     most = weight * math.ceil(high / field.step)
     return lanes.clip(-most, most) if max(lanes.max(), -lanes.min()) > most else lanes

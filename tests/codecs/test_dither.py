@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from secagg.codecs import ModelMean, Setting, Weighted, WeightedMean, wide
-from secagg.codecs.dither import REACH, Dither, roundoff_of
+from secagg.codecs.dither import REACH, Dither, roundoff_in, roundoff_of
 from secagg.codecs.widths import Ranges, Width
 from secagg.drivers.fedavg.metrics import MetricLanes
 from tests.codecs.test_model_mean import added
@@ -23,7 +23,7 @@ def tensor(values, dtype):
     return torch.from_numpy(values).to(getattr(torch, dtype))
 
 
-def table_sum(codec, dtype):
+def table_sum(codec, dtype, sent_as=None):
     """Each row has one owner. Return the table that all received, and the server's sum."""
     rng = np.random.default_rng(0)
     table = tensor(rng.normal(size=(ROWS, COLUMNS)), dtype).double().numpy()
@@ -33,6 +33,8 @@ def table_sum(codec, dtype):
         Weighted(tensor(np.where(OWNERS[:, None] == client, moved, table), dtype), weight)
         for client, weight in enumerate(WEIGHTS)
     ]
+    if sent_as:
+        inputs = [Weighted(x.to(getattr(torch, sent_as)).numpy(), weight) for x, weight in inputs]
     if codec == "weighted mean":
         encoding, sums = added(WeightedMean(inputs[0], max_weight=2000), inputs)
         half, step = 2 ** (encoding.segments[0].bits - 1), encoding.steps[()]
@@ -63,6 +65,22 @@ def test_rows_are_linked_to_their_owners_without_the_dither_and_at_chance_with_i
     # These narrow lanes are no finer than singles, and so have no pattern to show.
     assert plain > 0.99 or (codec, dtype) == (Width.NARROW, "float32")
     assert linked_share(*table_sum(codec, dtype), DIGITS[dtype]) < 0.16  # six deviations over 0.1
+
+
+@pytest.mark.parametrize("codec", [Width.WIDE, "weighted mean"], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "sent_as"), [("bfloat16", "float32"), ("float16", "float32"), ("float32", "float64")]
+)
+def test_widened_floats_get_the_dither_of_the_dtype_that_they_came_from(codec, dtype, sent_as):
+    assert linked_share(*table_sum(codec, dtype, sent_as), DIGITS[dtype]) < 0.16
+
+
+@pytest.mark.parametrize(
+    "values", [np.arange(256), np.arange(2048) / 64, np.zeros(9), 255 / 2 ** np.arange(20)]
+)
+def test_counts_and_short_fractions_are_not_taken_for_widened_floats(values):
+    own = roundoff_of("float32")
+    assert roundoff_in(np.float32(values), own) == own
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

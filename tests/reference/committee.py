@@ -112,7 +112,8 @@ class Sender:
 
         secret = self.draw(32)
         me, own = p.verifying_key(self.identity), p.public_key(secret)
-        if value is None:
+        diverged = value and hasattr(codec, "has_diverged") and codec.has_diverged(value, weight)
+        if value is None or diverged:
             vector = s.vector([0] * sum(count for count, _ in codec.segments(s.most)), (1, 0))
         else:
             altered = hasattr(codec, "alters") and codec.alters(value, weight)
