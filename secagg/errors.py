@@ -55,8 +55,8 @@ class Reason(StrEnum):
     )
     OPEN_LOGS = (
         "open-logs",
-        "others could read its logs; it must turn allow_log_streaming off, and deny shell_commands "
-        "and show_errors in its authorization.json",
+        "others could read its logs; it must turn allow_log_streaming off, deny shell_commands and "
+        "show_errors in its authorization.json, and restart",
     )
     BYPASS = (
         "bypass",

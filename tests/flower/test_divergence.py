@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import secagg
+from tests.flower.memory import record
 from tests.flower.test_averaging import train, usual
 from tests.flower.test_series import federation
 
@@ -26,3 +27,12 @@ def test_one_diverged_node_ends_the_round_unless_a_dropout_is_stated(tmp_path):
         train(federation(tmp_path / "a", 4, diverging(1)))
     mean, _ = train(federation(tmp_path / "b", 4, diverging(1), **MAY_DROP))
     assert mean["arrays"]["w"].numpy() == pytest.approx([1.5, 1.5])
+
+
+@pytest.mark.parametrize("config", [{}, {"secagg-max-norm": 9}], ids=str)
+def test_a_complex_buffer_is_averaged(tmp_path, config):
+    def result(place):
+        return {"w": np.full(2, place + 1j, np.complex64)}, usual(place)[1]
+
+    mean, _ = train(federation(tmp_path, 4, result, **config), record(w=np.zeros(2, np.complex64)))
+    assert mean["arrays"]["w"].numpy() == pytest.approx([1.5 + 1j] * 2, abs=1e-2)

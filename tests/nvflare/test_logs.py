@@ -4,12 +4,14 @@ import json
 import re
 from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.shareable import Shareable
 from nvflare.fuel.sec.authz import AuthzContext, Person
+from nvflare.private.fed.app.client import client_train
 from nvflare.security.security import FLAuthorizer
 
 from secagg.drivers.nvflare import wire
@@ -84,3 +86,13 @@ def test_where_nvflare_checks_nothing_only_the_simulator_runs(site):
     assert is_refused(site)
     site.mode = {FLContextKey.SIMULATE_MODE: True}
     assert not is_refused(site)
+
+
+@pytest.mark.parametrize(("age", "refused"), [(0, False), (60, True)])
+def test_a_policy_counts_only_once_the_site_has_restarted(site, monkeypatch, age, refused):
+    parent = SimpleNamespace(
+        as_dict=lambda *_: {"cmdline": ["python", "-m", client_train.__name__]},
+        create_time=lambda: (site.local / "authorization.json").stat().st_mtime - age,
+    )
+    monkeypatch.setattr("psutil.Process.parents", lambda _: [parent])
+    assert is_refused(site) == refused

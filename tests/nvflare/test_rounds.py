@@ -133,6 +133,15 @@ def test_three_diverged_sites_of_four_do_not_show_the_fourth(tmp_path, settings)
     assert len(server.saved) == 1
 
 
+def test_a_complex_buffer_is_averaged(tmp_path, monkeypatch):
+    def turning(step):
+        return lambda received: FLModel(params={"phase": received.params["phase"] + step * 1j})
+
+    monkeypatch.setitem(START, "phase", np.ones(2, np.complex64))
+    (model,) = run(sites_for(tmp_path, [turning(step) for step in (1, 2, 3)]), num_rounds=1).saved
+    assert model.params["phase"] == pytest.approx([1 + 2j] * 2, rel=1e-5)
+
+
 def test_everyone_is_needed_unless_the_sites_state_a_dropout(tmp_path):
     with pytest.raises(RoundAborted, match="secagg-dropout"):
         run(sites_for(tmp_path / "a", healthy(4))[:3])

@@ -28,6 +28,7 @@ _LOG = logging.getLogger("secagg.flower")
 
 # FedAvg begins once two nodes have connected, and the rest of a roster may be moments behind.
 _LATECOMER_SECONDS, _POLL_SECONDS = 20.0, 0.5
+_FLOATS = ("float", "complex")
 
 
 class SecureGrid(Grid):
@@ -122,7 +123,7 @@ class SecureGrid(Grid):
         kind, content = first.metadata.message_type, first.content
         arrays_key, weight_key = self._strategy.arrayrecord_key, self._strategy.weighted_by_key
         arrays = content.array_records.get(arrays_key, ArrayRecord())
-        self._whole |= {name for name, x in arrays.items() if not x.dtype.startswith("float")}
+        self._whole |= {name for name, x in arrays.items() if not x.dtype.startswith(_FLOATS)}
         route = Route(self._grid, kind, timeout, first.metadata.group_id, first.metadata.ttl)
         present = self._invited(requests, route)
         if present.terms is None:

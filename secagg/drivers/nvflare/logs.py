@@ -1,8 +1,10 @@
 """The ways in which NVFlare shows a site's logs, which hold its metrics and its failures."""
 
 import json
+import math
 from pathlib import Path
 
+import psutil
 from nvflare.apis.fl_constant import AdminCommandNames, FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.logging.constants import is_log_streaming_allowed
@@ -18,6 +20,9 @@ _READING = (
 )
 _NOBODY = {"none", "no"}
 _OWN_PEOPLE = {"o:site", "org:site"}
+_SITE_PROGRAM = "nvflare.private.fed.app.client.client_train"
+# The system rounds a process's start, and a site takes a moment to reach its policy.
+_START_SECONDS = 2
 
 
 def require_private_logs(fl_ctx: FLContext) -> None:
@@ -54,4 +59,15 @@ def _way_to_logs(fl_ctx: FLContext) -> str | None:
                     f'deny {command!r} to the role {role!r}, with "shell_commands": "none" and '
                     '"show_errors": "none" in local/authorization.json'
                 )
+    if Path(path).stat().st_mtime > _site_start() + _START_SECONDS:
+        return f"the site has not read {path} since that changed; keep the file"
     return None
+
+
+def _site_start() -> float:
+    """When the site read its policy. A job in a container of its own cannot see that."""
+    parents = psutil.Process().parents()
+    site = next(
+        (p for p in parents if _SITE_PROGRAM in p.as_dict(["cmdline"], ())["cmdline"]), None
+    )
+    return float(site.create_time()) if site else math.inf
