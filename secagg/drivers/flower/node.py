@@ -134,7 +134,8 @@ def _keys(identities: Iterable[PublicIdentity]) -> tuple[bytes, ...]:
 def _serve(duty: wire.Duty, context: Context, trust: Trust) -> bytes:
     if trust.identity is None or not trust.serves:
         raise Refusal("this node is not a member of a committee")
-    limits = own_settings(context.node_config, "max_values", "max_work") | {"ledger": trust.ledger}
+    limits = own_settings(context.node_config, "max_values", "max_work")
+    limits["ledger"] = trust.ledger
     saved, party = storage.take(context), (trust.identity, trust.roster)
     own = saved.get("committee")
     member = (
