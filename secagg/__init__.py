@@ -31,8 +31,10 @@ from secagg.errors import (
 )
 from secagg.privacy import Budget, Privacy
 from secagg.protocol.client import Client
+from secagg.protocol.committee.batch import Batch
+from secagg.protocol.committee.intake import Upload
 from secagg.protocol.committee.member import CommitteeMember
-from secagg.protocol.committee.server import CommitteeServer, Upload
+from secagg.protocol.committee.server import CommitteeServer
 from secagg.protocol.committee.terms import SenderRoster
 from secagg.protocol.framing import MAX_FRAME_BYTES
 from secagg.protocol.messages import Phase
@@ -46,6 +48,7 @@ from secagg.protocol.threat import Plan, Threat, plan
 __all__ = [
     "MAX_FRAME_BYTES",
     "BadMessage",
+    "Batch",
     "Budget",
     "BudgetSpent",
     "CapacityExceeded",

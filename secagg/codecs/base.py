@@ -128,6 +128,12 @@ class Encoding(ABC, Generic[T_co]):
     segments: Sequence[Segment]
     noise: Sequence["NoiseRun"] = ()
     """For a committee to add: the noise that the sum must hold, from the first lane on."""
+    squared_norm: int | None = None
+    """The most that the squares of an input's lanes add up to, which a committee's senders prove.
+
+    Such an encoding has one noise on all its lanes. In a committee round they are one segment of 64
+    bits, read as signed, since a dishonest sender can put its whole norm on any lane.
+    """
 
     @property
     def has_exact_runs(self) -> bool:
@@ -237,6 +243,11 @@ def ring_bits(low: int, high: int, what: str, advice: str) -> int:
             f"{max(bits, high.bit_length() + 1)} bits of the {MAX_BITS} available; {advice}"
         )
     return bits
+
+
+def signed_ring(setting: Setting, least: int, bits: int) -> tuple[int, int]:
+    """Return the least sum and the bits of an encoding with a `squared_norm`."""
+    return (-(2**63), MAX_BITS) if setting.committee else (least, bits)
 
 
 def lift(lanes: Lanes, low: int, bits: int) -> NDArray[np.int64]:

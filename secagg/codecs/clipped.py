@@ -9,14 +9,24 @@ from numpy.typing import NDArray
 
 from secagg._checks import positive_number, whole_number
 from secagg.codecs import narrow_floats
-from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe, lift
+from secagg.codecs.base import (
+    Codec,
+    Encoded,
+    Encoding,
+    Lanes,
+    Segment,
+    Setting,
+    describe,
+    lift,
+    signed_ring,
+)
 from secagg.codecs.fields import Field
 from secagg.codecs.grid import fitted_grid, least_radius, noise_at
 from secagg.codecs.layout import Layout, Settings, Template
 from secagg.codecs.noise import NoiseRun, require_drawable, with_own_noise
 from secagg.codecs.ranges import finite_extremes
 from secagg.codecs.rotation import padded_length, rotate, rotate_back
-from secagg.codecs.rounding import round_within
+from secagg.codecs.rounding import round_within, rounded_squared_norm
 from secagg.codecs.trees import label_of
 from secagg.errors import UsageError
 from secagg.privacy.target import Privacy, checked_privacy
@@ -73,7 +83,7 @@ class ClippedSum(_Clipped):
     infinity is an `InputError`; under `privacy` it counts as zero, so that nothing tells of it.
 
     - `bits`: the upload for each value. A round takes more if it has too many clients, or too much
-      noise, for these.
+      noise, for these. A committee round with an epsilon takes 32 or a few more, for its proofs.
     - `privacy`: the target from which Skellam noise is derived.
 
     >>> import secagg
@@ -104,7 +114,11 @@ class ClippedEncoding(Encoding[Any]):
         self._codec = codec
         self._setting = setting
         self._grid = grid = fitted_grid(codec._lanes, codec.bits, codec.privacy, setting)
-        self.segments = [Segment(codec._lanes, grid.bits)]
+        self._least, bits = -(2 ** (grid.bits - 1)), grid.bits
+        if grid.noise:
+            self.squared_norm = rounded_squared_norm(grid.radius, codec._lanes)
+            self._least, bits = signed_ring(setting, self._least, bits)
+        self.segments = [Segment(codec._lanes, bits)]
         self.noise = [NoiseRun(codec._lanes, grid.noise)]
         self.step = codec.max_norm / grid.radius
         self.noise_std = grid.noise.std * self.step if grid.noise else 0.0
@@ -124,9 +138,9 @@ class ClippedEncoding(Encoding[Any]):
         return Encoded(with_own_noise(super().blank().pieces, self._grid.noise, self._setting))
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> Any:
-        bits, averages = self._grid.bits, self._codec._AVERAGES
+        bits, averages = self.segments[0].bits, self._codec._AVERAGES
         scale = self.step / (contributors if averages else 1)
-        lanes = np.multiply(lift(sums[0], -(2 ** (bits - 1)), bits), scale, dtype=np.float64)
+        lanes = np.multiply(lift(sums[0], self._least, bits), scale, dtype=np.float64)
         values = rotate_back(lanes, self._setting.salt)
         tensors = {}
         for field in self._codec._layout.fields:

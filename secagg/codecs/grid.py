@@ -10,6 +10,9 @@ from secagg.codecs.rounding import rounded_sensitivity
 from secagg.errors import UsageError
 from secagg.privacy import Privacy
 
+PROVED_RADIUS = 2**11
+"""A norm of so many steps can be proved in the smallest field."""
+
 _WRAP_CHANCE = 2**-40
 # Radii are the least one times a power of this, so that a last-digit error seldom changes one.
 _RADIUS_RATIO = 1.125
@@ -26,6 +29,13 @@ class Grid(NamedTuple):
 @lru_cache(maxsize=16)  # a simulation asks once for each sender
 def fitted_grid(lanes: int, bits: int, privacy: Privacy | None, setting: Setting) -> Grid:
     """Return the finest grid of `bits`, or of the fewest more that are accurate and safe."""
+    if privacy and setting.committee:
+        # A proof's field grows with the radius, and the ring plays no part.
+        least, radius = least_radius(lanes, privacy), float(PROVED_RADIUS)
+        while radius > least and noise_at(radius, lanes, privacy).std > ONE_DRAW_STEPS:
+            radius /= _RADIUS_RATIO
+        radius = max(least, radius)
+        return Grid(radius, MAX_BITS, noise_at(radius, lanes, privacy))
     grid = _grid(least_radius(lanes, privacy), lanes, privacy, setting)
     bits = max(bits, grid.bits)
     if bits >= MAX_BITS:

@@ -19,6 +19,7 @@ from secagg.codecs.base import (
     describe,
     lift,
     ring_bits,
+    signed_ring,
 )
 from secagg.codecs.items import MAX_UNIVERSE, catalogue_slots, integers_below
 from secagg.codecs.labels import is_pandas
@@ -138,7 +139,11 @@ class _HistogramEncoding(Encoding[dict[int, int]]):
         spare = noise.headroom(1, setting) if noise else 0
         self._least = -spare
         most = setting.clients * codec.per_item * codec._steps + spare
-        self.segments = [Segment(codec.universe, ring_bits(-spare, most, "counts", "lower bound"))]
+        bits = ring_bits(-spare, most, "counts", "lower bound")
+        if noise:
+            self.squared_norm = int(codec._sensitivity().l2_squared)
+            self._least, bits = signed_ring(setting, self._least, bits)
+        self.segments = [Segment(codec.universe, bits)]
         self.noise = [NoiseRun(codec.universe, noise)]
 
     def encode(self, value: object) -> Encoded:

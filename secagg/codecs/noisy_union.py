@@ -17,9 +17,11 @@ from secagg.codecs.base import (
     describe,
     lift,
     ring_bits,
+    signed_ring,
 )
+from secagg.codecs.grid import PROVED_RADIUS
 from secagg.codecs.items import MAX_UNIVERSE, catalogue_slots, distinct
-from secagg.codecs.noise import NoiseRun, calibrated, require_drawable, with_own_noise
+from secagg.codecs.noise import NoiseRun, Skellam, calibrated, require_drawable, with_own_noise
 from secagg.privacy.skellam import Sensitivity
 from secagg.privacy.target import Privacy, checked_privacy
 
@@ -61,10 +63,8 @@ class NoisyUnion(Codec[NoisySet]):
         self.false_items = positive_number("false_items", false_items)
         self.noised, self.cost = True, privacy.rho
         self._radius = max(_LEAST_RADIUS, math.ceil(_NOISE_STEPS * math.sqrt(2 * self.cost)))
-        sensitivity = Sensitivity.of_norm(self._radius**2, self.universe)
-        self._noise = calibrated(sensitivity, privacy)
-        require_drawable(self._noise)
-        self.noise_std = self._noise.std / self._radius
+        require_drawable(noise := self._noise_at(self._radius))
+        self.noise_std = noise.std / self._radius
         """The least deviation of the noise on each count."""
         self.description = describe(
             "noisy union",
@@ -79,28 +79,36 @@ class NoisyUnion(Codec[NoisySet]):
     def encoding(self, setting: Setting) -> Encoding[NoisySet]:
         return _NoisyUnionEncoding(self, setting)
 
+    def _noise_at(self, radius: int) -> Skellam:
+        assert self.privacy is not None
+        return calibrated(Sensitivity.of_norm(radius**2, self.universe), self.privacy)
+
 
 class _NoisyUnionEncoding(Encoding[NoisySet]):
     def __init__(self, codec: NoisyUnion, setting: Setting) -> None:
         self._codec = codec
         self._setting = setting
-        self._least = -codec._noise.headroom(1, setting)
-        most = setting.clients * codec._radius - self._least
-        bits = ring_bits(self._least, most, "weights", "use fewer clients")
+        self._radius = min(codec._radius, PROVED_RADIUS) if setting.committee else codec._radius
+        self._noise, self.squared_norm = codec._noise_at(self._radius), self._radius**2
+        spare = self._noise.headroom(1, setting)
+        bits = ring_bits(
+            -spare, setting.clients * self._radius + spare, "weights", "use fewer clients"
+        )
+        self._least, bits = signed_ring(setting, -spare, bits)
         self.segments = [Segment(codec.universe, bits)]
-        self.noise = [NoiseRun(codec.universe, codec._noise)]
+        self.noise = [NoiseRun(codec.universe, self._noise)]
 
     def encode(self, value: object) -> Encoded:
         codec = self._codec
         held = distinct(catalogue_slots(value, codec.universe))
         lanes = np.zeros(codec.universe, np.int64)
         # Weights are whole steps. Some items get one more, so that little of the norm is unused.
-        weight = math.isqrt(codec._radius**2 // max(1, len(held)))
-        heavier = min(len(held), (codec._radius**2 - len(held) * weight**2) // (2 * weight + 1))
+        weight = math.isqrt(self._radius**2 // max(1, len(held)))
+        heavier = min(len(held), (self._radius**2 - len(held) * weight**2) // (2 * weight + 1))
         lanes[held] = weight
         lanes[held[np.arange(heavier) * len(held) // max(1, heavier)]] += 1
         left_out = 0 if weight else len(held) - heavier
-        return Encoded(with_own_noise([lanes], codec._noise, self._setting), left_out)
+        return Encoded(with_own_noise([lanes], self._noise, self._setting), left_out)
 
     def blank(self) -> Encoded:
         """Return no items, with this client's part of the noise."""
@@ -108,9 +116,11 @@ class _NoisyUnionEncoding(Encoding[NoisySet]):
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> NoisySet:
         codec, setting = self._codec, self._setting
-        counts = lift(sums[0], self._least, self.segments[0].bits) / codec._radius
-        deviation = codec.noise_std * math.sqrt(
-            (setting.committee or contributors) / setting.honest
+        counts = lift(sums[0], self._least, self.segments[0].bits) / self._radius
+        deviation = (
+            self._noise.std
+            / self._radius
+            * math.sqrt((setting.committee or contributors) / setting.honest)
         )
         chance = min(0.5, codec.false_items / codec.universe)
         threshold = -NormalDist().inv_cdf(chance) * deviation

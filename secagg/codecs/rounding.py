@@ -20,6 +20,11 @@ def rounded_sensitivity(radius: float, lanes: int) -> Sensitivity:
     return Sensitivity.of_norm(_most_squared_norm(radius, lanes) * _SLACK, lanes)
 
 
+def rounded_squared_norm(radius: float, lanes: int) -> int:
+    """Return the most that the squares of what `round_within` returns add up to."""
+    return math.floor(_most_squared_norm(radius, lanes))
+
+
 def round_within(values: NDArray[np.float64], radius: float) -> list[NDArray[np.int64]]:
     """Round each value up or down, without bias, in pieces. Their norm is at most `radius`."""
     limit = _most_squared_norm(radius, len(values))

@@ -22,6 +22,21 @@ _ZEROS = memoryview(bytes(_CHUNK_BYTES))
 _FIRST_COUNTER = modes.CTR(bytes(_AES_BYTES))
 
 
+class Keystream:
+    """One key's stream from counter 0, read in order."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = Cipher(algorithms.AES256(key), _FIRST_COUNTER).encryptor()
+
+    def words(self, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        size = count * dtype.itemsize
+        buffer = np.empty(size + _AES_BYTES, np.uint8)
+        output = buffer.data
+        for start in range(0, size, _CHUNK_BYTES):
+            self._cipher.update_into(_ZEROS[: size - start], output[start:])
+        return buffer[:size].view(dtype)
+
+
 class Masks:
     """The masks of some keys, each to be added or subtracted."""
 

@@ -66,6 +66,24 @@ def run_committee(
             own, heard = cost.clients[index][phase.value], tap and partial(tap, index, phase)
             carry(server.call, partial(send, index, value), server.upload().add, usage, own, heard)
             del value
+            _verify_full_batch(server, parties, cost)
         with usage.timing():
             server.advance()
     return server.result, cost, clipped
+
+
+def _verify_full_batch(
+    server: CommitteeServer[Any], members: Sequence[CommitteeMember], cost: Cost
+) -> None:
+    if server.terms.claim is None:
+        return
+    usage = cost.server[Phase.VERIFY.value]
+    with usage.timing():
+        batch = server.batch()
+    if batch is None:
+        return
+    for index, request in batch.requests():
+        own, take = cost.members[index][Phase.VERIFY.value], partial(batch.receive, index)
+        carry(request, members[index].stream, take, usage, own, None)
+    with usage.timing():
+        server.settle(batch)

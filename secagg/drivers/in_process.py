@@ -19,7 +19,7 @@ from secagg.drivers.committee_in_process import run_committee
 from secagg.drivers.cost import Cost, PartyCost, carry
 from secagg.errors import InputError, Refusal, UsageError
 from secagg.protocol.client import Client
-from secagg.protocol.committee.member import member_noise
+from secagg.protocol.committee.member_work import member_noise
 from secagg.protocol.committee.terms import MAX_MEMBERS, MIN_MEMBERS, encoding_for
 from secagg.protocol.messages import EXCHANGES, Phase
 from secagg.protocol.policy import Policy

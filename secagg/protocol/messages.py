@@ -35,6 +35,7 @@ class Phase(StrEnum):
     KEYS = "keys"
     SHARES = "shares"
     INPUT = "input"
+    VERIFY = "verify"
     CONFIRM = "confirm"
     UNMASK = "unmask"
     DONE = "done"
@@ -147,7 +148,7 @@ class Unprepared(Message, frozen=True):
     """The answer to any request for a set-up that a client does not hold, as after a restart."""
 
 
-class Summons(Message, frozen=True):
+class Summons(Message, frozen=True, omit_defaults=True):
     """A committee round's description."""
 
     round_id: Bytes32
@@ -160,6 +161,8 @@ class Summons(Message, frozen=True):
     context: Bytes32
     segments: bytes
     noise: bytes
+    claim: bytes = b""
+    """Where inputs are proved: the lanes, their bound, the prime and the hash of the seed."""
 
 
 class OpenCall(Message, frozen=True):
@@ -167,14 +170,23 @@ class OpenCall(Message, frozen=True):
     keys: bytes
 
 
-class Header(Message, frozen=True):
+class Header(Message, frozen=True, omit_defaults=True):
     identity: Bytes32
     key: Bytes32
     signature: bytes
+    hashes: bytes = b""
+    """Where inputs are proved: the first challenge, and the hash that binds the rest."""
 
 
 class SenderList(Message, frozen=True):
     headers: memoryview
+
+
+class Query(Message, frozen=True):
+    """Asks a member to verify the senders that are listed after it."""
+
+    key: Bytes32
+    sealed_seed: bytes
 
 
 Exchanges = dict[Phase, tuple[type[Message], type[Message]]]
@@ -195,6 +207,7 @@ _EVERYONE: Exchanges = {Phase.KEYS: (Setup, MaskKey), Phase.INPUT: (Call, InputB
 COMMITTEE: Exchanges = {
     Phase.KEYS: (Summons, MaskKey),
     Phase.INPUT: (OpenCall, Header),
+    Phase.VERIFY: (OpenCall, InputBlock),
     Phase.UNMASK: (OpenCall, InputBlock),
 }
 
@@ -202,7 +215,7 @@ COMMITTEE: Exchanges = {
 KINDS: tuple[type[Message], ...] = (
     *(kind for exchange in EXCHANGES.values() for kind in exchange),
     *(Setup, MaskKey, Call, EarlyReveal, Unprepared),
-    *(Summons, OpenCall, Header, SenderList),
+    *(Summons, OpenCall, Header, SenderList, Query),
 )
 
 

@@ -4,6 +4,7 @@ The lanes are cut into planes from the lowest bits up: at most one each of 64, 3
 then single bits. NumPy writes each plane in one pass, which interleaved bits would not allow.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -52,6 +53,27 @@ def add_packed(total: Lanes, packed: memoryview, bits: int) -> None:
         offset += size
     if bits % 8:
         _add_shifted(total, odd_bits, bits - bits % 8)
+
+
+def pack_blocks(values: Lanes, blocks: Iterable[Segment]) -> Iterator[memoryview]:
+    """Pack reduced `values`, which fill the `blocks` in order."""
+    for block in blocks:
+        own, values = values[: block.length], values[block.length :]
+        yield pack(own.astype(block.dtype), block.bits)
+
+
+def unpack_blocks(packed: Iterable[memoryview], blocks: Sequence[Segment]) -> Lanes:
+    """Return the lanes of `blocks` as one array, which may be a read-only view."""
+    parts = [_unpack(own, block) for own, block in zip(packed, blocks, strict=False)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _unpack(packed: memoryview, block: Segment) -> Lanes:
+    if block.bits == 8 * block.dtype.itemsize:
+        return np.frombuffer(packed, block.dtype)
+    lanes = block.zeros()
+    add_packed(lanes, packed, block.bits)
+    return lanes
 
 
 def _add_shifted(total: Lanes, plane: Lanes, shift: int) -> None:

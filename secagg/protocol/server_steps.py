@@ -166,7 +166,7 @@ class ServerSteps:
         self._keys[client] = keys
 
     def _accept_block(self, client: int, block: InputBlock) -> bool:
-        staged = self._staged.setdefault(client, StagedInput(self._terms.vector))
+        staged = self._staged.setdefault(client, StagedInput(self._terms.vector.blocks))
         if not staged.add(block.number, block.lanes):
             return False
         self._sum.add(staged)

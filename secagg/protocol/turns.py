@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar
 from secagg._checks import whole_number
 from secagg.errors import BadMessage, RoundAborted, UsageError
 from secagg.protocol.framing import Frame, read_frames, write_frame
-from secagg.protocol.messages import EXCHANGES, Exchanges, Message, Phase, phase_after
+from secagg.protocol.messages import Exchanges, Message, Phase, phase_after
 from secagg.protocol.result import Result
 
 T = TypeVar("T")
@@ -26,7 +26,9 @@ class Steps(Protocol[T]):
     def accept(self, client: int, reply: Message) -> bool: ...
     def discard_upload(self, client: int) -> None: ...
     def can_unmask(self) -> bool: ...
-    def close(self, phase: Phase, remaining: Collection[int]) -> None: ...
+    def close(self, phase: Phase, remaining: Collection[int]) -> Phase | None:
+        """End a phase. Return the one that follows, if that is not the agenda's next."""
+
     def result(self, dropped: Mapping[int, str]) -> Result[T]: ...
 
 
@@ -49,7 +51,7 @@ class Turns(Generic[T]):
     @property
     def done(self) -> bool:
         """Whether the round has ended, with a result or an abort."""
-        return self._phase not in EXCHANGES
+        return self._phase not in self._agenda.exchanges
 
     @property
     def waiting(self) -> frozenset[int]:
@@ -128,7 +130,7 @@ class Turns(Generic[T]):
         # Over unless all goes well, so that a failed round can never be pressed further.
         self._phase, self._answered = Phase.ABORTED, set()
         try:
-            self._steps.close(phase, remaining)
+            following = self._steps.close(phase, remaining) or following
             if following is Phase.DONE:
                 self._result = self._steps.result(dict(self._dropped))
             else:

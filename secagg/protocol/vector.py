@@ -35,7 +35,7 @@ class Vector:
 
     def __init__(self, segments: Sequence[Segment], tallied: bool) -> None:
         self.segments = tuple(segments)
-        self._codec_blocks = [block for segment in segments for block in _blocks_of(segment)]
+        self._codec_blocks = [block for segment in segments for block in blocks_of(segment)]
         self.last = Segment(1 + len(Tally()) * tallied, 64)
         self.blocks = [*self._codec_blocks, self.last]
         self.words = sum(segment.words for segment in segments)
@@ -67,19 +67,22 @@ class Vector:
 class StagedInput:
     """An upload until it is whole: part of one could never be taken out of the sum again."""
 
-    def __init__(self, vector: Vector) -> None:
+    def __init__(self, expected: Sequence[Segment]) -> None:
         self.blocks: dict[int, memoryview] = {}
-        self._vector = vector
+        self._expected = expected
 
     def add(self, number: int, lanes: memoryview) -> bool:
         """Keep a block, and say whether it was the last one missing."""
-        expected = self._vector.blocks
+        expected = self._expected
         if number >= len(expected) or number in self.blocks:
             raise BadMessage("the input repeats a block or has too many")
         if len(lanes) != packed_size(expected[number]):
             raise BadMessage("the input has the wrong length")
         self.blocks[number] = lanes
         return len(self.blocks) == len(expected)
+
+    def in_order(self) -> list[memoryview]:
+        return [self.blocks[number] for number in range(len(self._expected))]
 
 
 class RunningSum:
@@ -119,7 +122,7 @@ class RunningSum:
         return self._segments, tally
 
 
-def _blocks_of(segment: Segment) -> Iterator[Segment]:
+def blocks_of(segment: Segment) -> Iterator[Segment]:
     most = BLOCK_WORDS // 2 if segment.wide else BLOCK_WORDS
     for start in range(0, segment.length, most):
         yield Segment(min(most, segment.length - start), segment.bits)

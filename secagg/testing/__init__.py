@@ -12,6 +12,7 @@ try:
 except ImportError as error:
     raise MissingExtra("secagg.testing", "testing") from error
 
+from secagg.testing.cheats import CHEATS, cheating_message
 from secagg.testing.committee import CommitteeParties
 from secagg.testing.conformance import check_aggregator, check_transport
 from secagg.testing.machine import ProtocolMachine
@@ -25,6 +26,7 @@ from secagg.testing.values import tensor_inputs
 
 __all__ = [
     "ACTIONS",
+    "CHEATS",
     "HARMLESS",
     "KINDS",
     "CommitteeParties",
@@ -35,6 +37,7 @@ __all__ = [
     "ProtocolMachine",
     "Scenario",
     "Seat",
+    "cheating_message",
     "check_aggregator",
     "check_transport",
     "damage",

@@ -10,7 +10,7 @@ from secagg.privacy import MemoryLedger
 class CommitteeParties:
     """A fresh `server`, its `members`, and by their places the `senders` that do not stay away.
 
-    A driver that calls the senders itself can take `codec` and `values`.
+    A driver that calls the senders itself can take `codec`, `values` and their `identities`.
 
     >>> from secagg.testing import Scenario
     >>> scenario = Scenario("bitmap union", [{1}] * 4, universe=9, drop={0: "input"}, committee=2)
@@ -28,7 +28,7 @@ class CommitteeParties:
     ) -> None:
         seated, sending = ([Identity.generate() for _ in range(n)] for n in (members, enrolled))
         committee, roster = [me.public for me in seated], [me.public for me in sending]
-        self.codec, self.values = codec, values
+        self.codec, self.values, self.identities = codec, values, sending
         self.server = CommitteeServer(committee, roster, codec, min_senders=min_senders)
         self.members = [CommitteeMember(me, roster, ledger=MemoryLedger()) for me in seated]
         self.senders = {

@@ -50,7 +50,7 @@ def test_masked_uploads_add_up_across_blocks(monkeypatch):
     shape = Vector([Segment(len(EDGES), 128)], tallied=True)
     total = RunningSum(shape)
     for masks in (Masks([A], [], 1), Masks([B], [A], 1), Masks([C], [B], 1)):
-        upload = StagedInput(shape)
+        upload = StagedInput(shape.blocks)
         for block in enumerate(shape.masked_blocks(iter([lanes_of(EDGES)]), Tally(0, 1), masks)):
             upload.add(*block)
         total.add(upload)

@@ -55,7 +55,7 @@ def test_segments_are_cut_into_blocks_and_end_with_the_check_lane():
 
 
 def staged(shape, upload):
-    whole = vector.StagedInput(shape)
+    whole = vector.StagedInput(shape.blocks)
     assert [whole.add(*block) for block in enumerate(upload)][-1]
     return whole
 

@@ -18,12 +18,21 @@ def check_effort(terms: CommitteeTerms, enrolled: int, max_values: int, max_work
         )
     masks = min(terms.summons.most, enrolled) + terms.parties
     draws = sum(lanes * _draws(noise) for lanes, noise in terms.noise if noise)
-    work = masks * (vector.words + _HEADER + _BLOCK * len(vector.blocks)) + _DRAW * draws
+    work = masks * _mask_work(terms) + _DRAW * draws
     if work > max_work:
         raise Refusal(
             f"the round's work could reach {work:,}, and this member's max_work is {max_work:,}; "
             "the server can lower max_senders"
         )
+
+
+def most_verified(terms: CommitteeTerms, max_work: int) -> int:
+    """Leave room for senders that are rejected, and for queries that are repeated."""
+    return 2 * (max_work // _mask_work(terms))
+
+
+def _mask_work(terms: CommitteeTerms) -> int:
+    return terms.vector.words + _HEADER + _BLOCK * len(terms.vector.blocks)
 
 
 def _draws(noise: Noise) -> int:

@@ -1,6 +1,6 @@
 """The server of a committee round: one running sum, and a header for each sender in it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 from secagg._checks import whole_number
@@ -9,68 +9,67 @@ from secagg.crypto import entropy
 from secagg.crypto.agreement import KEY_BYTES, KeyPair
 from secagg.crypto.identity import PublicIdentity
 from secagg.errors import BadMessage, TooFewClients, UsageError
+from secagg.protocol.committee.batch import Batch
+from secagg.protocol.committee.headers import HeaderList
+from secagg.protocol.committee.intake import Intake, Upload
+from secagg.protocol.committee.proofs.challenges import seed_hash
 from secagg.protocol.committee.terms import (
-    HEADER,
     CommitteeTerms,
+    Opening,
     SenderRoster,
     checked_committee,
     checked_senders,
+    claim_in,
     encoding_for,
-    header_is_signed,
     lanes_of,
     least_senders,
+    stated_claim,
 )
-from secagg.protocol.framing import Frame, read_frames, write_frame
-from secagg.protocol.messages import (
-    Header,
-    InputBlock,
-    MaskKey,
-    Message,
-    OpenCall,
-    Phase,
-    SenderList,
-    Summons,
-    write_table,
-)
+from secagg.protocol.framing import write_frame
+from secagg.protocol.messages import InputBlock, MaskKey, Message, Phase, Summons, write_table
 from secagg.protocol.result import Result
 from secagg.protocol.round import checked_codec
 from secagg.protocol.terms import context_digest
 from secagg.protocol.turns import Turns
-from secagg.protocol.vector import RunningSum, StagedInput
+from secagg.protocol.vector import StagedInput
 
 T = TypeVar("T")
 
-_HEADERS_A_FRAME = 2**16
-
 
 class _Steps(Generic[T]):
-    def __init__(self, terms: CommitteeTerms, encoding: Encoding[T], senders: SenderRoster) -> None:
+    """What the server asks of the members. From phase "input" on, it has an intake."""
+
+    intake: Intake
+    _batch: Batch | None = None
+    _list: HeaderList
+
+    def __init__(
+        self, terms: CommitteeTerms, encoding: Encoding[T], senders: SenderRoster, seed: bytes
+    ) -> None:
         self.senders = senders
-        self.headers: dict[bytes, bytes] = {}
-        self.sum = RunningSum(terms.vector)
-        self.probe = KeyPair(entropy.random_bytes(KEY_BYTES))
-        self.call = OpenCall(terms.summons, b"")
         self._terms = terms
         self._encoding = encoding
+        self._seed = seed
+        self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
         self._keys: dict[int, MaskKey] = {}
-        self._lists: list[SenderList] = []
         self._staged: dict[int, StagedInput] = {}
 
     def request(self, phase: Phase, client: int) -> list[Message]:
-        return [self._terms.summons] if phase is Phase.KEYS else [self.call, *self._lists]
+        if phase is Phase.KEYS:
+            return [self._terms.summons]
+        if self._batch:
+            return self._batch.messages(client)
+        return [self.intake.opening.call, *self._list.parts]
 
     def accept(self, client: int, reply: Message) -> bool:
         if isinstance(reply, InputBlock):
-            staged = self._staged.setdefault(client, StagedInput(self._terms.vector))
-            if staged.add(reply.number, reply.lanes):
-                self.sum.add(self._staged.pop(client))
-            return client not in self._staged
+            return self._batch.accept(client, reply) if self._batch else self._answer(client, reply)
         assert isinstance(reply, MaskKey)
         if not self._terms.key_is_signed(client, reply.mask_key, reply.signature):
             raise BadMessage("the key is not signed by the identity on the committee")
         if any(reply.mask_key == other.mask_key for other in self._keys.values()):
             raise BadMessage("a key has been advertised already")
-        self.probe.agree(reply.mask_key)
+        self._probe.agree(reply.mask_key)
         self._keys[client] = reply
         return True
 
@@ -80,39 +79,55 @@ class _Steps(Generic[T]):
     def can_unmask(self) -> bool:
         return False
 
-    def close(self, phase: Phase, remaining: Collection[int]) -> None:
-        summons, members = self._terms.summons, self._terms.parties
-        if len(remaining) < members:
+    def close(self, phase: Phase, remaining: Collection[int]) -> Phase | None:
+        if len(remaining) < (members := self._terms.parties):
             raise TooFewClients(
                 f"only {len(remaining)} of the committee's {members} members answered"
             )
         if phase is Phase.KEYS:
             rows = {member: key.mask_key + key.signature for member, key in self._keys.items()}
-            self.call = OpenCall(summons, write_table(rows))
-        elif phase is Phase.INPUT:
-            if len(self.headers) < summons.least:
-                raise TooFewClients(f"only {len(self.headers)} sent; {summons.least} are needed")
-            self._lists = list(self._listed())
+            self.intake = Intake(Opening(self._terms, write_table(rows)), self._seed, self.senders)
+        return self._verify_or_list() if phase in (Phase.INPUT, Phase.VERIFY) else None
 
     def result(self, dropped: Mapping[int, str]) -> Result[T]:
-        included = sorted(map(self.senders.places.__getitem__, self.headers))
-        sums, tally = self.sum.opened(len(included), self._terms.summons.least)
+        places, (sums, tally) = self.senders.places, self.intake.opened()
+        included = sorted(map(places.__getitem__, self.intake.headers))
+        rejected = {places[identity]: why for identity, why in self.intake.rejected.items()}
         value = self._encoding.decode(sums, len(included) - tally.unusable)
-        return Result(value, included, self.senders.identities, {}, *tally)
+        return Result(value, included, self.senders.identities, rejected, *tally)
 
-    def _listed(self) -> Iterator[SenderList]:
-        order = sorted(self.headers)
-        for start in range(0, len(order), _HEADERS_A_FRAME):
-            rows = (self.headers[identity] for identity in order[start : start + _HEADERS_A_FRAME])
-            yield SenderList(memoryview(b"".join(rows)))
+    def _verify_or_list(self) -> Phase:
+        intake, least = self.intake, self._terms.summons.least
+        if self._batch:
+            intake.settle(self._batch)
+        self._batch = intake.batch() if intake.pending else None
+        if self._batch:
+            return Phase.VERIFY
+        if len(intake.headers) < least:
+            besides = f", besides {len(intake.rejected)} whose proofs failed" * bool(
+                intake.rejected
+            )
+            raise TooFewClients(f"only {len(intake.headers)} sent{besides}; {least} are needed")
+        self._list = HeaderList.of(self._terms, intake.headers)
+        return Phase.UNMASK
+
+    def _answer(self, member: int, block: InputBlock) -> bool:
+        staged = self._staged.setdefault(member, StagedInput(self.intake.answer_blocks))
+        if whole := staged.add(block.number, block.lanes):
+            self.intake.add_answer(self._staged.pop(member), self._list.digest)
+        return whole
 
 
 class CommitteeServer(Turns[T]):
     """The aggregator of one committee round. It does no I/O and keeps no time.
 
-    In the phases "keys" and "unmask", drive it as a `Server` whose clients are the members. In
-    between, in phase "input", hand `call` to any senders and pass their messages to `take`;
-    `advance` closes the list. The result's `included` are places in `senders`.
+    In phase "input", hand `call` to any senders and pass their messages to `take`; `advance` closes
+    the list. In every other phase, drive it as a `Server` whose clients are the members. The
+    result's `included` are places in `senders`.
+
+    With an epsilon each sender proves its input's norm, and the result's `left_out` names those
+    whose proofs failed. Uploads that `batch` has not verified by the time the list closes are held
+    until phase "verify", which is repeated once for each batch.
 
     An exact sum needs `min_senders`. `max_senders`, by default the roster's size, sizes the lanes.
     Pass one `memory` dict to every round, so that a `ModelMean` learns its ranges.
@@ -155,6 +170,7 @@ class CommitteeServer(Turns[T]):
         codec = codec.tuned_by({} if memory is None else memory, most, False)
         round_id = entropy.random_bytes(32)
         encoding = encoding_for(codec, round_id, len(self.committee), most)
+        seed = entropy.random_bytes(32) if encoding.squared_norm else b""
         summons = Summons(
             round_id,
             b"".join(member.key for member in self.committee),
@@ -165,100 +181,77 @@ class CommitteeServer(Turns[T]):
             codec.tuning,
             context_digest(context),
             *lanes_of(encoding),
+            stated_claim(claim_in(encoding, len(self.committee), most), seed_hash(seed)),
         )
         self.terms = CommitteeTerms(summons)
-        self._round = _Steps(self.terms, encoding, roster)
+        self._round = _Steps(self.terms, encoding, roster, seed)
+        self._intake: Intake | None = None
         super().__init__(self.terms, self._round)
 
     @property
     def call(self) -> bytes:
         """What every sender needs, the same for all. It is there in phase "input"."""
-        self._require_open(UsageError)
+        self._open_intake()
         return self._call
 
     @property
     def senders(self) -> int:
-        """How many senders' inputs are in the sum."""
-        return len(self._round.headers)
+        """How many senders' inputs are in the sum, or await their verdict."""
+        return len(self._intake.headers) + len(self._intake.pending) if self._intake else 0
 
     def take(self, message: bytes) -> int:
-        """Add a sender's whole message, and return its place. `BadMessage` changes nothing."""
+        """Take a sender's whole message, and return its place. `BadMessage` changes nothing."""
         upload = self.upload()
         if not upload.add(message):
             raise BadMessage("a sender's message is cut short")
         assert upload.sender is not None
         return upload.sender
 
-    def upload(self) -> "Upload":
+    def upload(self) -> Upload:
         """Begin to take a sender's message frame by frame."""
-        return Upload(self)
+        return Upload(self._intake)
+
+    def batch(self, *, full: bool = True) -> Batch | None:
+        """Return uploads to verify in phase "input", so that the server need not hold them all.
+
+        It is None until a `full` batch has come, and always where inputs are not proved.
+
+        >>> def take(server, members, message):
+        ...     server.take(message)
+        ...     if batch := server.batch():
+        ...         for index, request in batch.requests():
+        ...             batch.receive(index, members[index].respond(request))
+        ...         server.settle(batch)
+        """
+        intake = self._open_intake()
+        # Once the round is full, only a verdict can make room for another sender.
+        enough = not full or self.senders == self.terms.summons.most
+        return intake.batch() if len(intake.pending) >= (enough or self.terms.batch_size) else None
+
+    def settle(self, batch: Batch) -> dict[int, str | None]:
+        """Add the uploads that pass. Return the reason for each rejection, or None, by place."""
+        verdicts = self._open_intake().settle(batch)
+        return {self._round.senders.places[identity]: why for identity, why in verdicts.items()}
 
     def advance(self) -> None:
         """End the phase. In phase "input" that closes the list of senders."""
+        self._close_intake()
         super().advance()
         if self.phase is Phase.INPUT:
-            self._call = write_frame(self._round.call, 0, self.terms.digest)
-            self._call_digest = self.terms.call_digest(self._round.call.keys)
+            self._intake = self._round.intake
+            self._call = write_frame(self._intake.opening.call, 0, self.terms.digest)
             self._excuse_all()
 
-    def _require_open(self, error: type[Exception]) -> None:
-        if self.phase is not Phase.INPUT:
-            raise error(f"the round is in phase '{self.phase}', and takes no senders")
+    def abandon(self) -> None:
+        """End the round with no result."""
+        self._close_intake()
+        super().abandon()
 
-    def _place_of(self, header: Header) -> int:
-        place = self._round.senders.places.get(header.identity)
-        if place is None:
-            raise BadMessage("the sender is not on the roster")
-        if not header_is_signed(self._call_digest, header.identity, header.key, header.signature):
-            raise BadMessage("the sender's header is not signed for this call")
-        self._round.probe.agree(header.key)  # members would refuse the list
-        return place
+    def _open_intake(self) -> Intake:
+        if self._intake is None or not self._intake.open:
+            raise UsageError(f"the round is in phase '{self.phase}', and takes no senders")
+        return self._intake
 
-    def _add(self, header: Header, staged: StagedInput) -> None:
-        if header.identity in self._round.headers:
-            return
-        if self.senders == self.terms.summons.most:
-            raise BadMessage("the round has as many senders as it can hold")
-        self._round.sum.add(staged)
-        row = HEADER.pack(header.identity, header.key, header.signature)
-        self._round.headers[header.identity] = row
-
-
-class Upload:
-    """One sender's message on its way in. Nothing of it counts until all of it has come.
-
-    A sender that is in the sum already may send again, as after a lost receipt; that adds nothing.
-    The transport must keep others from changing a message, as TLS does: only its header is signed.
-
-    >>> async def receive(server, connection):
-    ...     upload = server.upload()
-    ...     while not upload.add(await connection.recv()):
-    ...         pass
-    """
-
-    def __init__(self, server: CommitteeServer[Any]) -> None:
-        self.sender: int | None = None
-        """The sender's place on the roster, once its header has been checked."""
-        self._server = server
-        self._header: Header | None = None
-        self._staged = StagedInput(server.terms.vector)
-
-    def add(self, frames: bytes) -> bool:
-        """Take whole frames in order, and say whether the sender is now in the sum."""
-        self._server._require_open(BadMessage)
-        whole = [self._add(frame) for frame in read_frames(frames)][-1]
-        if whole:
-            assert self._header is not None
-            self._server._add(self._header, self._staged)
-        return whole
-
-    def _add(self, frame: Frame) -> bool:
-        if frame.round_digest != self._server.terms.digest:
-            raise BadMessage("the sender's message belongs to another round")
-        message = frame.message()
-        if self._header is None and isinstance(message, Header):
-            self.sender, self._header = self._server._place_of(message), message
-            return False
-        if self._header is None or not isinstance(message, InputBlock):
-            raise BadMessage("a sender's message is a header and then its blocks")
-        return self._staged.add(message.number, message.lanes)
+    def _close_intake(self) -> None:
+        if self._intake:
+            self._intake.open = False

@@ -14,22 +14,24 @@ from msgspec.structs import astuple
 
 from secagg._checks import whole_number
 from secagg.codecs.base import MAX_LANES, Codec, Encoding, Segment, Setting
-from secagg.codecs.noise import Gaussian, NoiseRun, Skellam
-from secagg.crypto.agreement import KEY_BYTES, derive_key
-from secagg.crypto.hashing import digest, tagged
-from secagg.crypto.identity import PUBLIC_KEY_BYTES, SIGNATURE_BYTES, Identity, PublicIdentity
+from secagg.codecs.noise import Gaussian, Noise, NoiseRun, Skellam
+from secagg.crypto.agreement import KEY_BYTES
+from secagg.crypto.hashing import digest
+from secagg.crypto.identity import SIGNATURE_BYTES, Identity, PublicIdentity
 from secagg.errors import Refusal, UsageError
-from secagg.protocol.messages import COMMITTEE, Header, Summons, read_table
+from secagg.protocol.committee.proofs.claim import Claim, claim_of
+from secagg.protocol.messages import COMMITTEE, OpenCall, Summons, read_table
 from secagg.protocol.round import checked_identities
 from secagg.protocol.terms import split_roster
 from secagg.protocol.threat import MAX_CLIENTS
 from secagg.protocol.vector import Vector
 
 MIN_MEMBERS, MAX_MEMBERS = 2, 64
-HEADER = struct.Struct(f"{PUBLIC_KEY_BYTES}s{KEY_BYTES}s{SIGNATURE_BYTES}s")
 
 _SEGMENT = struct.Struct("<QB")
 _NOISE = struct.Struct("<QBd")
+_CLAIM = struct.Struct("<QQQ32s")
+_BATCH_UPLOADS, _BATCH_BYTES = 256, 2**25
 _NOISE_KINDS = (type(None), Gaussian, Skellam)
 _MAX_SEGMENTS, _MAX_NOISE_RUNS = 2**10, 2**16
 
@@ -77,7 +79,26 @@ def encoding_for(codec: Codec[Any], round_id: bytes, members: int, most: int) ->
     encoding = codec.encoding(Setting(most, 1, digest("committee-salt", round_id), members))
     if codec.noised and not any(run.noise for run in encoding.noise):
         raise UsageError("this codec's encoding states no `noise` for a committee to add")
+    if encoding.squared_norm is not None:
+        claim_in(encoding, members, most)  # refuses a round that no field fits
+    elif codec.privacy:
+        raise UsageError("this codec's encoding states no `squared_norm` for senders to prove")
     return encoding
+
+
+def claim_in(encoding: Encoding[Any], members: int, most: int) -> Claim | None:
+    """Return what each sender proves, or None where the sum is not proved."""
+    if encoding.squared_norm is None:
+        return None
+    noise = encoding.noise[0].noise if encoding.noise else None
+    if noise is None or encoding.squared_norm < 1:
+        raise UsageError("an encoding's `squared_norm` must be positive, and its lanes noised")
+    return _claim_for(encoding.segments[0].length, encoding.squared_norm, noise, members, most)
+
+
+def stated_claim(claim: Claim | None, seed_hash: bytes) -> bytes:
+    """Return a claim as a summons states it."""
+    return _CLAIM.pack(claim.lanes, claim.bound, claim.field.prime, seed_hash) if claim else b""
 
 
 def lanes_of(encoding: Encoding[Any]) -> tuple[bytes, bytes]:
@@ -98,7 +119,10 @@ class CommitteeTerms:
     def __init__(self, summons: Summons) -> None:
         self.summons = summons
         fields = (field.encode() if isinstance(field, str) else field for field in astuple(summons))
-        self.digest = digest("summons", *fields)
+        *stated, claim = fields
+        self.digest = (
+            digest("proved-summons", *stated, claim) if claim else digest("summons", *stated)
+        )
         self.members = checked_committee(map(PublicIdentity, split_roster(summons.committee)))
         self.parties = len(self.members)
         if not 1 <= summons.least <= summons.most <= MAX_CLIENTS:
@@ -110,6 +134,20 @@ class CommitteeTerms:
         if words > MAX_LANES or self.noise[-1].lanes < 0:
             raise UsageError("the lanes or their noise are impossible")
         self.vector = Vector(segments, tallied=True)
+        self.claim, self.seed_hash = self._checked_claim(segments) if summons.claim else (None, b"")
+
+    @property
+    def upload_blocks(self) -> Sequence[Segment]:
+        return self.claim.blocks if self.claim else self.vector.blocks
+
+    @property
+    def upload_bytes(self) -> int:
+        return self.claim.packed_bytes if self.claim else self.vector.packed_bytes
+
+    @property
+    def batch_size(self) -> int:
+        """The most uploads that are verified together."""
+        return max(1, min(_BATCH_UPLOADS, _BATCH_BYTES // self.upload_bytes))
 
     def sign_key(self, identity: Identity, member: int, key: bytes) -> bytes:
         return identity.sign("member-key", self.digest, member, key)
@@ -117,38 +155,37 @@ class CommitteeTerms:
     def key_is_signed(self, member: int, key: bytes, signature: bytes) -> bool:
         return self.members[member].signed(signature, "member-key", self.digest, member, key)
 
-    def checked_keys(self, table: bytes) -> list[bytes]:
-        """Return every member's key from a call's table."""
-        rows = read_table(table, KEY_BYTES + SIGNATURE_BYTES, self.parties)
-        keys = [row[:KEY_BYTES] for row in rows.values()]
-        if len(set(keys)) != self.parties:
+    def _checked_claim(self, segments: Sequence[Segment]) -> tuple[Claim, bytes]:
+        if len(self.summons.claim) != _CLAIM.size:
+            raise UsageError("the claim that senders must prove is malformed")
+        lanes, bound, prime, seed_hash = _CLAIM.unpack(self.summons.claim)
+        noised, noise = self.noise[0]
+        if not (bound and lanes and noise) or (noised, segments) != (lanes, [Segment(lanes, 64)]):
+            raise UsageError("proved lanes must be one segment of 64 bits, with one noise on all")
+        claim = _claim_for(lanes, bound, noise, self.parties, self.summons.most)
+        if prime != claim.field.prime:
+            raise UsageError("the field is not the one that the bound and the senders call for")
+        return claim, seed_hash
+
+
+class Opening:
+    """A round whose members have all given their keys. Raises `Refusal` for false ones."""
+
+    def __init__(self, terms: CommitteeTerms, table: bytes) -> None:
+        self.terms = terms
+        self.call = OpenCall(terms.summons, table)
+        self.digest = digest("call", terms.digest, table)
+        rows = read_table(table, KEY_BYTES + SIGNATURE_BYTES, terms.parties)
+        self.keys = [row[:KEY_BYTES] for row in rows.values()]
+        if len(set(self.keys)) != terms.parties:
             raise Refusal("the call lacks a member's key, or holds one twice")
         for member, row in rows.items():
-            if not self.key_is_signed(member, row[:KEY_BYTES], row[KEY_BYTES:]):
+            if not terms.key_is_signed(member, row[:KEY_BYTES], row[KEY_BYTES:]):
                 raise Refusal(f"the key listed for member {member} lacks its signature")
-        return keys
-
-    def call_digest(self, table: bytes) -> bytes:
-        return digest("call", self.digest, table)
 
 
-def signed_header(identity: Identity, call: bytes, key: bytes) -> Header:
-    return Header(identity.public.key, key, identity.sign("header", call, key))
-
-
-def header_is_signed(call: bytes, identity: bytes, key: bytes, signature: bytes) -> bool:
-    return PublicIdentity(identity).signed(signature, "header", call, key)
-
-
-def sender_mask_key(
-    agreed: bytes, call: bytes, identity: bytes, sender_key: bytes, member_key: bytes
-) -> bytes:
-    return derive_key(agreed, tagged("sender-mask", call, identity, sender_key, member_key))
-
-
-def member_mask_key(agreed: bytes, call: bytes, listed: bytes, pair: Sequence[int]) -> bytes:
-    """Members that were given other lists get masks that never cancel."""
-    return derive_key(agreed, tagged("member-mask", call, listed, *sorted(pair)))
+def _claim_for(lanes: int, bound: int, noise: Noise, members: int, most: int) -> Claim:
+    return claim_of(lanes, bound, most, noise.headroom(1, Setting(most, 1, b"", members)))
 
 
 def _rows(row: struct.Struct, table: bytes, most: int) -> Iterable[tuple[Any, ...]]:

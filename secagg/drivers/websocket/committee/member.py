@@ -11,8 +11,9 @@ from secagg.drivers.websocket.answers import Answer
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.drivers.websocket.dialler import Dialler, Finished
 from secagg.errors import BadMessage, MissingExtra, PeerError
+from secagg.protocol.committee.headers import PROVED_ROW
 from secagg.protocol.committee.member import CommitteeMember
-from secagg.protocol.committee.terms import HEADER, SenderRoster, checked_senders
+from secagg.protocol.committee.terms import SenderRoster, checked_senders
 from secagg.protocol.framing import MAX_FRAME_BYTES
 
 
@@ -43,7 +44,7 @@ async def serve_as_member(
 class _Duties:
     def __init__(self, identity: Identity, senders: SenderRoster) -> None:
         self._member = CommitteeMember(identity, senders)
-        self._largest_request = HEADER.size * len(senders.identities) + 2 * MAX_FRAME_BYTES
+        self._largest_request = PROVED_ROW.size * len(senders.identities) + 2 * MAX_FRAME_BYTES
         # The member answers once, so a request that comes again gets the frames of the first time.
         self._answers: dict[bytes, Answer] = {}
 

@@ -7,7 +7,8 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.websocket import wire
-from secagg.protocol.committee.server import CommitteeServer, Upload
+from secagg.protocol.committee.intake import Upload
+from secagg.protocol.committee.server import CommitteeServer
 from secagg.protocol.messages import Phase
 
 T = TypeVar("T")
