@@ -1,7 +1,7 @@
 """A round's traffic and guarantee, worked out without running it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ import numpy as np
 from secagg._checks import whole_number
 from secagg.cli.settings import Kind, Settings, forbid
 from secagg.codecs import Codec, NoisyUnion, Sum
-from secagg.codecs.base import MAX_LANES, Encoding
+from secagg.codecs.base import MAX_LANES, Encoding, Segment
 from secagg.codecs.clipped import ClippedEncoding
 from secagg.crypto.hashing import DIGEST_BYTES
 from secagg.crypto.identity import PUBLIC_KEY_BYTES, PublicIdentity
@@ -21,7 +21,6 @@ from secagg.protocol.packing import packed_size
 from secagg.protocol.round import Group
 from secagg.protocol.terms import Terms, context_digest
 from secagg.protocol.threat import Plan, Threat, plan
-from secagg.protocol.vector import Vector
 
 
 class Traffic(NamedTuple):
@@ -77,7 +76,7 @@ def traffic(terms: Terms) -> Traffic:
     # Twice, since a hub always prepares its next round.
     requests, replies = zip(*set_up, *set_up, *closing, strict=True)
     return Traffic(
-        sum(map(frame_bytes, replies)) + upload_bytes(terms.vector),
+        sum(map(frame_bytes, replies)) + upload_bytes(terms.vector.blocks),
         sum(map(frame_bytes, requests)) + frame_bytes(call),
     )
 
@@ -180,8 +179,7 @@ def frame_bytes(message: m.Message) -> int:
     return len(write_frame(message, 0, bytes(DIGEST_BYTES)))
 
 
-def upload_bytes(vector: Vector) -> int:
-    blocks = vector.blocks
+def upload_bytes(blocks: Sequence[Segment]) -> int:
     # Each kind of block is measured once, as number 0; larger numbers take more room.
     zeros = {block: memoryview(bytes(packed_size(block))) for block in set(blocks)}
     first = {block: frame_bytes(m.InputBlock(0, lanes)) for block, lanes in zeros.items()}

@@ -15,9 +15,10 @@ from secagg.codecs import Histogram
 from secagg.crypto.agreement import KeyPair
 from secagg.crypto.masks import Masks
 from secagg.protocol.client_state import read_secrets
-from secagg.protocol.committee import terms as derive
+from secagg.protocol.committee import keys as derive
+from secagg.protocol.committee.headers import row_of
 from secagg.protocol.committee.sending import CheckedCall
-from secagg.protocol.committee.terms import HEADER, CommitteeTerms
+from secagg.protocol.committee.terms import CommitteeTerms, Opening
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import OpenCall, SenderList, write_table
 from secagg.protocol.terms import context_digest
@@ -27,6 +28,10 @@ from tests.protocol.reconstruction import Combination, mask_free
 SENDERS, LEAST = 5, 3
 # Sender k counts item k, so a sum shows whose inputs it holds. Its lanes are whole 32-bit words.
 EXACT = Histogram(SENDERS, bound=2**29)
+
+
+def sender_mask_key(agreed, call, identity, own, key):
+    return derive.SenderKeys(call, identity, own, [(key, agreed)]).first_masks()[0]
 
 
 def messages(data):
@@ -79,7 +84,7 @@ class Hall:
     def send(self, call, sender, count=1, identity=None):
         """Return the sender's row for a list."""
         header, block, _ = messages(self.message(call, sender, count, identity))
-        row = HEADER.pack(header.identity, header.key, header.signature)
+        row = row_of(header)
         self._overhear(block, [(1, *mask) for mask in self._sender_masks(call, row)])
         return row
 
@@ -92,7 +97,8 @@ class Hall:
         request = b"".join(write_frame(part, member, terms.digest) for part in parts)
         block, _ = messages(self.members[member].respond(request))
         masks = [(-1, *self._sender_masks(call, row)[member]) for row in rows]
-        keys, bound = terms.checked_keys(call.keys), terms.call_digest(call.keys)
+        opening = Opening(terms, call.keys)
+        keys, bound = opening.keys, opening.digest
         for other in set(range(terms.parties)) - {member}:
             facts = bound, hashlib.sha256(listed).digest(), (member, other)
             pair = keys[member], keys[other]
@@ -105,11 +111,14 @@ class Hall:
         return [(lanes * np.sign(lanes.sum())).tolist() for lanes in found if lanes.any()]
 
     def _sender_masks(self, call, row):
-        terms, (identity, own, _) = CommitteeTerms(call.summons), HEADER.unpack(row)
-        bound = terms.call_digest(call.keys)
+        opening, identity, own = (
+            Opening(CommitteeTerms(call.summons), call.keys),
+            row[:32],
+            row[32:64],
+        )
         return [
-            ((own, key), derive.sender_mask_key, (bound, identity, own, key))
-            for key in terms.checked_keys(call.keys)
+            ((own, key), sender_mask_key, (opening.digest, identity, own, key))
+            for key in opening.keys
         ]
 
     def _overhear(self, block, masks):

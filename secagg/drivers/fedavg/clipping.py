@@ -69,7 +69,7 @@ class _ClippedEncoding(Encoding[Update]):
         self._mean = codec._mean.encoding(setting)
         self._metrics = None if codec.noised else MetricLanes(setting)
         self.segments = [*self._mean.segments, *(self._metrics.segments if self._metrics else ())]
-        self.noise = self._mean.noise
+        self.noise, self.squared_norm = self._mean.noise, self._mean.squared_norm
 
     def encode(self, value: Any) -> Encoded:
         if value.metrics is None:

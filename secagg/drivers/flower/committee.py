@@ -67,6 +67,8 @@ def run_committee(
         raise
     included = {server.result.roster[place] for place in server.result.included}
     nodes = sorted(node for node, who in senders.items() if who in included)
+    rejected = {server.result.roster[place]: why for place, why in server.result.left_out.items()}
+    left_out |= {node: rejected[who] for node, who in senders.items() if who in rejected}
     return replace(server.result, included=nodes, roster=(), dropped=left_out)
 
 

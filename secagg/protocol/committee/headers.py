@@ -25,7 +25,7 @@ def signed_header(identity: Identity, call: bytes, key: bytes, hashes: bytes = b
 
 
 def header_is_signed(terms: CommitteeTerms, call: bytes, header: Header) -> bool:
-    if len(row_of(header)) != _row(terms).size:
+    if len(row_of(header)) != row_bytes(terms):
         return False
     purpose, fields = _statement(call, header.key, header.hashes)
     return PublicIdentity(header.identity).signed(header.signature, purpose, *fields)
@@ -33,6 +33,10 @@ def header_is_signed(terms: CommitteeTerms, call: bytes, header: Header) -> bool
 
 def first_challenge_of(header: Header) -> bytes:
     return header.hashes[:DIGEST_BYTES]
+
+
+def row_bytes(terms: CommitteeTerms) -> int:
+    return _row(terms).size
 
 
 def row_of(header: Header) -> bytes:

@@ -134,7 +134,10 @@ class CommitteeTerms:
         if words > MAX_LANES or self.noise[-1].lanes < 0:
             raise UsageError("the lanes or their noise are impossible")
         self.vector = Vector(segments, tallied=True)
-        self.claim, self.seed_hash = self._checked_claim(segments) if summons.claim else (None, b"")
+        self.claim: Claim | None = None
+        self.seed_hash = b""
+        if summons.claim:
+            self.claim, self.seed_hash = self._checked_claim(segments)
 
     @property
     def upload_blocks(self) -> Sequence[Segment]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from secagg._checks import positive_number
@@ -145,18 +146,19 @@ class CommitteeHub:
     ) -> Result[T]:
         self._round, server, members = round, round.server, len(self._committee)
         # A member's last reply is an upload, and takes the work of all the senders' masks.
-        timed_as = {Phase.KEYS: Phase.KEYS, Phase.UNMASK: Phase.INPUT}
+        long_wait = self._limits.deadline_of(Phase.INPUT)
+        round.verify = partial(self._seats.ask_all, round, long_wait)
         try:
-            for step, phase in enumerate((Phase.KEYS, Phase.INPUT, Phase.UNMASK)):
+            while not server.done:
+                phase = server.phase
                 round.abandoned |= self._door.closed
                 if phase is Phase.INPUT:
                     report(on_progress, Progress(phase, 0, server.terms.summons.most, {}))
                     await self._collect(round, wait)
                 else:
                     report(on_progress, Progress(phase, 0, members, {}))
-                    await self._seats.ask_all(
-                        round, step, self._limits.deadline_of(timed_as[phase])
-                    )
+                    seconds = self._limits.deadline_of(phase) if phase is Phase.KEYS else long_wait
+                    await self._seats.ask_all(round, seconds)
                 if round.abandoned:
                     raise RoundAborted("the hub was closed during the round")
                 await round.work(server.advance)
@@ -176,6 +178,7 @@ class CommitteeHub:
                 await asyncio.wait_for(round.list_closed.wait(), wait)
         finally:
             self._reception.close()
+        await round.close_list()
 
     async def _attend_sender(
         self, who: PublicIdentity, connection: ConnectionToClient, hello: wire.Hello

@@ -10,6 +10,7 @@ from secagg.drivers.websocket.committee.open_round import OpenRound
 from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import BadMessage
+from secagg.protocol.committee.batch import Batch
 
 
 class _Question(NamedTuple):
@@ -17,6 +18,7 @@ class _Question(NamedTuple):
     member: int
     duty: wire.Duty
     request: bytes
+    batch: Batch | None
 
 
 class Seats:
@@ -26,13 +28,16 @@ class Seats:
         self._questions: dict[PublicIdentity, _Question] = {}
         self._news = asyncio.Event()
 
-    async def ask_all(self, round: OpenRound[Any], step: int, seconds: float) -> None:
-        """Collect one phase's replies. A member that is away has the whole time to come back."""
+    async def ask_all(
+        self, round: OpenRound[Any], seconds: float, batch: Batch | None = None
+    ) -> None:
+        """Collect a phase's or a batch's replies. An absent member has all the time to return."""
+        step = next(round.steps)
         try:
             for index, who in enumerate(round.server.committee):
-                request = await round.work(round.server.request, index)
+                request = await round.work((batch or round.server).request, index)
                 duty = wire.Duty(round.id, step, len(request))
-                self._questions[who] = _Question(round, index, duty, request)
+                self._questions[who] = _Question(round, index, duty, request, batch)
                 self._ask(who)
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -79,6 +84,12 @@ class Seats:
 
 def _settles(question: _Question, message: wire.Reply | wire.Decline) -> bool:
     server, member = question.round.server, question.member
+    if question.batch and isinstance(message, wire.Reply):
+        with suppress(BadMessage):
+            question.batch.receive(member, message.frame)
+            return member not in question.batch.waiting
+    if question.batch:
+        return True
     if isinstance(message, wire.Decline):
         server.drop(member, "declined; its own log says why")
     else:

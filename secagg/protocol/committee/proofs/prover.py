@@ -1,7 +1,7 @@
 """A sender's side: its input in three masked parts, each bound before the next is chosen."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,9 @@ class Prover:
         distances = field.centred(subset_sums(field, lanes, first) - offset)
         if not self.within_window(distances):
             return None  # a clipped digit would reveal the distance
-        masks = Shares(*map(sum, zip(*self.second_masks(first), strict=True)))
+        masks = Shares(
+            *(reduce(np.add, part) for part in zip(*self.second_masks(first), strict=True))
+        )
         gram = self.input_gram(lanes, -masks.input_blinds % field.prime)
         digits = self.digits(distances, int(gram.diagonal()[BLINDS:].sum()))
         second_part = self.packed(digits + masks.digits)
