@@ -59,7 +59,10 @@ def _answer(secrets: list[str], link: Connection) -> float:
     """Play each client in turn, so that the peak is that of the hungriest."""
     identities = [secagg.Identity.load(secret) for secret in secrets]
     policy = secagg.Policy([identity.public for identity in identities], _codec())
-    clients = [secagg.Client(identity, policy) for identity in identities]
+    clients = [
+        secagg.Client(identity, policy, ledger=secagg.privacy.MemoryLedger())
+        for identity in identities
+    ]
     for index, request in iter(link.recv, None):
         if clients[index].phase == "input":
             clients[index].provide(client_input(index, VALUES))

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import secagg
 from secagg.crypto import entropy
+from secagg.privacy import MemoryLedger
 from tests.vectors import library_side, load
 from tests.vectors.play import Entropy, Parties
 
@@ -39,7 +40,9 @@ class Scene:
         self.reply = self.replies[phase][CLIENT]
 
     def restore(self, saved):
-        client = secagg.Client.restore(saved, self.client.identity, self.client.policy)
+        client = secagg.Client.restore(
+            saved, self.client.identity, self.client.policy, ledger=MemoryLedger()
+        )
         if client.phase in ("keys", "shares", "input"):
             client.provide(self.client.value)
         return client

@@ -9,8 +9,8 @@ from secagg.codecs.base import Codec, Encoding, Lanes, Unusable
 from secagg.crypto.identity import Identity
 from secagg.errors import Refusal, UsageError
 from secagg.privacy import Budget
-from secagg.privacy.ledger import Ledger, ledger_of
-from secagg.protocol.client_turns import pay_for_input
+from secagg.privacy.ledger import Ledger
+from secagg.protocol.payment import Payer
 from secagg.protocol.vector import Tally, checked_threads
 
 _LOG = logging.getLogger("secagg")
@@ -33,11 +33,8 @@ class Contributor:
         budget: Budget | None,
         threads: int | None,
     ) -> None:
-        if not isinstance(budget, Budget | None):
-            raise UsageError(f"budget must be a Budget, not {type(budget).__name__}")
-        self._ledger = ledger_of(ledger, identity)
+        self._payer = Payer(identity, ledger, budget)
         self._threads = checked_threads(threads)
-        self._budget = budget
         self.clipped = 0
         """How many values of the last input were clipped. The count never leaves this client."""
         self.failure: Exception | None = None
@@ -57,14 +54,9 @@ class Contributor:
         Under a stored key a second answer would have the same masks, and is refused.
         """
         codec, encoding = task.codec, task.encoding
-        budget = self._budget or (codec.privacy and self._ledger.budget(codec.privacy))
-        if not budget:
+        if not self._payer.pay(codec, round_id, fresh_masks=fresh_masks):
             again = round_id if fresh_masks else None
-            self._ledger.enter(codec.description, task.context, again, members_can_differ)
-        elif fresh_masks:
-            budget.charge(round_id, codec.cost)
-        else:
-            pay_for_input(budget, round_id, codec.cost)
+            self._payer.ledger.enter(codec.description, task.context, again, members_can_differ)
         self.clipped, self.failure = 0, None
         exact = not codec.noised or encoding.has_exact_runs
         try:

@@ -18,6 +18,7 @@ from secagg.crypto.identity import Identity
 from secagg.drivers.committee_in_process import run_committee
 from secagg.drivers.cost import Cost, PartyCost, carry
 from secagg.errors import InputError, Refusal, UsageError
+from secagg.privacy import Budget, MemoryLedger
 from secagg.protocol.client import Client
 from secagg.protocol.committee.member_work import member_noise
 from secagg.protocol.committee.terms import MAX_MEMBERS, MIN_MEMBERS, encoding_for
@@ -108,8 +109,17 @@ def simulate(
     with cost.server[Phase.KEYS.value].timing():
         server = Server(Round(roster or count, codec, context=context, **terms), threads=threads)
     policies = policies or [Policy(roster, codec, **terms)] * count
+    # One budget with an account each, since a database each would be slow for thousands.
+    budgets = codec.privacy and Budget(None, codec.privacy.epsilon, codec.privacy.delta)
     parties = [
-        Client(identities[i] if identities else None, policies[i], context=context, threads=threads)
+        Client(
+            identities[i] if identities else None,
+            policies[i],
+            context=context,
+            ledger=MemoryLedger(),
+            budget=budgets and budgets.account(str(i)),
+            threads=threads,
+        )
         for i in range(count)
     ]
 

@@ -31,7 +31,8 @@ class Member(Contributor):
 
     Where its policy states a dropout it answers a task once only, by a record in the folder
     `ledger`; the default is `secagg` in the user's state folder. A codec with an epsilon is paid
-    for from `budget` instead, by default one in that folder. `Series` shows a whole round.
+    for from `budget` instead, by default one in that folder. Once it has been saved or restored, it
+    also records there each key that it spends. `Series` shows a whole round.
 
     >>> import secagg
     >>> me = secagg.Identity.generate()
@@ -50,6 +51,7 @@ class Member(Contributor):
         self._identity = identity
         super().__init__(identity, ledger, budget, threads)
         self._rounds: dict[bytes, ClientState] = {}
+        self._copied = False
         # Two requests answered at once on two threads would be a split view.
         self._lock = threading.Lock()
 
@@ -105,6 +107,7 @@ class Member(Contributor):
     def save(self) -> bytes:
         """Return the state, without the identity. Store it as you would a `Client`'s."""
         with self._lock:
+            self._copied = True
             return write_states(self._rounds)
 
     @classmethod
@@ -117,9 +120,9 @@ class Member(Contributor):
         budget: Budget | None = None,
         threads: int | None = None,
     ) -> Self:
-        """Continue from `save`. Never restore one state twice: its keys would mask two inputs."""
+        """Continue from `save`. Give every copy of a member the same `ledger`."""
         member = cls(identity, ledger=ledger, budget=budget, threads=threads)
-        member._rounds = read_states(saved)
+        member._rounds, member._copied = read_states(saved), True
         return member
 
     def __repr__(self) -> str:
@@ -143,7 +146,7 @@ class Member(Contributor):
         if state.phase is Phase.INPUT:
             state.context = context
             self._rounds = {k: s for k, s in self._rounds.items() if s.phase in _BEFORE_INPUT}
-        replies = turns.answer(frame, message, encode)
+        replies = turns.answer(frame, message, encode, self._payer.ledger if self._copied else None)
         self._rounds[frame.round_digest] = state
         self._rounds = dict(list(self._rounds.items())[-_MOST_ROUNDS:])
         return replies

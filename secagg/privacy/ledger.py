@@ -1,4 +1,4 @@
-"""A party's record on disk of the tasks that it has answered, and of the keys that it has spent.
+"""A party's record on disk of the tasks, values and keys that it has answered with.
 
 A server can finish a round, report a failure, and run it again without one client. The two sums
 then differ by exactly that client's input. Two answers under one key give away as much.
@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 from secagg._files import File, Reservation, user_path, write_new
 from secagg.crypto.hashing import digest
@@ -18,7 +19,7 @@ from secagg.privacy.spent import SpentFile
 from secagg.privacy.target import Privacy
 
 _ENTRY = b"secagg-ledger-1\n"
-_HASH_BYTES = 16
+_HASH_BYTES, _SECRET_BYTES = 16, 32
 
 
 class Ledger:
@@ -65,13 +66,36 @@ class Ledger:
         is all that the answer depends on, and the same use may come again. An answer that would
         differ the second time has a `use` of None. The record tells nothing without the secret.
         """
-        name = digest("spent-name", secret)[:_HASH_BYTES]
-        mark = digest("spent-use", secret, os.urandom(32) if use is None else use)[:_HASH_BYTES]
+        name, mark = _row(secret, use)
         if self._spent().get(name) not in (None, mark):
             raise Refusal(refusal)
         yield
-        if self._spent().setdefault(name, mark) != mark:
-            raise Refusal(refusal)
+        self._enter_use(name, mark, refusal)
+
+    def spend(self, secret: bytes, use: bytes | None, refusal: str) -> None:
+        """Like `spending`, for an answer that is ready."""
+        self._enter_use(*_row(secret, use), refusal)
+
+    def value_key(self) -> bytes | None:
+        """Return the lasting secret under which the owner hashes its values, if it has one.
+
+        A client with no identity has one only in a folder of its own, where the secret is kept.
+        """
+        if isinstance(self._owner, Identity):
+            return self._owner.sign("ledger-value-key")  # Ed25519 is deterministic
+        if self._folder is None:
+            return None
+        path = self.folder / "client.secret"
+        if not path.exists():
+            self._make_folder()
+            write_new(path, os.urandom(_SECRET_BYTES), private=True, unless_there=True)
+        try:
+            secret = path.read_bytes()
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        if len(secret) != _SECRET_BYTES:
+            raise UsageError(f"{path} is damaged")
+        return secret
 
     def budget(self, privacy: Privacy) -> Budget:
         """Open the owner's one budget, which outlasts every run."""
@@ -97,6 +121,10 @@ class Ledger:
         self._make_folder()
         with Reservation(self.folder / "entry", len(_ENTRY)):
             pass
+
+    def _enter_use(self, name: bytes, mark: bytes, refusal: str) -> None:
+        if self._spent().setdefault(name, mark) != mark:
+            raise Refusal(refusal)
 
     def _spent(self) -> SpentFile | dict[bytes, bytes]:
         # Opened for each use, so that thousands of parties in one process hold no files open.
@@ -131,6 +159,9 @@ class MemoryLedger(Ledger):
         self._uses: dict[bytes, bytes] = {}
         self._budget: Budget | None = None
 
+    def value_key(self) -> bytes:
+        return b"in memory"
+
     def budget(self, privacy: Privacy) -> Budget:
         self._budget = self._budget or Budget(None, privacy.epsilon, privacy.delta)
         return resized(self._budget, privacy.epsilon, privacy.delta)
@@ -150,8 +181,29 @@ class MemoryLedger(Ledger):
         return self._uses
 
 
+class SimulatedIdentity(Identity):
+    """An identity in a test. Any party that is built on it keeps its records in memory."""
+
+    __slots__ = ("ledger",)
+    ledger: MemoryLedger
+
+    @classmethod
+    def of(cls, identity: Identity) -> Self:
+        """Return a copy that has answered nothing yet."""
+        copy = cls.load(identity.export())
+        copy.ledger = MemoryLedger()
+        return copy
+
+
 def ledger_of(ledger: File | Ledger | None, identity: Identity | None) -> Ledger:
     """Return the ledger that a party's `ledger=` argument names."""
     if not isinstance(ledger, str | os.PathLike | Ledger | None):
         raise UsageError(f"ledger must be a folder, not {type(ledger).__name__}")
+    if ledger is None and isinstance(identity, SimulatedIdentity):
+        return identity.ledger
     return ledger if isinstance(ledger, Ledger) else Ledger(ledger, identity)
+
+
+def _row(secret: bytes, use: bytes | None) -> tuple[bytes, bytes]:
+    mark = digest("spent-use", secret, os.urandom(32) if use is None else use)
+    return digest("spent-name", secret)[:_HASH_BYTES], mark[:_HASH_BYTES]

@@ -1,1 +1,1 @@
-"""The protocol as state machines, with no I/O and no clock. `docs/specification.md` defines it."""
+"""The protocol as state machines, with no network and no clock. See `docs/specification.md`."""

@@ -4,29 +4,37 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Self
 
+from secagg._files import File
 from secagg.codecs.base import Lanes
+from secagg.crypto.hashing import digest, tagged
 from secagg.crypto.identity import Identity
 from secagg.errors import BadMessage, InputError, Refusal, UsageError
 from secagg.privacy import Budget
+from secagg.privacy.ledger import Ledger
 from secagg.protocol.client_state import ClientState, read_state, write_state
-from secagg.protocol.client_turns import ClientTurns, check_identity, pay_for_input
+from secagg.protocol.client_turns import ClientTurns, check_identity
 from secagg.protocol.framing import read_frames
 from secagg.protocol.messages import EXCHANGES, Phase
+from secagg.protocol.payment import Payer
 from secagg.protocol.policy import Policy
+from secagg.protocol.same_value import value_digest
 from secagg.protocol.terms import Terms, context_digest
 from secagg.protocol.vector import Tally, checked_threads
 
 
 class Client:
-    """One party's side of one round. It does no I/O, and cannot be used twice.
+    """One party's side of one round. It cannot be used twice.
 
     `identity` may be None under a curious server. Give `value` here or through `provide`, at any
     time before the input phase. `context` must equal the round's, and must be computed from what
-    this client received, not copied from the server. A `budget` is charged before the input
-    leaves. `Server` shows a whole round.
+    this client received, not copied from the server. `Server` shows a whole round.
 
-    Count an input that has been sent as revealed in a sum, even if the server reports an abort.
-    Offered again, the same value can be found from the difference of two sums.
+    A codec with an epsilon is paid for from `budget`, by default one in the folder `ledger`, which
+    by default is `secagg` in the user's state folder. Any other input is recorded there as a keyed
+    hash. The client then refuses the same value to a round whose members may differ, because a
+    server can lie that a round aborted and subtract two sums. Under a new `label`, which must not
+    come from the server, any value is new. With no identity, a client has a budget and a record of
+    values only in a `ledger` folder of its own.
 
     >>> import numpy as np, secagg
     >>> me, *others = [secagg.Identity.generate() for _ in range(3)]
@@ -45,14 +53,20 @@ class Client:
         value: object = None,
         *,
         context: bytes = b"",
+        label: str = "",
+        ledger: File | Ledger | None = None,
         budget: Budget | None = None,
         threads: int | None = None,
     ) -> None:
         if not isinstance(policy, Policy):
             raise UsageError(f"a client needs a Policy, not {type(policy).__name__}")
         check_identity(identity, policy)
+        if not isinstance(label, str):
+            raise UsageError(f"a label must be a string, not {type(label).__name__}")
         self._policy = policy
-        self._budget = budget
+        self._label = label.encode(errors="surrogatepass")
+        self._payer = Payer(identity, ledger, budget)
+        self._copied = False
         state = ClientState(context_digest(context), first_defaults=False)
         self._turns = ClientTurns(state, identity, policy, checked_threads(threads))
         self._value: Callable[[], object] | None = None
@@ -109,7 +123,8 @@ class Client:
             if self.phase is Phase.INPUT and self._value is None:
                 raise InputError("the server asks for the input, and none was provided")
             try:
-                return self._turns.answer(frame, message, self._encode)
+                ledger = self._payer.ledger if self._copied else None
+                return self._turns.answer(frame, message, self._encode, ledger)
             finally:
                 if self.done:
                     self._value = None
@@ -117,10 +132,11 @@ class Client:
     def save(self) -> bytes:
         """Return the state, without the identity and the input.
 
-        It is secret. Store it before the reply leaves, over the previous one: a client restored
-        from an older state can be made to answer twice, which reveals its input.
+        It is secret. Store it before the reply leaves, over the previous one. From now on the
+        client records each key that it spends in its ledger, so an older state cannot reuse one.
         """
         with self._lock:
+            self._copied = True
             return write_state(self._turns.state)
 
     @classmethod
@@ -130,11 +146,17 @@ class Client:
         identity: Identity | None,
         policy: Policy,
         *,
+        label: str = "",
+        ledger: File | Ledger | None = None,
         budget: Budget | None = None,
         threads: int | None = None,
     ) -> Self:
-        """Continue from `save`. Before the input phase, `provide` the input again."""
-        client = cls(identity, policy, budget=budget, threads=threads)
+        """Continue from `save`, with the same `label` and `ledger`.
+
+        Before the input phase, `provide` the input again.
+        """
+        client = cls(identity, policy, label=label, ledger=ledger, budget=budget, threads=threads)
+        client._copied = True
         state = read_state(saved)
         try:
             client._turns = ClientTurns(state, identity, policy, threads)
@@ -155,7 +177,24 @@ class Client:
     def _encode(self, terms: Terms, own_key: bytes) -> tuple[Iterator[Lanes], Tally]:
         value, self._value = self._value, None
         assert value is not None
-        if self._budget is not None:
-            pay_for_input(self._budget, own_key, terms.codec.cost)
-        pieces, self.clipped = terms.encoding.encode(value())
+        paid = self._payer.pay(terms.codec, own_key, fresh_masks=False)
+        given = value()
+        pieces, self.clipped = terms.encoding.encode(given)
+        if not paid:
+            self._record(terms, given)
         return pieces, Tally()
+
+    def _record(self, terms: Terms, value: object) -> None:
+        """A value may come again only if both sums are of the whole of one roster."""
+        ledger, policy = self._payer.ledger, self._policy
+        if (key := ledger.value_key()) is None:
+            return
+        roster = None
+        if terms.quorum >= terms.parties and policy.pins_roster(series=False):
+            roster = digest("value-roster", *sorted(peer.key for peer in policy.identities))
+        ledger.spend(
+            tagged("spent-value", key, self._label, value_digest(terms.codec, value)),
+            roster,
+            "this client has given the same value before, and two sums over different members "
+            "give away whoever is in only one; for a new task, give the client a new label",
+        )

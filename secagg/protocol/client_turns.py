@@ -1,12 +1,14 @@
 """A client's turn-taking in any kind of round: what is due, what is a repeat, when it is spent."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from secagg.codecs.base import Lanes
+from secagg.crypto.hashing import tagged
 from secagg.crypto.identity import Identity
 from secagg.errors import BadMessage, Refusal, UsageError
-from secagg.privacy import Budget
+from secagg.privacy.ledger import Ledger
 from secagg.protocol.client_state import ClientState
 from secagg.protocol.client_steps import ClientSteps
 from secagg.protocol.framing import Frame, write_frame
@@ -36,12 +38,6 @@ def check_identity(identity: Identity | None, policy: Membership) -> None:
         identity is not None or policy.threat.server == "malicious"
     ):
         raise UsageError(f"a client needs its own Identity, not {type(identity).__name__}")
-
-
-def pay_for_input(budget: Budget, mask_key: bytes, cost: float) -> None:
-    """A payment covers one noise draw. A key comes up twice only if an old state was restored."""
-    if not budget.charge(mask_key, cost):
-        raise Refusal("this client has paid for an input under these keys, and sends no second one")
 
 
 class ClientTurns:
@@ -82,13 +78,17 @@ class ClientTurns:
             raise BadMessage("the request is meant for another client")
         return frame.message()
 
-    def answer(self, frame: Frame, message: Message, encode: Encoder) -> Iterator[bytes]:
+    def answer(
+        self, frame: Frame, message: Message, encode: Encoder, ledger: Ledger | None
+    ) -> Iterator[bytes]:
+        """Take the step. Give a `ledger` if a copy of the state may exist, and so take it too."""
         state, phase = self.state, self.state.phase
         # Spent before the work begins, so that a failure cannot leave a client open to a retry.
         state.phase, state.last_request, state.last_reply = Phase.ABORTED, b"", b""
         try:
             steps = self._steps or self._accept(frame, message)
-            replies = self._take_step(steps, message, encode)
+            with self._spending(ledger, steps.terms, message):
+                replies = self._take_step(steps, message, encode)
         except BaseException as error:
             state.forget_secrets()
             if isinstance(error, BadMessage):
@@ -100,6 +100,27 @@ class ClientTurns:
             return frames
         state.last_reply = next(frames)
         return iter([state.last_reply])
+
+    @contextmanager
+    def _spending(self, ledger: Ledger | None, terms: Terms, message: Message) -> Iterator[None]:
+        """Let all copies of a state deal once, mask once, and go by one list of survivors."""
+        state, refusal = self.state, "this client's state is an old one: it has {} under these keys"
+        if ledger is None or isinstance(message, Setup):
+            yield
+        elif isinstance(message, Survivors | Unmask):
+            # Its own secrets are gone by now. The list fixes the signature and which shares leave.
+            held = (tagged("held", who, pair or b"") for who, pair in sorted(state.held.items()))
+            secret = tagged("spent-shares", terms.digest, state.index, *held)
+            yield
+            what = "answered for another list of survivors"
+            ledger.spend(secret, message.survivors, refusal.format(what))
+        else:
+            # Shares are drawn afresh and an input may be, so neither can come again.
+            dealing = isinstance(message, KeyList)
+            secret = tagged("spent-key", dealing, state.secrets.mask_key if state.secrets else b"")
+            what = "dealt shares" if dealing else "sent an input"
+            with ledger.spending(secret, None, refusal.format(what)):
+                yield
 
     def _accept(self, frame: Frame, message: Message) -> ClientSteps:
         assert isinstance(message, Setup)

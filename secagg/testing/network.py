@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from secagg import BadMessage, Client, Identity, PeerError, UsageError
+from secagg.privacy.ledger import SimulatedIdentity
 from secagg.testing.mishaps import ACTIONS, Fault, damage
 from secagg.testing.oracle import Nonconformance, verify
 from secagg.testing.referee import Referee
@@ -169,7 +170,9 @@ class Network:
         if scenario.series and self.outcomes:
             self._parties = self._parties.next_round()
         else:
-            self._parties = self._set_up(scenario, self._identities)
+            self._parties = self._set_up(
+                scenario, list(map(SimulatedIdentity.of, self._identities))
+            )
         if scenario.series and isinstance(self._referee, SeriesReferee):
             self._referee.begin_round()
         else:

@@ -20,7 +20,7 @@ from secagg import (
     codecs,
     plan,
 )
-from secagg.privacy import MemoryLedger
+from secagg.privacy.ledger import SimulatedIdentity
 from secagg.testing.committee import CommitteeParties
 from secagg.testing.printing import source
 from secagg.testing.seats import Seat
@@ -38,6 +38,7 @@ class Parties:
     """A fresh server and clients for one round. `clients[i]` holds `values[i]` already.
 
     A driver that builds its own parties can take `round`, `identities`, `policy` and `values`.
+    Parties on these identities keep their ledgers in memory, and start with empty ones.
     In a series, `server` is a round of `series` and each client is a `Seat`.
 
     >>> parties = Scenario("bitmap union", [{1}, {2}, {3}], universe=9).parties()
@@ -205,7 +206,8 @@ class Scenario:
         """Set up a new round, with new identities unless you bring some."""
         if self.committee:
             raise UsageError("a scenario with a committee has committee_parties()")
-        members = list(identities) or [Identity.generate() for _ in self.inputs]
+        own = identities or [Identity.generate() for _ in self.inputs]
+        members: list[Identity] = [SimulatedIdentity.of(identity) for identity in own]
         roster = [identity.public for identity in members]
         policy = Policy(roster, self.codec, threat=self.threat)
         round = Round(roster, self.codec, threat=self.threat)
@@ -214,10 +216,8 @@ class Scenario:
         if not self.series:
             clients: list[Client | Seat] = [Client(me, policy, value) for me, value in pairs]
             return Parties(self, round, Server(round), clients, members, policy, values)
-        series, clients = Series(roster, threat=self.threat), []
-        for me, value in pairs:
-            ledger = MemoryLedger()
-            clients.append(Seat(Member(me, ledger=ledger), me, ledger, policy, value, b"0"))
+        series = Series(roster, threat=self.threat)
+        clients = [Seat(Member(me), me, policy, value, b"0") for me, value in pairs]
         server = series.start(self.codec, context=b"0")
         return Parties(self, round, server, clients, members, policy, values, series)
 

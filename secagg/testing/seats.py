@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from secagg import Identity, Member, Policy
-from secagg.privacy.ledger import Ledger
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,7 +19,6 @@ class Seat:
 
     member: Member
     identity: Identity
-    ledger: Ledger
     policy: Policy
     value: Any
     context: bytes
@@ -39,4 +37,4 @@ class Seat:
 
     def restored(self, saved: bytes) -> Self:
         """Return this seat with the member that `saved` holds."""
-        return replace(self, member=Member.restore(saved, self.identity, ledger=self.ledger))
+        return replace(self, member=Member.restore(saved, self.identity))

@@ -106,7 +106,7 @@ def test_a_member_restored_from_an_old_state_draws_no_second_noise(threat, budge
     request, saved = room.start().request(0), room.members[0].save()
     room.respond(0, request)
     room.members[0] = Member.restore(saved, room.identities[0], budget=budget())
-    with pytest.raises(Refusal, match="sends no second one"):
+    with pytest.raises(Refusal, match="state is an old one"):
         room.respond(0, request)
     assert room.asked == [0] and budget().spent == pytest.approx(2 * CODEC.cost)
 
@@ -127,6 +127,6 @@ def test_a_client_restored_from_an_old_state_draws_no_second_noise(budget):
         return client.respond(server.request(0))
 
     assert answer()
-    with pytest.raises(Refusal, match="sends no second one"):
+    with pytest.raises(Refusal, match="state is an old one"):
         answer()
     assert budget().spent == CODEC.cost

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from secagg import BadMessage, Client, Identity, PeerError, Policy, Refusal, Round, Server, Threat
 from secagg.codecs import Codec, Encoded, Encoding, Segment
+from secagg.privacy import MemoryLedger
 from secagg.protocol.client_state import read_state
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import (
@@ -138,12 +139,16 @@ class Cohort:
 
     def join(self, index, context=b""):
         value = self.new_value()
-        client = Client(self.identities[index], self.policy, value, context=context)
+        client = Client(
+            self.identities[index], self.policy, value, context=context, ledger=MemoryLedger()
+        )
         self._parties.append(Party(index, client, value))
         return self._parties[-1]
 
     def restore(self, party, saved):
-        party.client = Client.restore(saved, self.identities[party.index], self.policy)
+        """The ledger is lost, so that only the protocol's own rules protect the client."""
+        identity = self.identities[party.index]
+        party.client = Client.restore(saved, identity, self.policy, ledger=MemoryLedger())
 
     def knowledge(self):
         stolen = [p.secrets for p in self._parties if p.index in self.colluders and p.secrets]

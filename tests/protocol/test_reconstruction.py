@@ -83,7 +83,7 @@ def test_curious_clients_have_no_defence_against_a_server_that_lies():
     assert script.cohort.exposed() == [{0}, {1}]
 
 
-def test_an_old_snapshot_gives_away_the_difference_of_two_inputs():
+def test_an_old_snapshot_without_its_ledger_gives_away_the_difference_of_two_inputs():
     script = Script(Cohort()).run_until("input")
     victim, snapshot = script[0], script[0].client.save()
     script.deliver([0])

@@ -1,5 +1,6 @@
 """Faults cost what the specification says, and the machine catches bugs planted in the parties."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from secagg import BadMessage, Client, Server, UsageError, testing
+from secagg.privacy import MemoryLedger
 from secagg.testing import Fault, Network, Nonconformance, Scenario
 
 SCENARIO = Scenario("sum", [np.array([float(2**client)]) for client in range(4)])
@@ -72,13 +74,13 @@ class ReportsEveryoneIncluded(Server):
 
 
 class RollsBack(Client):
-    """Answers a repeated request from the state before it, as a rolled-back client would."""
+    """Answers a repeated request from the state before it, as if it had lost its ledger."""
 
     last = None
 
     def stream(self, request):
         if self.last == request:
-            twin = Client.restore(self.before, *self.credentials)
+            twin = Client.restore(self.before, *self.credentials, ledger=MemoryLedger())
             if twin.phase in ("keys", "shares", "input"):
                 twin.provide(self.value)
             return twin.stream(request)
@@ -141,3 +143,14 @@ def test_a_second_input_under_the_same_masks_is_caught():
     network = Network(SCENARIO, set_up=lambda *given: with_rollbacks(Scenario.parties(*given)))
     with pytest.raises(Nonconformance, match="client 0 sent its input twice"):
         network.play([Fault("duplicate", 0, "input", "request")])
+
+
+def test_parties_of_ones_own_may_repeat_their_values_and_leave_the_state_folder_alone():
+    def own_clients(scenario, identities):
+        parties = scenario.parties(identities)
+        pairs = zip(identities, parties.values, strict=True)
+        return replace(parties, clients=[Client(me, parties.policy, x) for me, x in pairs])
+
+    network = Network(SCENARIO, set_up=own_clients)
+    assert [network.play([Fault("restart", 0, "shares")]) for _ in range(2)] == ["result"] * 2
+    assert not os.path.exists(os.environ["XDG_STATE_HOME"])

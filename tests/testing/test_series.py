@@ -99,12 +99,14 @@ def test_the_machine_finds_storage_that_loses_a_members_keys():
         run_state_machine_as_test(Forgetful, settings=options)
 
 
-def test_a_member_that_is_rolled_back_is_caught():
+def test_a_member_that_is_rolled_back_with_its_ledger_is_caught():
     saved = {}
 
     def roll_back(parties, index):
         seat = parties.clients[index]
-        return seat.restored(saved.setdefault(index, seat.save()))
+        old = saved.setdefault(index, seat.save())
+        member = secagg.Member.restore(old, seat.identity, ledger=secagg.privacy.MemoryLedger())
+        return replace(seat, member=member)
 
     faults = [Fault("restart", 0, "input", leg) for leg in ("request", "reply")]
     with pytest.raises(Nonconformance, match="client 0 sent its input twice"):

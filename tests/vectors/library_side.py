@@ -98,11 +98,15 @@ class Client:
         self.identity = identities[index] if identities else None
         self.policy, self.value, self.entropy = policy_of(case), value_of(case, index), entropy
         context = case["context"].encode()
-        self.party = secagg.Client(self.identity, self.policy, self.value, context=context)
+        self.party = secagg.Client(
+            self.identity, self.policy, self.value, context=context, ledger=MemoryLedger()
+        )
 
     def restore(self, saved):
         with drawing_from(self.entropy):
-            self.party = secagg.Client.restore(saved, self.identity, self.policy)
+            self.party = secagg.Client.restore(
+                saved, self.identity, self.policy, ledger=MemoryLedger()
+            )
             if self.party.phase in ("keys", "shares", "input"):
                 self.party.provide(self.value)
 
