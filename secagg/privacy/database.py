@@ -27,6 +27,7 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
+        self._in_transaction = False
         with self._named_errors():
             if path and not os.path.lexists(path):
                 self._create(path)

@@ -122,11 +122,13 @@ def test_a_client_restored_from_an_old_state_draws_no_second_noise(budget):
         server.advance()
 
     def answer():
-        client = Client.restore(clients[0].save(), identities[0], policy, budget=budget())
+        """The budget alone stops it, even where the ledger has been lost."""
+        saved, lost = clients[0].save(), secagg.privacy.MemoryLedger()
+        client = Client.restore(saved, identities[0], policy, ledger=lost, budget=budget())
         client.provide({})
         return client.respond(server.request(0))
 
     assert answer()
-    with pytest.raises(Refusal, match="state is an old one"):
+    with pytest.raises(Refusal, match="sends no second one"):
         answer()
     assert budget().spent == CODEC.cost

@@ -108,6 +108,13 @@ class Party:
         assert (type(self.error), str(self.error)) == (BadMessage, message), repr(self.error)
 
 
+class NoLedger(MemoryLedger):
+    """It forgets at once, so that only the protocol's own rules protect a client."""
+
+    def _spent(self):
+        return {}
+
+
 class Cohort:
     """Identities that may meet in any number of rounds, which are all overheard together."""
 
@@ -140,15 +147,14 @@ class Cohort:
     def join(self, index, context=b""):
         value = self.new_value()
         client = Client(
-            self.identities[index], self.policy, value, context=context, ledger=MemoryLedger()
+            self.identities[index], self.policy, value, context=context, ledger=NoLedger()
         )
         self._parties.append(Party(index, client, value))
         return self._parties[-1]
 
     def restore(self, party, saved):
-        """The ledger is lost, so that only the protocol's own rules protect the client."""
         identity = self.identities[party.index]
-        party.client = Client.restore(saved, identity, self.policy, ledger=MemoryLedger())
+        party.client = Client.restore(saved, identity, self.policy, ledger=NoLedger())
 
     def knowledge(self):
         stolen = [p.secrets for p in self._parties if p.index in self.colluders and p.secrets]
