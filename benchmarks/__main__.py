@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import platform
+import tempfile
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -76,4 +78,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    # Real parties keep ledgers, which must not land in the user's state folder.
+    with tempfile.TemporaryDirectory() as state:
+        os.environ["XDG_STATE_HOME"] = state
+        raise SystemExit(main())

@@ -110,14 +110,14 @@ def simulate(
         server = Server(Round(roster or count, codec, context=context, **terms), threads=threads)
     policies = policies or [Policy(roster, codec, **terms)] * count
     # One budget with an account each, since a database each would be slow for thousands.
-    budgets = codec.privacy and Budget(None, codec.privacy.epsilon, codec.privacy.delta)
+    budgets = Budget(None, codec.privacy.epsilon, codec.privacy.delta) if codec.privacy else None
     parties = [
         Client(
             identities[i] if identities else None,
             policies[i],
             context=context,
             ledger=MemoryLedger(),
-            budget=budgets and budgets.account(str(i)),
+            budget=budgets.account(str(i)) if budgets else None,
             threads=threads,
         )
         for i in range(count)
