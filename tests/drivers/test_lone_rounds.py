@@ -123,6 +123,7 @@ UNION, COUNTS = codecs.BitmapUnion(9), codecs.Histogram(9, bound=9)
     [
         (SUM, np.array([0.1, 0.0]), np.array([0.1, -0.0], "f4"), np.array([0.0, 0.1])),
         (SUM, [1, 2], np.array([1.0, 2.0]), [1, 3]),
+        (SUM, np.array([1 + 2j]), np.array([1 + 2j], "c8"), np.array([1 + 3j])),
         (SUM, 2**40, np.int64(2**40), 2**40 + 1),
         (SUM, np.eye(3)[::-1], np.asfortranarray(np.eye(3)[::-1]), np.eye(3)),
         (SUM, {"a": 1.0, "b": 2.0}, {"b": 2.0, "a": 1.0}, {"a": 2.0, "b": 1.0}),
