@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: week nvflare million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd
+.PHONY: honest week nvflare million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -27,6 +27,10 @@ SENDERS ?= 1000000
 # One committee round on two cores. Linux only.
 million: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.million $(SENDERS)
+
+# 100,000 honest uploads at and near the bound, of which none may be rejected. About seven minutes.
+honest: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.proofs.many_honest
 
 flower: $(READY)
 	$(BIN)/python -m tests.flower.deployment

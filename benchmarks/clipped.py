@@ -2,21 +2,17 @@
 
 import statistics
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.datasets import load_digits
 
 import secagg
+from benchmarks.digits import Array, Digits
 from benchmarks.figures import Figure, seconds
 from secagg import codecs
 from secagg.codecs.noise import secret_generator
 
 RESNET_18 = 11_689_512
 CLIENTS, ROUNDS, HIDDEN, MAX_NORM, SEEDS = 10, 40, 512, 2.0, 3
-
-Array = NDArray[Any]
 
 
 def clipped_codec() -> Iterator[Figure]:
@@ -31,12 +27,12 @@ def clipped_codec() -> Iterator[Figure]:
 def _large_update() -> Iterator[Figure]:
     update = np.random.default_rng(0).laplace(size=RESNET_18)
     update = (update / np.linalg.norm(update)).astype(np.float32)
-    codec = codecs.ClippedSum(update, 1, bits=12, privacy=secagg.Privacy(2, 1e-6))
+    codec = codecs.ClippedSum(update, 1, privacy=secagg.Privacy(2, 1e-6))
     encoding = codec.encoding(codecs.Setting(1000, 1, b"", committee=2))
-    (segment,), ((lanes, noise),) = encoding.segments, encoding.noise
+    ((lanes, noise),) = encoding.noise
     pieces: list[Array] = []
     encoding_time = seconds(lambda: pieces.extend(encoding.encode(update).pieces))
-    total = (np.concatenate(pieces) % 2**segment.bits).astype(segment.dtype)
+    total = np.concatenate(pieces).view(np.uint64)
     kept = float(encoding.decode([total], 1).astype(np.float64) @ update)
     yield Figure("ResNet-18-sized update: bias, %", 100 * abs(kept - 1), at_most=1)
     yield Figure("its noise at epsilon 2 / max_norm", encoding.noise_std)
@@ -48,37 +44,15 @@ def _large_update() -> Iterator[Figure]:
 
 def _fedavg(seed: int, bits: int | None) -> tuple[float, float]:
     """Return the accuracy on held-out images, and what a client sends in the last round."""
-    source = np.random.default_rng(seed)
-    images, labels = load_digits(return_X_y=True)
-    images = (images / 16).astype(np.float32)
-    held_out, training = np.split(source.permutation(len(labels)), [500])
-    # Sorted by digit, so that each client sees only a few.
-    shards = np.array_split(training[np.argsort(labels[training])], 3 * CLIENTS)
-    shares = [source.permutation(np.concatenate(shards[c::CLIENTS])) for c in range(CLIENTS)]
-    shapes = (64, HIDDEN), (HIDDEN, 10)
-    model = [source.normal(0, shape[0] ** -0.5, shape).astype(np.float32) for shape in shapes]
+    digits = Digits(seed, CLIENTS, HIDDEN)
+    model = digits.first_model
     sent = float(sum(layer.nbytes for layer in model))
     for _ in range(ROUNDS):
-        updates = [_local_update(model, images[share], labels[share]) for share in shares]
+        updates = digits.updates(model)
         if bits is None:
             mean = [np.mean(layers, axis=0) for layers in zip(*updates, strict=True)]
         else:
             done = secagg.simulate(codecs.ClippedMean(model, MAX_NORM, bits=bits), updates)
             mean, sent = done.value, done.cost.clients[0].total.sent
         model = [layer + change for layer, change in zip(model, mean, strict=True)]
-    scores = np.maximum(images[held_out] @ model[0], 0) @ model[1]
-    return 100 * float(np.mean(scores.argmax(axis=1) == labels[held_out])), sent
-
-
-def _local_update(model: list[Array], images: Array, labels: Array) -> list[Array]:
-    first, second = (layer.copy() for layer in model)
-    for batch in np.array_split(np.arange(len(labels)), 8):
-        hidden = np.maximum(images[batch] @ first, 0)
-        scores = hidden @ second
-        error = np.exp(scores - scores.max(axis=1, keepdims=True))
-        error /= error.sum(axis=1, keepdims=True)
-        error[np.arange(len(batch)), labels[batch]] -= 1
-        error *= 0.2 / len(batch)
-        first -= images[batch].T @ (error @ second.T * (hidden > 0))
-        second -= hidden.T @ error
-    return [first - model[0], second - model[1]]
+    return digits.accuracy(model), sent

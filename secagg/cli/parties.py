@@ -104,6 +104,8 @@ async def serve_committee(
             task.codec, min_senders=min_senders, wait=wait, context=context, on_progress=show
         )
         out.fill(task.saved(result))
+    for place, why in result.left_out.items():
+        say(f"left out {result.roster[place]}: {why}")
     return result
 
 

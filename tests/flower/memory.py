@@ -80,7 +80,16 @@ class MemoryGrid(Grid):
         """Every byte that the nodes have sent."""
         return b"".join(serde.message_to_proto(r).SerializeToString() for r in self.replies)
 
-    create_message = push_messages = pull_messages = set_run = run = None
+    def push_messages(self, messages):
+        self.unpulled = {str(number): message for number, message in enumerate(messages)}
+        for name, message in self.unpulled.items():
+            message.metadata.__dict__["_message_id"] = name
+        return list(self.unpulled)
+
+    def pull_messages(self, message_ids):
+        return self.send_and_receive(map(self.unpulled.get, message_ids))
+
+    create_message = set_run = run = None
 
 
 def copied(message):

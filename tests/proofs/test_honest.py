@@ -13,6 +13,7 @@ from secagg.protocol.committee.proofs.claim import field_for, window_of
 from secagg.protocol.committee.proofs.prover import Prover
 from secagg.testing.cheats import lanes_totalling
 from tests.proofs.kit import BOUND, Lanes, Proving
+from tests.proofs.many_honest import accepted
 
 SLIGHT = Privacy(1e6, 1e-6)
 
@@ -149,3 +150,7 @@ def test_a_codec_with_an_epsilon_cannot_skip_the_proof():
 def test_the_upload_is_little_more_than_float32(values, most):
     codec = ClippedMean(np.zeros(values), 1, privacy=Privacy(2, 1e-6))
     assert len(Proving(codec, senders=60).honest(0, np.ones(values))) <= most
+
+
+def test_inputs_of_many_shapes_near_the_bound_are_accepted():
+    assert accepted(seed=0, senders=100) == 100

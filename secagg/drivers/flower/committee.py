@@ -1,6 +1,7 @@
 """The server's side of a committee round over a grid: members' keys, senders, members' answers."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from secagg.drivers.flower import wire
 from secagg.drivers.flower.introductions import Attendance
 from secagg.drivers.flower.route import Route
 from secagg.errors import PeerError, RoundAborted, TooFewClients
+from secagg.protocol.committee.batch import Batch
 from secagg.protocol.committee.server import CommitteeServer
 from secagg.protocol.committee.terms import least_senders
 from secagg.protocol.messages import Phase
@@ -56,11 +58,12 @@ def run_committee(
             ),
             memory=memory,
         )
+        seats = [member.node for member in members]
         while not server.done:
             if server.phase is Phase.INPUT:
-                left_out |= _collect(server, senders, route, content, spec)
+                left_out |= _collect(server, senders, seats, route, content, spec)
             else:
-                left_out |= _ask_members(server, [member.node for member in members], route)
+                left_out |= _ask_members(server, seats, route)
             server.advance()
     except RoundAborted as error:
         error.dropped = left_out
@@ -90,14 +93,14 @@ def _ask_members(server: CommitteeServer[T], nodes: list[int], route: Route) -> 
 def _collect(
     server: CommitteeServer[T],
     senders: Mapping[int, PublicIdentity | None],
+    seats: list[int],
     route: Route,
     content: RecordDict,
     spec: bytes,
 ) -> dict[int, str]:
-    faults = dict.fromkeys(senders, "no reply")
-    for node, reply in route.exchange(
-        dict.fromkeys(senders, wire.Step(server.call, spec)), content
-    ):
+    faults, verifying = dict.fromkeys(senders, "no reply"), True
+    steps, terms = dict.fromkeys(senders, wire.Step(server.call, spec)), server.terms
+    for node, reply in route.exchange(steps, content, terms.batch_size if terms.claim else None):
         try:
             if isinstance(reply, PeerError):
                 raise reply
@@ -105,4 +108,18 @@ def _collect(
             faults.pop(node, None)
         except PeerError as error:
             faults[node] = str(error)
+        if verifying and (batch := server.batch()):
+            verifying = _verified(server, batch, seats, route)
     return faults
+
+
+def _verified(server: CommitteeServer[T], batch: Batch, seats: list[int], route: Route) -> bool:
+    """After a failure the uploads wait for phase "verify", which asks once more and names it."""
+    duties = {seats[index]: wire.Duty(request) for index, request in batch.requests()}
+    for node, reply in route.exchange(duties):
+        if not isinstance(reply, PeerError):
+            with suppress(PeerError):
+                batch.receive(seats.index(node), reply)
+    if not batch.waiting:
+        server.settle(batch)
+    return not batch.waiting
