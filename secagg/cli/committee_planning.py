@@ -65,7 +65,7 @@ def report(senders: int, members: int, least: int, codec: Codec[Any], what: str)
             f"It may pick any {least:,} senders, so an input hides only among those of them "
             "whom it does not control."
         )
-    yield from closing_words(codec, "one member is honest")
+    yield from closing_words(codec, "one member is honest", proved=claim is not None)
 
 
 def _proof_rows(claim: Claim | None, senders: int) -> dict[str, str]:

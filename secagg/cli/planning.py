@@ -124,14 +124,15 @@ def noise_rows(codec: Codec[Any], encoding: Encoding[Any], shares: float) -> dic
     return rows
 
 
-def closing_words(codec: Codec[Any], condition: str) -> Iterator[str]:
+def closing_words(codec: Codec[Any], condition: str, proved: bool = False) -> Iterator[str]:
     if privacy := codec.privacy:
         rounds = "this round" if privacy.rounds == 1 else f"{privacy.rounds:,} such rounds together"
         yield (
             f"If {condition}, each input has epsilon {privacy.epsilon:g} at delta "
             f"{privacy.delta:g} over {rounds}. Who took part is not hidden."
         )
-    yield "Nothing stops a client from lying about its input, or the server about the result."
+    liar = "input, within the norm" if proved else "input"
+    yield f"Nothing stops a client from lying about its {liar}, or the server about the result."
 
 
 def _guarantee(chosen: Plan, quorum: int, noised: bool) -> Iterator[str]:

@@ -60,6 +60,14 @@ def test_plan_gives_the_figures_of_a_real_committee_round(secagg_command):
     assert (usage.sent, usage.received) == tuple(
         planned(secagg_command, line, x) for x in ("sends", "receives")
     )
+    assert planned(secagg_command, line, "field of") == 32
+    replies = done.cost.members[0]["verify"].sent
+    assert planned(secagg_command, line, "and sends") == pytest.approx(replies / 5, rel=0.02)
+
+
+def test_plan_refuses_a_round_that_no_field_fits(secagg_command):
+    status, _, error = secagg_command(f"plan 5 --members 2 --values 300000000 {NOISE}")
+    assert status and "field of 41 bits" in error
 
 
 def test_a_sender_may_answer_one_call_again_but_not_a_second(tmp_path):
