@@ -184,7 +184,7 @@ def test_a_size_declared_in_a_committee_round_allocates_nothing(scene):
 
 
 def test_the_committee_fuzzer_finds_a_member_that_checks_no_signatures(monkeypatch):
-    monkeypatch.setattr("secagg.protocol.committee.member.header_is_signed", lambda *_: True)
+    monkeypatch.setattr("secagg.protocol.committee.member_work.header_is_signed", lambda *_: True)
     (scene,) = (scene for scene in committee.SCENES[:3] if scene.phase == "unmask")
     with pytest.raises(AssertionError, match="the reference"):
         committee.check(bytes([committee.SCENES.index(scene), 0, 1, 3, 0, 3, 100, 0]))

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-TESTS = ["tests/crypto", "tests/protocol", "tests/test_vectors.py"]
+TESTS = ["tests/crypto", "tests/protocol", "tests/proofs", "tests/test_vectors.py"]
 
 _ROOT = Path(__file__).resolve().parent.parent
 _PACKAGES = ["secagg/protocol", "secagg/crypto"]
@@ -24,4 +24,4 @@ def inside_a_copy() -> Iterator[list[Path]]:
         settings = '[tool.pytest.ini_options]\npythonpath = ["."]\n'
         settings += '[tool.mutmut]\nsource_paths = ["secagg"]\n'
         Path("pyproject.toml").write_text(settings, "utf-8")
-        yield [path for package in _PACKAGES for path in sorted(Path(package).glob("*.py"))]
+        yield [path for package in _PACKAGES for path in sorted(Path(package).rglob("*.py"))]

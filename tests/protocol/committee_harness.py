@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from secagg import CommitteeMember, CommitteeServer, Identity
-from secagg.codecs import Histogram
+from secagg.codecs import Histogram, Segment
 from secagg.crypto.agreement import KeyPair
 from secagg.crypto.masks import Masks
 from secagg.protocol.client_state import read_secrets
@@ -21,6 +21,7 @@ from secagg.protocol.committee.sending import CheckedCall
 from secagg.protocol.committee.terms import CommitteeTerms, Opening
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import OpenCall, SenderList, write_table
+from secagg.protocol.packing import unpack_blocks
 from secagg.protocol.terms import context_digest
 from secagg.protocol.vector import Tally
 from tests.protocol.reconstruction import Combination, mask_free
@@ -48,7 +49,7 @@ class Hall:
         self.committee = [identity.public for identity in self.seats]
         self.roster = [identity.public for identity in self.senders]
         self.members = [CommitteeMember(identity, self.roster) for identity in self.seats]
-        self._stolen, self._heard = {}, []
+        self._stolen, self._heard, self._claim = {}, [], None
 
     def server(self):
         return CommitteeServer(self.committee, self.roster, self.codec, min_senders=LEAST)
@@ -83,9 +84,9 @@ class Hall:
 
     def send(self, call, sender, count=1, identity=None):
         """Return the sender's row for a list."""
-        header, block, _ = messages(self.message(call, sender, count, identity))
+        header, block, *_ = messages(self.message(call, sender, count, identity))
         row = row_of(header)
-        self._overhear(block, [(1, *mask) for mask in self._sender_masks(call, row)])
+        self._overhear(call, block, [(1, *mask) for mask in self._sender_masks(call, row)])
         return row
 
     def rows(self, call):
@@ -99,15 +100,16 @@ class Hall:
         masks = [(-1, *self._sender_masks(call, row)[member]) for row in rows]
         opening = Opening(terms, call.keys)
         keys, bound = opening.keys, opening.digest
-        for other in set(range(terms.parties)) - {member}:
+        for other in () if terms.claim else set(range(terms.parties)) - {member}:
             facts = bound, hashlib.sha256(listed).digest(), (member, other)
             pair = keys[member], keys[other]
             masks.append((1 if member < other else -1, pair, derive.member_mask_key, facts))
-        self._overhear(block, masks)
+        self._overhear(call, block, masks)
 
     def exposed(self):
         """Return a basis of the sums that the server can read."""
-        found = (row.lanes.view("<i4") for row in mask_free(list(map(self._strip, self._heard))))
+        free = mask_free([self._strip(*heard) for heard in self._heard])
+        found = (self._signed(row.lanes) for row in free)
         return [(lanes * np.sign(lanes.sum())).tolist() for lanes in found if lanes.any()]
 
     def _sender_masks(self, call, row):
@@ -121,16 +123,30 @@ class Hall:
             for key in opening.keys
         ]
 
-    def _overhear(self, block, masks):
-        self._heard.append((np.frombuffer(block.lanes, "<u4"), masks))
+    def _overhear(self, call, block, masks):
+        self._claim = claim = CommitteeTerms(call.summons).claim
+        if claim:
+            lanes = unpack_blocks([block.lanes], [Segment(claim.lanes, claim.field.bits)])
+            self._heard.append((lanes.astype(np.int64), masks))
+        else:
+            self._heard.append((np.frombuffer(block.lanes, "<u4"), masks))
 
-    def _strip(self, heard):
-        lanes, unknown, to_undo = heard[0].copy(), Counter(), {1: [], -1: []}
-        for sign, pair, mask_key, facts in heard[1]:
+    def _signed(self, lanes):
+        field = self._claim and self._claim.field
+        return field.centred(lanes % field.prime) if field else lanes.view("<i4")
+
+    def _strip(self, heard, masks):
+        lanes, unknown, to_undo = heard.copy(), Counter(), {1: [], -1: []}
+        for sign, pair, mask_key, facts in masks:
             known = [self._stolen[a].agree(b) for a, b in (pair, pair[::-1]) if a in self._stolen]
             if known:
                 to_undo[sign].append(mask_key(known[0], *facts))
             else:
                 unknown[frozenset(pair), mask_key(bytes(32), *facts)] += sign
-        Masks(added=to_undo[-1], subtracted=to_undo[1], threads=1).apply(0, lanes)
+        if self._claim:
+            for sign, keys in to_undo.items():
+                for key in keys:
+                    lanes -= sign * self._claim.first_mask(key)[:-1].astype(np.int64)
+        else:
+            Masks(added=to_undo[-1], subtracted=to_undo[1], threads=1).apply(0, lanes)
         return Combination(Counter(), unknown, lanes)

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from secagg import BadMessage, CommitteeMember, CorruptRound, Identity, Privacy, Refusal
 from secagg.codecs import Histogram
 from secagg.privacy import MemoryLedger
-from secagg.protocol.committee import member as member_module
-from secagg.protocol.committee import sending
-from secagg.protocol.committee import terms as terms_module
+from secagg.protocol.committee import keys as derive
+from secagg.protocol.committee import member_work, sending
+from secagg.protocol.committee.headers import HeaderList, row_of, signed_header
+from secagg.protocol.committee.terms import CommitteeTerms, Opening
 from secagg.protocol.framing import read_frames, write_frame
 from tests.protocol.committee_harness import SENDERS, Hall, messages
 
@@ -24,14 +25,18 @@ def hall():
 
 
 def no_count(monkeypatch):
-    monkeypatch.setattr(CommitteeMember, "_counted", lambda *_: 1)
+    monkeypatch.setattr(HeaderList, "check", lambda *_: None)
+
+
+def exchange(hall, server):
+    for index, request in server.requests():
+        server.receive(index, hall.members[index].respond(request))
+    server.advance()
 
 
 def finish(hall, server):
     server.advance()
-    for index, request in server.requests():
-        server.receive(index, hall.members[index].respond(request))
-    server.advance()
+    exchange(hall, server)
     return server.result
 
 
@@ -63,8 +68,8 @@ def test_members_given_different_lists_open_nothing():
 def test_members_masks_cancel_only_for_the_same_bytes(monkeypatch, bound, exposed):
     """Lists that differ leave senders' masks in, so only another order shows this second guard."""
     no_count(monkeypatch)
-    real = terms_module.member_mask_key
-    for module in () if bound else (member_module, terms_module):
+    real = derive.member_mask_key
+    for module in () if bound else (member_work, derive):
         monkeypatch.setattr(module, "member_mask_key", lambda a, c, _, p: real(a, c, b"", p))
     hall = Hall(honest=2)
     rows = hall.rows(call := hall.call())[:3]
@@ -115,6 +120,8 @@ def test_a_member_restored_from_an_old_state_draws_no_second_noise():
     for sender in range(SENDERS):
         server.take(hall.message(server.call, sender))
     server.advance()
+    exchange(hall, server)
+    assert server.phase == "unmask"
     saved = hall.members[0].save()
     hall.members[0].respond(server.request(0))
     with pytest.raises(Refusal, match="answered this round already"):
@@ -202,7 +209,7 @@ def test_headers_from_elsewhere_cannot_fill_a_list(hall, origin):
 
 @pytest.mark.parametrize("origin", ["call", "round"])
 def test_even_unchecked_their_masks_would_not_cancel(hall, monkeypatch, origin):
-    monkeypatch.setattr(member_module, "header_is_signed", lambda *_: True)
+    monkeypatch.setattr(member_work, "header_is_signed", lambda *_: True)
     hall.ask(0, *padded_with_replays(hall, origin))
     assert hall.exposed() == []
 
@@ -210,7 +217,7 @@ def test_even_unchecked_their_masks_would_not_cancel(hall, monkeypatch, origin):
 def padded_with_forgeries(hall):
     """Headers in two senders' names, with a key whose secret the server holds."""
     call = hall.call()
-    key = terms_module.CommitteeTerms(call.summons).checked_keys(call.keys)[2]
+    key = Opening(CommitteeTerms(call.summons), call.keys).keys[2]
     return call, [hall.send(call, 0), *(who.key + key + bytes(64) for who in hall.roster[1:3])]
 
 
@@ -220,16 +227,16 @@ def test_forged_headers_cannot_fill_a_list(hall):
 
 
 def test_control_unchecked_forgeries_give_a_sender_away(hall, monkeypatch):
-    monkeypatch.setattr(member_module, "header_is_signed", lambda *_: True)
+    monkeypatch.setattr(member_work, "header_is_signed", lambda *_: True)
     hall.ask(0, *padded_with_forgeries(hall))
     assert hall.exposed() == [[1, 0, 0, 0, 0]]
 
 
 def test_a_member_refuses_a_senders_key_of_small_order(hall):
-    rows, terms = hall.rows(call := hall.call()), terms_module.CommitteeTerms(call.summons)
-    header = terms_module.signed_header(hall.senders[0], terms.call_digest(call.keys), bytes(32))
+    rows, terms = hall.rows(call := hall.call()), CommitteeTerms(call.summons)
+    header = signed_header(hall.senders[0], Opening(terms, call.keys).digest, bytes(32))
     with pytest.raises(Refusal, match="small order"):
-        hall.ask(0, call, [header.identity + header.key + header.signature, *rows[1:]])
+        hall.ask(0, call, [row_of(header), *rows[1:]])
 
 
 @pytest.mark.parametrize(
@@ -262,7 +269,7 @@ def test_a_sender_needs_every_members_own_key_for_this_round(hall):
 
 
 def test_control_an_unchecked_member_key_gives_the_sender_away(hall, monkeypatch):
-    monkeypatch.setattr(terms_module.CommitteeTerms, "key_is_signed", lambda *_: True)
+    monkeypatch.setattr(CommitteeTerms, "key_is_signed", lambda *_: True)
     hall.send(with_the_honest_key_replaced(hall), 0)
     assert hall.exposed() == [[1, 0, 0, 0, 0]]
 
@@ -286,15 +293,18 @@ def lanes(length, bits=32):
 def test_a_sender_holds_the_summons_to_its_own_terms():
     hall = Hall(codec=NOISED)
     size, kind, deviation = struct.unpack("<QBd", hall.summons().noise)
-    bits = hall.summons().segments[-1]
+    bits, unproved = hall.summons().segments[-1], {"claim": b""}
     for lie, cause in [
-        ({"noise": b""}, "lanes or noise"),
+        (unproved | {"noise": b""}, "lanes or noise"),
         ({"noise": noise_rows((size, kind, np.nextafter(deviation, 0)))}, "lanes or noise"),
         ({"noise": noise_rows((size, 1, deviation))}, "lanes or noise"),
-        ({"noise": noise_rows((1, 0, 0), (size - 1, kind, deviation))}, "lanes or noise"),
-        ({"segments": lanes(size, bits + 1)}, "lanes or noise"),
-        ({"segments": lanes(size + 1, bits)}, "lanes or noise"),
-        ({"most": 2**20}, "lanes or noise"),
+        (
+            unproved | {"noise": noise_rows((1, 0, 0), (size - 1, kind, deviation))},
+            "lanes or noise",
+        ),
+        (unproved | {"segments": lanes(size, bits - 1)}, "lanes or noise"),
+        (unproved | {"segments": lanes(size + 1, bits)}, "lanes or noise"),
+        (unproved, "bound on an input"),
         ({"least": 2}, "sum of 2 inputs"),
         ({"tuning": b"x"}, "nothing to tune"),
         ({"context": bytes(32)}, "context differs"),
@@ -304,21 +314,19 @@ def test_a_sender_holds_the_summons_to_its_own_terms():
             hall.message(hall.call(hall.summons(**lie)), 0)
 
 
-class WordLanes(Histogram):
-    def encoding(self, setting):
-        encoding = super().encoding(setting)
-        encoding.segments = [type(encoding.segments[0])(self.universe, 32)]
-        return encoding
+def test_a_sender_holds_the_lanes_to_the_most_senders(hall):
+    with pytest.raises(Refusal, match="lanes or noise"):
+        hall.message(hall.call(hall.summons(most=2**20)), 0)
 
 
 @pytest.mark.parametrize("checked", [True, False])
 def test_one_honest_member_puts_in_all_the_noise_that_the_senders_checked(monkeypatch, checked):
-    hall = Hall(codec=WordLanes(20_000, bound=1, privacy=NOISED.privacy))
+    hall = Hall(codec=NOISED)
     summons = hall.summons()
-    wanted = struct.unpack("<QBd", summons.noise)[2]
+    size, kind, wanted = struct.unpack("<QBd", summons.noise)
     if not checked:
-        summons = replace(summons, noise=b"")
-        monkeypatch.setattr(sending, "lanes_of", lambda _: (summons.segments, b""))
+        summons = replace(summons, noise=noise_rows((size, kind, 1e-9)))
+        monkeypatch.setattr(sending, "lanes_of", lambda _: (summons.segments, summons.noise))
     hall.ask(0, call := hall.call(summons), hall.rows(call))
     (total,) = hall.exposed()
     assert np.std(total[SENDERS:]) == pytest.approx(wanted if checked else 0, rel=0.03)
