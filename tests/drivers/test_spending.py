@@ -70,17 +70,18 @@ def test_abandoned_rounds_use_up_the_default_budget_and_other_settings_keep_that
         send(hall, hall.open_server().call, pytest.fail, hall.codec)
 
 
-def test_a_failed_input_costs_and_looks_the_same_as_any(hall, budget, opened):
+def test_a_failed_input_costs_and_looks_the_same_as_any(hall, budget):
     server = hall.open_server()
     failed = send(hall, server.call, fails, budget=budget())
     assert len(failed) == len(hall.message(server.call, 0)) and budget().spent == CODEC.cost
     for message in (failed, hall.message(server.call, 1), hall.message(server.call, 2)):
         server.take(message)
-    server.advance()
-    for index, request in server.requests():
-        server.receive(index, hall.members[index].respond(request))
-    server.advance()
-    assert opened[0][1] == (0, 0)
+    while not server.done:
+        for index, request in server.requests():
+            server.receive(index, hall.members[index].respond(request))
+        server.advance()
+    result = server.result
+    assert (result.included, result.left_out, result.unusable) == ([0, 1, 2], {}, 0)
 
 
 def test_a_sender_with_a_budget_sends_no_exact_input(budget):

@@ -86,7 +86,8 @@ class Hall:
         """Return the sender's row for a list."""
         header, block, *_ = messages(self.message(call, sender, count, identity))
         row = row_of(header)
-        self._overhear(call, block, [(1, *mask) for mask in self._sender_masks(call, row)])
+        masks = [(1, *mask) for mask in self._sender_masks(call, row)]
+        self._overhear(call, block, masks, offsets=1)
         return row
 
     def rows(self, call):
@@ -123,11 +124,11 @@ class Hall:
             for key in opening.keys
         ]
 
-    def _overhear(self, call, block, masks):
+    def _overhear(self, call, block, masks, offsets=0):
         self._claim = claim = CommitteeTerms(call.summons).claim
         if claim:
-            lanes = unpack_blocks([block.lanes], [Segment(claim.lanes, claim.field.bits)])
-            self._heard.append((lanes.astype(np.int64), masks))
+            lanes = unpack_blocks([block.lanes], [Segment(claim.lanes + offsets, claim.field.bits)])
+            self._heard.append((lanes[: claim.lanes].astype(np.int64), masks))
         else:
             self._heard.append((np.frombuffer(block.lanes, "<u4"), masks))
 

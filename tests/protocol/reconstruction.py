@@ -42,7 +42,7 @@ class Combination(NamedTuple):
         return Combination(
             difference(self.weights, other.weights),
             difference(self.unknown_masks, other.unknown_masks),
-            self.lanes - other.lanes * np.uint32(times % 2**32),
+            self.lanes - other.lanes * np.int64(times).astype(other.lanes.dtype),
         )
 
 
