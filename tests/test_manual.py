@@ -22,7 +22,7 @@ RUN_BY = {
     "experiments.md": ("sh", "fedrec/test_research_pages.py"),
     "fedrec.md": ("sh sh python sh", "fedrec/test_user_pages.py"),
     "flower.md": ("python sh python", "flower/test_page.py"),
-    "guide.md": ("python python python", "examples/test_library_examples.py"),
+    "guide.md": ("python python python python", "examples/test_library_examples.py"),
     "network.md": ("python python", "net/test_page.py"),
     "nvflare.md": ("sh toml json json python", "nvflare/simulation.py"),
     "privacy.md": ("sh", "fedrec/test_user_pages.py"),
