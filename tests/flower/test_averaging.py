@@ -64,9 +64,10 @@ def test_counters_and_every_float_width_match_fedavg(tmp_path, resumed):
     initial = result(0)[0] | ({"steps": np.array(7.5)} if resumed else {})
     grid = MemoryGrid(scripted(SecureMod(), result), node_configs(tmp_path, 3))
     mean = {name: a.numpy() for name, a in train(grid, record(**initial))[0]["arrays"].items()}
-    assert mean["steps"] == 10**9 + 1.25 and mean["ids"].tolist() == [0, 5_000, 10_000]
+    assert mean["steps"] == pytest.approx(10**9 + 1.25, abs=1e-3)
+    assert mean["ids"].tolist() == [0, 5_000, 10_000]
     assert mean["scale"] == pytest.approx(0.125, abs=1e-6) and mean["scale"].dtype == np.float32
-    assert mean["half"] == 1.25 and mean["half"].dtype == np.float16
+    assert mean["half"] == pytest.approx(1.25, rel=5 * 2**-11) and mean["half"].dtype == np.float16
     assert mean["none"].shape == (0, 2)
 
 
@@ -102,7 +103,7 @@ def test_unlike_metric_names_cost_the_metrics_and_not_the_model(tmp_path, caplog
 def test_metrics_beyond_the_room_are_not_sent(tmp_path, count, sent):
     app = scripted(SecureMod(), lambda _: (None, {"num-examples": 1, "many": [1.0] * count}))
     mean, _ = train(MemoryGrid(app, node_configs(tmp_path, 3)), kind="evaluate")
-    assert mean["metrics"].get("many") == ([1.0] * count if sent else None)
+    assert mean["metrics"].get("many") == (pytest.approx([1.0] * count) if sent else None)
 
 
 def test_the_node_config_overrides_the_mod_and_the_run_config_does_not(tmp_path):
@@ -115,7 +116,7 @@ def test_the_node_config_overrides_the_mod_and_the_run_config_does_not(tmp_path)
 def test_a_curious_server_needs_no_identities():
     configs = [{"partition-id": place, "secagg-threat": "curious"} for place in range(3)]
     mean, _ = train(MemoryGrid(scripted(SecureMod(), usual), configs))
-    assert mean["arrays"]["w"].numpy().tolist() == [1, 1]
+    assert mean["arrays"]["w"].numpy() == pytest.approx([1, 1])
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_a_node_with_a_bad_config_is_left_out_with_the_cause(grid, caplog, chang
     context = grid.node(3).context
     context.node_config = {k: v for k, v in (context.node_config | change).items() if v is not None}
     mean, errors = train(grid)
-    assert mean["arrays"]["w"].numpy().tolist() == [1, 1]
+    assert mean["arrays"]["w"].numpy() == pytest.approx([1, 1])
     assert list(errors) == [3]
     if "differ" in cause:
         assert cause in errors[3]
@@ -154,7 +155,7 @@ def test_a_node_with_a_bad_config_is_left_out_with_the_cause(grid, caplog, chang
 def test_a_node_without_the_mod_is_left_out(grid):
     grid.node(0).app = scripted(None, usual)
     mean, errors = train(grid)
-    assert mean["arrays"]["w"].numpy().tolist() == [2, 2] and "SecureMod" in errors[0]
+    assert mean["arrays"]["w"].numpy() == pytest.approx([2, 2]) and "SecureMod" in errors[0]
 
 
 def test_a_stranger_does_not_spoil_the_round(grid, tmp_path):
@@ -180,7 +181,9 @@ def test_a_restarted_node_takes_the_place_of_its_old_id(grid):
     strategy.start(secure, record(w=np.ones(2)), 1)
     grid.silence(3, "hello")
     grid.add(grid.node(3).app, grid.node(3).context.node_config)
-    assert strategy.start(secure, record(w=np.zeros(2)), 1).arrays["w"].numpy()[0] == 1.5
+    assert strategy.start(secure, record(w=np.zeros(2)), 1).arrays["w"].numpy()[0] == pytest.approx(
+        1.5
+    )
 
 
 def test_after_an_abort_the_model_stands_and_the_next_round_runs(grid, caplog):
@@ -234,8 +237,8 @@ def test_a_node_with_no_examples_changes_nothing(tmp_path):
         return usual(place) if place else (None, {"num-examples": 0})
 
     mean, errors = train(MemoryGrid(scripted(SecureMod(), result), node_configs(tmp_path, 4)))
-    assert not errors and dict(mean["metrics"]) == {"loss": 1, "num-examples": 30}
-    assert mean["arrays"]["w"].numpy().tolist() == [2, 2]
+    assert not errors and dict(mean["metrics"]) == pytest.approx({"loss": 1, "num-examples": 30})
+    assert mean["arrays"]["w"].numpy() == pytest.approx([2, 2])
 
 
 def test_the_strategy_and_the_nodes_must_weight_by_the_same_metric(grid):

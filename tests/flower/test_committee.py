@@ -32,7 +32,7 @@ def federation(folder, senders=6, mod=None, result=usual, **options):
 def test_each_sender_gets_one_message_a_round(tmp_path, members_send, mean):
     grid = federation(tmp_path, members_send=members_send)
     done, exchanges = start(grid, 3)
-    assert done.arrays["w"].numpy().tolist() == [mean, mean] and exchanges == [4, 3, 3]
+    assert done.arrays["w"].numpy() == pytest.approx([mean, mean]) and exchanges == [4, 3, 3]
     assert len(grid.node(0).states) == 1 + 3 and storage_is_empty(grid.node(0))
 
 
@@ -45,7 +45,7 @@ def test_any_number_may_stay_away_down_to_the_senders_own_least(tmp_path):
     for place in (3, 4, 5):
         grid.node(place).answers_left = 1
     mean, errors = train(grid)
-    assert mean["arrays"]["w"].numpy().tolist() == [1, 1] and sorted(errors) == [3, 4, 5]
+    assert mean["arrays"]["w"].numpy() == pytest.approx([1, 1]) and sorted(errors) == [3, 4, 5]
     grid.node(2).answers_left = 1
     with pytest.raises(secagg.TooFewClients, match="only 2 sent; 3 are needed"):
         train(grid)

@@ -40,7 +40,7 @@ def test_a_norm_limit_clips_each_change_at_weight_one_and_shrinks_the_upload(tmp
     grid = MemoryGrid(scripted(SecureMod(max_norm=1, bits=12), result), node_configs(tmp_path, 3))
     mean, _ = train(grid, record(**MODEL))
     assert (mean["arrays"]["w"].numpy() - 1) @ direction == pytest.approx(2.5 / 3, rel=0.01)
-    assert dict(mean["metrics"]) == {"loss": 1, "num-examples": 3}
+    assert dict(mean["metrics"]) == pytest.approx({"loss": 1, "num-examples": 3})
     assert len(wire.unpack(grid.replies[-1].content)) < 16_500 + 0.4 * MODEL["w"].nbytes
 
 

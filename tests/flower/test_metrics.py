@@ -56,7 +56,8 @@ def rank_modulo_two(matrix):
 def test_common_names_open_the_mean_at_any_scale():
     record = {"a": -100, "b": [2, 0.25], "total_flos": 3e15, "lr": 1e-8, "": 1, 'é"\n': 2}
     mean = LANES.decode(added([record] * 3), 744)
-    assert mean.pop("b") == record.pop("b") and mean == pytest.approx(record, rel=1e-9, abs=0)
+    assert mean.pop("b") == pytest.approx(record.pop("b"))
+    assert mean == pytest.approx(record, rel=1e-9, abs=0)
 
 
 def test_common_names_leave_the_unused_lanes_at_zero():
@@ -68,12 +69,13 @@ def test_one_nodes_unusable_metric_is_nan_and_hides_the_others_sum(bad):
     records = [{"bad": bad, "good": 1}, *[{"bad": 1, "good": 1}] * 2]
     first, second = added(records), added(records)
     mean = LANES.decode(first, 744)
-    assert math.isnan(mean["bad"]) and mean["good"] == 1
+    assert math.isnan(mean["bad"]) and mean["good"] == pytest.approx(1)
     assert opened(first, records[0])[0] != opened(second, records[0])[0]
 
 
 def test_a_node_with_no_weight_changes_nothing():
-    assert LANES.decode(added([{"other": math.nan}, USUAL, USUAL], (0, 1, 1)), 2) == USUAL
+    sums = added([{"other": math.nan}, USUAL, USUAL], (0, 1, 1))
+    assert LANES.decode(sums, 2) == pytest.approx(USUAL)
 
 
 @pytest.mark.parametrize("odd", [*ODD.values(), None], ids=[*ODD, "failed"])

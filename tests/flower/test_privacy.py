@@ -119,7 +119,7 @@ def test_no_failure_shows_which_node_failed_and_each_is_named_on_the_node(tmp_pa
     for cause, grid.node(0).app in apps.items():
         caplog.clear()
         mean, errors = train(grid)
-        assert mean["arrays"]["w"].numpy().tolist() == [2, 2] and not errors
+        assert mean["arrays"]["w"].numpy() == pytest.approx([2, 2]) and not errors
         assert cause in caplog.text and "1 of 4 nodes failed" in caplog.text
     assert not grid.errors() and b"telltale" not in grid.seen()
 

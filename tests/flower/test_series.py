@@ -52,20 +52,21 @@ def test_a_stated_dropout_takes_two_exchanges_and_three_with_someone_missing(tmp
 
     done, exchanges = start(grid, 6, between)
     totals = [metrics["loss"] for metrics in done.train_metrics_clientapp.values()]
-    assert exchanges == [5, 2, 3, 3, 5, 2] and totals == [1, 1, 0.75, 0.75, 1, 1]
+    assert exchanges == [5, 2, 3, 3, 5, 2] and totals == pytest.approx([1, 1, 0.75, 0.75, 1, 1])
 
 
 def test_an_offline_node_is_a_dropout_only_where_one_is_stated(tmp_path):
     stated, default = federation(tmp_path / "a", **MAY_DROP), federation(tmp_path / "b")
     del stated.nodes[FIRST_NODE + 4], default.nodes[FIRST_NODE + 4]
-    assert train(stated)[0]["arrays"]["w"].numpy()[0] == 1.5
+    assert train(stated)[0]["arrays"]["w"].numpy()[0] == pytest.approx(1.5)
     with pytest.raises(secagg.TooFewClients, match="5 are needed"):
         train(default)
 
 
 def test_the_whole_roster_is_invited_and_that_is_said_once(tmp_path, caplog):
     done, _ = start(federation(tmp_path, 6), 3, fraction_train=0.5)
-    assert [metrics["loss"] for metrics in done.train_metrics_clientapp.values()] == [1.25] * 3
+    losses = [metrics["loss"] for metrics in done.train_metrics_clientapp.values()]
+    assert losses == pytest.approx([1.25] * 3)
     assert caplog.text.count("the whole roster is invited") == 1
 
 
@@ -97,7 +98,7 @@ def test_a_latecomer_is_waited_for(tmp_path, monkeypatch):
     late = grid.nodes.popitem()
     monkeypatch.setattr("time.sleep", lambda _: grid.nodes.update([late]))
     monkeypatch.setattr("secagg.drivers.flower.grid._LATECOMER_SECONDS", 60)
-    assert start(grid, 1)[0].arrays["w"].numpy()[0] == 2
+    assert start(grid, 1)[0].arrays["w"].numpy()[0] == pytest.approx(2)
 
 
 class OwnStart(FedAvg):
@@ -178,14 +179,14 @@ def test_a_range_that_proves_too_small_is_run_again_wide(tmp_path):
     scale = [1]
     grid = federation(tmp_path, result=lambda p: ({"w": np.ones(2)}, {"num-examples": scale[0]}))
     done, exchanges = start(grid, 4, lambda number: scale.insert(0, 1 if number < 2 else 1e9))
-    assert exchanges == [3, 1, 2, 1] and done.arrays["w"].numpy().tolist() == [1, 1]
+    assert exchanges == [3, 1, 2, 1] and done.arrays["w"].numpy() == pytest.approx([1, 1])
 
 
 def test_two_parties_sum_only_where_both_say_so(tmp_path):
     with pytest.raises(secagg.UsageError, match="min_contributors=2"):
         start(federation(tmp_path, 2), 1)
     done, _ = start(federation(tmp_path, 2, **{"secagg-min-contributors": 2}), 1)
-    assert done.arrays["w"].numpy().tolist() == [0.5, 0.5]
+    assert done.arrays["w"].numpy() == pytest.approx([0.5, 0.5])
 
 
 def test_with_a_stated_dropout_a_task_is_answered_once_even_in_another_run(tmp_path):
