@@ -13,7 +13,9 @@ import secagg
 from secagg.drivers.fedavg.update import UpdateMean
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.averaging import arrays_of
+from secagg.drivers.flower.rewinding import once_per_round
 from secagg.flower import Coordinator, SecureGrid, SecureMod
+from secagg.protocol.series import _MOST_ATTEMPTS
 from tests.flower.memory import ARRAYS, FIRST_NODE, MemoryGrid, node_configs, record, scripted
 from tests.flower.test_averaging import train, usual
 from tests.recording import solvable
@@ -124,6 +126,15 @@ def test_a_node_that_is_set_up_wrongly_is_named_and_its_paths_are_not(tmp_path, 
     with pytest.raises(secagg.TooFewClients, match=f"node {FIRST_NODE + 1}: its secagg settings"):
         start(grid, 50)
     assert grid.exchanges == 1 and b"ward-7" not in grid.seen() and "ward-7" in caplog.text
+
+
+def test_a_server_cannot_rewind_the_state_more_often_than_it_may_repeat_a_round():
+    state, saved, counts = RecordDict({"count": ConfigRecord({"n": 0})}), {}, []
+    for _ in range(2 * _MOST_ATTEMPTS):
+        with once_per_round(state, saved, b"the same round"):
+            state["count"]["n"] += 1
+        counts.append(state["count"]["n"])
+    assert counts == [1] * _MOST_ATTEMPTS + [2] * _MOST_ATTEMPTS
 
 
 def test_a_ledger_that_cannot_be_written_sends_no_path(tmp_path, caplog):

@@ -14,10 +14,13 @@ from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 from flwr.proto.recorddict_pb2 import RecordDict as StoredRecords
 
 _UNDO = "undo"
+# As often as an honest server repeats a round. Any other could hold the app's counters still.
+_MOST_REPEATS = 2
 
 
 class _Undo(msgspec.Struct):
     round: bytes
+    repeats: int
     added: list[str]
     replaced: bytes
 
@@ -25,9 +28,11 @@ class _Undo(msgspec.Struct):
 @contextmanager
 def once_per_round(state: RecordDict, saved: dict[str, bytes], round: bytes) -> Iterator[None]:
     """Begin from the `state` that `round` first found. `saved` lasts until the next message."""
+    repeats = 0
     if last := saved.pop(_UNDO, None):
         undo = msgspec.msgpack.decode(last, type=_Undo)
-        if undo.round == round:
+        if undo.round == round and undo.repeats < _MOST_REPEATS:
+            repeats = undo.repeats + 1
             for name in undo.added:
                 state.pop(name, None)
             state.update(recorddict_from_proto(StoredRecords.FromString(undo.replaced)))
@@ -38,4 +43,4 @@ def once_per_round(state: RecordDict, saved: dict[str, bytes], round: bytes) -> 
         changed = RecordDict({name: old for name, old in before.items() if state.get(name) != old})
         replaced = recorddict_to_proto(changed).SerializeToString()
         added = [name for name in state if name not in before]
-        saved[_UNDO] = msgspec.msgpack.encode(_Undo(round, added, replaced))
+        saved[_UNDO] = msgspec.msgpack.encode(_Undo(round, repeats, added, replaced))
