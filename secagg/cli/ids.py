@@ -30,6 +30,10 @@ _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?")
 _NUMBER = re.compile(r"([0-9]{1,18})(\.0{1,2})?")
 _LETTER = re.compile(r"[^\W\dE]")
 _DIGIT_OR_AT = re.compile(r"[\d@]")
+# What all ids of a list may be, and its heading not: numbered, or without letters, or without
+# small letters, or as long as a hash.
+_ID_FORMS = _DIGIT_OR_AT, *map(re.compile, [r"^[\W\d]+$", r"^[\W\d_A-Z]+$", r"^.{32}"])
+_FEWEST_ALIKE = 3
 _AS_THEY_ARE = "or if the ids are meant so, list them one on a line in double quotes"
 
 
@@ -127,13 +131,15 @@ def _quoted(item: str) -> str:
 
 
 def _is_heading(first: str, others: Iterable[str]) -> bool:
-    """A heading is a usual word for ids, or the only line that is not a number or an address."""
+    """A heading is a usual word for ids, or the only line of its kind."""
     if _HEADING.fullmatch(first) or _NOUN.fullmatch(first):
         return True
-    if _DIGIT_OR_AT.search(first):
-        return False
-    numbered = map(_DIGIT_OR_AT.search, others)
-    return bool(next(numbered, None)) and all(numbered)
+    forms, count = [form for form in _ID_FORMS if not form.search(first)], 0
+    for item in others:
+        if not (forms := [form for form in forms if form.search(item)]):
+            return False
+        count += 1
+    return count >= (1 if _DIGIT_OR_AT in forms else _FEWEST_ALIKE)
 
 
 def _cells(sheet: sheets.Sheet, place: int) -> Iterator[tuple[int, str, bool]]:

@@ -71,5 +71,21 @@ def test_a_doubtful_id_in_a_list_needs_quotes(first, cause):
     assert IdList(f'"{first}"\n7\n').texts(64) == {first, "7"}
 
 
+@pytest.mark.parametrize(
+    "lines",
+    ["Column1 A1 A2 B3", "V1 10023 7 8", "Kuerzel DE FR IT", "md5" + f" {'a1' * 16}" * 3],
+)
+def test_an_unusual_heading_is_the_only_line_of_its_kind(lines):
+    first, *rest = lines.split()
+    with pytest.raises(secagg.UsageError, match="line 1 looks like a heading"):
+        IdList("\n".join([first, *rest])).texts(64)
+    assert IdList("\n".join([first, *rest]), first).texts(64) == set(rest)
+
+
+@pytest.mark.parametrize("lines", ["u9 u10 u11 u12", "A1 7 B2 8", "Adams Brown Clark Dane"])
+def test_a_first_id_that_is_like_the_others_is_no_heading(lines):
+    assert IdList(lines.replace(" ", "\n")).texts(64) == set(lines.split())
+
+
 def test_in_a_universe_a_whole_number_with_decimals_is_that_number():
     assert IdList("user,x\n10023.0,1\n,2\n7,3", "user").numbers(20_000) == {7, 10023}

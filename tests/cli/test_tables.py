@@ -80,6 +80,9 @@ def test_every_label_of_a_result_stays_text_in_a_spreadsheet():
         ("r,Year,n\nN,2024,1\nS,2024,2", {}, "r,Year"),
         ("year,MMWR week,r,n\n2024,1,N,1\n2024,1,S,2", {}, "year,MMWR week,r"),
         ("r,siteId,n\nN,7,1\nN,8,2", {}, "r,siteId"),
+        ("day,county,fips,n\nMon,Dane,55025,1\nMon,Eau,55035,2", {}, "day,county,fips"),
+        ("r,age_group,n\nN,<15yr,1\nS,>80yr,2", {}, "r,age_group"),
+        ("r,Kreisschlüssel,n\nN,12060,1\nS,16051,2", {}, "r,Kreisschlüssel"),
         (",r,n\n0,N,1\n1,S,2", {}, "r"),
         ("r,cases per week\nN,1\nS,2", {}, "r"),
         ("r,age\nN,1\nS,2", {"columns": ["r"]}, "r"),
@@ -103,7 +106,9 @@ def test_the_columns_of_labels(text, options, keys):
         ("r,n,year\nN,1,2024\nS,2,2024", "'year' may hold labels"),
         ("r,vuosi,n\nN,2023,1\nS,2024,2\nW,2024,3", "'vuosi' may hold labels"),
         ("r,county,n\nN,01001,1\nS,10003,2", "'county' may hold labels"),
-        ("r,wave,n\nN,1,1\nN,2,2", "line 3 repeats the label of line 2.*--column"),
+        ("r,wave,n\nN,3,1\nS,3,2", "'wave' may hold labels"),
+        ("r,Lat,Long,n\nN,41.25,8.5,1\nS,40.75,9.5,2", "'Lat' may hold labels"),
+        ("r,aalto,n\nN,1,1\nN,2,2", "line 3 repeats the label of line 2.*--column"),
         ("r,price,n\nN,$5,1\nS,$6,2", "'price' is not a plain number"),
         ("r,cases,n\nN,<5,1\nS,6,2", "'cases' is not a plain number"),
         ("r,n,note\nN,1,late\nS,2,fine", "'note' is not a plain number.*--ignore"),
@@ -115,6 +120,24 @@ def test_the_columns_of_labels(text, options, keys):
 def test_doubtful_columns_are_neither_added_nor_taken_for_labels(text, cause):
     with pytest.raises(secagg.UsageError, match=cause):
         read_table(text).values(None)
+
+
+def five_rows(numbers):
+    return "r,kunta,n\n" + "".join(f"{r},{x},1\n" for r, x in zip("ABCDE", numbers, strict=True))
+
+
+@pytest.mark.parametrize("codes", [[3] * 5, range(1, 6), [5001, 5003, 5009, 5019, 5033]], ids=str)
+def test_codes_under_an_unknown_heading_are_added_only_if_the_party_says_so(codes):
+    with pytest.raises(secagg.UsageError, match="'kunta' may hold labels"):
+        read_table(five_rows(codes))
+    assert read_table(five_rows(codes), ["r"]).values(None)[:, 0].tolist() == list(codes)
+
+
+@pytest.mark.parametrize(
+    "amounts", [[0] * 5, [1, 8, 40, 900, 7000], [5003, 5001, 7200, 6150, 9033]], ids=str
+)
+def test_ordinary_amounts_need_no_option(amounts):
+    assert read_table(five_rows(amounts)).values(None)[:, 0].tolist() == amounts
 
 
 def test_rows_match_by_all_their_labels_and_the_result_keeps_them(play, capsys):
