@@ -90,10 +90,13 @@ class SentInputs(Ledger):
         elif self._values_sent():
             sent = "these values have been sent before"
         else:
-            sent = "an input of this layout has been sent before"
+            sent = (
+                f"{self._input.alike} has been sent before, so with no --label this input counts "
+                "as a correction of that one"
+            )
         return (
-            f"{sent}, and {_RISK}; for a "
-            "new task all parties give a new --label, or if all accept that risk, pass --again"
+            f"{sent}, and {_RISK}; for a new task, such as another month's, the server and all "
+            "parties give a new --label, or if all accept that risk, pass --again"
         )
 
 

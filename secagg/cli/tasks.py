@@ -47,6 +47,8 @@ class Task(ABC):
     summary: str
     remarks: Sequence[str] = ()
     """What the party hears of its input before that is sent."""
+    alike: str
+    """Another input with the same `layout`, in words."""
     largest_result: int
     result_room: int
     """The disk space to hold for the result."""
@@ -131,6 +133,7 @@ def _in_order(tensors: dict[str, NDArray[Any]]) -> Iterator[bytes]:
 
 class TableTask(_NumericTask):
     suffix = ".csv"
+    alike = "a table with the same labels"
 
     def __init__(self, settings: Settings, path: Path, reading: Reading) -> None:
         text, self._mark = read_text(path, sheets.MAX_BYTES), reading.decimal
@@ -176,6 +179,8 @@ class TableTask(_NumericTask):
 
 
 class TensorTask(_NumericTask):
+    alike = "a file with as many values"
+
     def __init__(self, settings: Settings, path: Path, reading: Reading) -> None:
         self.suffix = path.suffix.lower()
         if self.suffix not in arrays.SUFFIXES:
@@ -212,6 +217,7 @@ class TensorTask(_NumericTask):
 class UnionTask(Task):
     # Never .csv, since a spreadsheet would run another party's id as a formula.
     suffix = ".txt"
+    alike = "another list of ids"
 
     def __init__(self, settings: Settings, path: Path | None, column: str | None) -> None:
         self.codec = self._union = settings.union_codec()

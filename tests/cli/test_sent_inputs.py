@@ -56,7 +56,9 @@ def test_with_no_label_a_corrected_input_is_the_same_task(add, secagg_command):
     assert add(DROPOUT) == [0] * 5
     np.save("corrected", np.load("ann.npy") + 1)
     status, _, err = secagg_command(f"join sum corrected.npy {AS_ANN}")
-    assert status == 1 and "of this layout" in err and "a new --label" in err
+    assert (
+        status == 1 and "as many values" in err and "correction" in err and "a new --label" in err
+    )
 
 
 def test_names_and_rounding_do_not_make_other_values(tmp_path):
