@@ -8,11 +8,7 @@ deploy rounds of up to millions who each speak once.
 from secagg import codecs, privacy
 from secagg._files import replace_file, write_new
 from secagg.crypto.identity import Identity, PublicIdentity
-from secagg.drivers.admission import task_context
 from secagg.drivers.in_process import Simulation, ideal_committee_sum, ideal_sum, simulate
-from secagg.drivers.keyfiles import read_identity, read_roster
-from secagg.drivers.member import Member
-from secagg.drivers.sender import Sender
 from secagg.drivers.shortcuts import secure_histogram, secure_mean, secure_sum, secure_union
 from secagg.errors import (
     BadMessage,
@@ -29,6 +25,10 @@ from secagg.errors import (
     TooFewClients,
     UsageError,
 )
+from secagg.parties.admission import task_context
+from secagg.parties.keyfiles import read_identity, read_roster
+from secagg.parties.member import Member
+from secagg.parties.sender import Sender
 from secagg.privacy import Budget, Privacy
 from secagg.protocol.client import Client
 from secagg.protocol.committee.batch import Batch

@@ -8,6 +8,6 @@ from secagg.drivers.flower.coordinator import Coordinator
 from secagg.drivers.flower.grid import SecureGrid
 from secagg.drivers.flower.mod import SecureMod
 from secagg.drivers.flower.node import answer_round, private_errors
-from secagg.drivers.trust import Trust
+from secagg.parties.trust import Trust
 
 __all__ = ["Coordinator", "SecureGrid", "SecureMod", "Trust", "answer_round", "private_errors"]

@@ -26,10 +26,10 @@ from secagg.cli.settings import Kind, Settings, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import Reading, Task, load_task
 from secagg.crypto.identity import Identity, PublicIdentity
-from secagg.drivers import keyfiles
 from secagg.drivers.websocket.door import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
 from secagg.net import CommitteeHub, Courier, Hub, Limits, Session, serve_as_member
+from secagg.parties import keyfiles
 from secagg.protocol.committee.terms import SenderRoster
 from secagg.protocol.policy import Policy
 from secagg.protocol.series import Series

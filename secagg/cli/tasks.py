@@ -17,9 +17,9 @@ from secagg.cli import arrays, clipping, ids, sheets, tables
 from secagg.cli.numerals import Mark
 from secagg.cli.settings import Kind, Settings, forbid
 from secagg.codecs.fields import MAX_INTEGER
-from secagg.drivers.admission import task_context
-from secagg.drivers.keyfiles import read_text
 from secagg.errors import BadMessage, UsageError
+from secagg.parties.admission import task_context
+from secagg.parties.keyfiles import read_text
 from secagg.protocol.result import Result
 
 # A union's size is not known beforehand, and its worst case can be far beyond any real one.

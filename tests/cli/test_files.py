@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import secagg
 from secagg._files import write_new
 from secagg.cli import arrays, ids
-from secagg.drivers.keyfiles import read_identity, read_roster
+from secagg.parties.keyfiles import read_identity, read_roster
 
 A, B = (secagg.Identity._from_seed(bytes([seed]) * 32).public for seed in (1, 2))
 SECRET = secagg.Identity._from_seed(bytes(32)).export()

@@ -15,8 +15,8 @@ from secagg._files import Reservation
 from secagg.cli.app import run
 from secagg.cli.settings import Kind, Settings
 from secagg.cli.tasks import load_task
-from secagg.drivers.keyfiles import read_roster
 from secagg.net import Hub, Limits
+from secagg.parties.keyfiles import read_roster
 from tests.cli.kit import JOIN, NAMES, save_numbers
 from tests.net.kit import make_certificate
 

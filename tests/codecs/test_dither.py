@@ -9,7 +9,7 @@ import torch
 from secagg.codecs import ModelMean, Setting, Weighted, WeightedMean, wide
 from secagg.codecs.dither import REACH, Dither, roundoff_in, roundoff_of
 from secagg.codecs.widths import Ranges, Width
-from secagg.drivers.fedavg.metrics import MetricLanes
+from secagg.parties.fedavg.metrics import MetricLanes
 from tests.codecs.test_model_mean import added
 from tests.undithered import without_dither
 

@@ -5,8 +5,8 @@ import pytest
 
 from secagg import TooFewClients
 from secagg.codecs import ClippedMean, ClippedSum, ModelMean, Weighted
-from secagg.drivers.fedavg.clipping import ClippedUpdateMean
-from secagg.drivers.fedavg.update import Update, UpdateMean
+from secagg.parties.fedavg.clipping import ClippedUpdateMean
+from secagg.parties.fedavg.update import Update, UpdateMean
 from tests.drivers.classroom import MALICIOUS, ONE_MAY_DROP, Classroom
 
 MODEL = {"w": np.zeros(4, np.float32)}

@@ -7,9 +7,9 @@ import torch
 
 import secagg
 from secagg.codecs import ClippedMean, Mean, ModelMean, PooledMoments, PooledQuantiles, Weighted
-from secagg.drivers.fedavg.clipping import ClippedUpdateMean
-from secagg.drivers.fedavg.update import Update, UpdateMean
-from secagg.drivers.fedavg.variances import variances_in
+from secagg.parties.fedavg.clipping import ClippedUpdateMean
+from secagg.parties.fedavg.update import Update, UpdateMean
+from secagg.parties.fedavg.variances import variances_in
 from tests.codecs.test_model_mean import added
 
 NAMINGS = {

@@ -2,8 +2,8 @@ import logging
 
 import pytest
 
-from secagg.drivers.refusals import error_from, refusal_for
 from secagg.errors import Reason, Refusal
+from secagg.parties.refusals import error_from, refusal_for
 
 LOG = logging.getLogger("secagg")
 

@@ -6,9 +6,9 @@ from flwr.clientapp.mod import fixedclipping_mod
 from flwr.serverapp.strategy import DifferentialPrivacyClientSideFixedClipping, FedAvg
 
 import secagg
-from secagg.drivers.fedavg.update import UpdateMean
 from secagg.drivers.flower import wire
 from secagg.flower import Coordinator, SecureGrid, SecureMod
+from secagg.parties.fedavg.update import UpdateMean
 from tests.flower.memory import ARRAYS, MemoryGrid, node_configs, record, scripted
 from tests.flower.test_averaging import train, usual
 from tests.flower.test_series import start

@@ -8,7 +8,7 @@ import pytest
 from secagg import codecs
 from secagg.codecs import wide
 from secagg.codecs.base import blockwise
-from secagg.drivers.fedavg import metrics
+from secagg.parties.fedavg import metrics
 
 WEIGHTS = (700, 3, 41)
 USUAL = {"loss": 0.5}

@@ -10,8 +10,8 @@ from flwr.clientapp import ClientApp
 from secagg import Identity, RoundAborted
 from secagg.codecs import BitmapUnion
 from secagg.drivers.flower import wire
-from secagg.drivers.keyfiles import read_roster
 from secagg.flower import Coordinator, Trust, answer_round
+from secagg.parties.keyfiles import read_roster
 from secagg.testing import check_aggregator
 from tests.flower.memory import EXCHANGES, FIRST_NODE, MemoryGrid, copied, node_configs, record
 

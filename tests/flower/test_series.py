@@ -10,11 +10,11 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
 import secagg
-from secagg.drivers.fedavg.update import UpdateMean
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.averaging import arrays_of
 from secagg.drivers.flower.rewinding import once_per_round
 from secagg.flower import Coordinator, SecureGrid, SecureMod
+from secagg.parties.fedavg.update import UpdateMean
 from secagg.protocol.series import _MOST_ATTEMPTS
 from tests.flower.memory import ARRAYS, FIRST_NODE, MemoryGrid, node_configs, record, scripted
 from tests.flower.test_averaging import train, usual

@@ -15,9 +15,9 @@ from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed
 
 import secagg
-from secagg.drivers import admission
 from secagg.drivers.websocket import tls, wire
 from secagg.net import Hub, Limits, Session
+from secagg.parties import admission
 
 LOOPBACK = "127.0.0.1"
 PATIENT = Limits(reconnect=100, grace=100)

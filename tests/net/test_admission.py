@@ -6,9 +6,9 @@ from websockets.asyncio.server import serve
 from websockets.exceptions import InvalidStatus
 
 import secagg
-from secagg.drivers.admission import prove
 from secagg.drivers.websocket import door, tls, wire
 from secagg.net import Disconnected, Hub, Limits, NotAdmitted, Session
+from secagg.parties.admission import prove
 from tests.net.kit import LOOPBACK, Group, Relay, by_hand, close_code_after, make_certificate
 
 ME = secagg.Identity.generate()

@@ -105,7 +105,7 @@ async def test_nobody_uploads_under_anothers_header():
         round = start(hub, wanted=1)
         connection, request = await with_turn(hub, 0)
         other = secagg.Sender(SENDERS[1], COMMITTEE, min_senders=1)
-        context = secagg.drivers.admission.task_context(b"", b"")
+        context = secagg.parties.admission.task_context(b"", b"")
         message = other.respond(request.frame, CODEC, lambda: 5, context=context)
         await connection.send(wire.Reply(request.round, 0, 0, message))
         with pytest.raises(Exception, match="4003"):

@@ -15,8 +15,8 @@ from nvflare.private.fed.app.client import client_train
 from nvflare.security.security import FLAuthorizer
 
 from secagg.drivers.nvflare import wire
-from secagg.drivers.refusals import error_from
 from secagg.errors import Reason
+from secagg.parties.refusals import error_from
 from tests.nvflare.memory import sites_for
 
 TEMPLATES = yaml.safe_load(

@@ -5,9 +5,9 @@ from typing import Any
 from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
 
 from secagg.codecs.model_mean import checked_weight
-from secagg.drivers.fedavg.update import Arrays, Update
 from secagg.drivers.flower.arrays import view_of
 from secagg.errors import InputError
+from secagg.parties.fedavg.update import Arrays, Update
 
 
 def arrays_of(record: ArrayRecord) -> Arrays:

@@ -10,12 +10,12 @@ from flwr.serverapp import Grid
 from secagg.codecs.base import Codec
 from secagg.crypto import entropy
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.aborts import explained
 from secagg.drivers.flower import wire
 from secagg.drivers.flower.committee import run_committee
 from secagg.drivers.flower.introductions import Attendance, Introductions
 from secagg.drivers.flower.route import Route
 from secagg.errors import RoundAborted, TooFewClients, UsageError
+from secagg.parties.aborts import explained
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
 from secagg.protocol.round import checked_identities

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers import admission
 from secagg.drivers.flower import wire
 from secagg.drivers.flower.route import Route
 from secagg.errors import BadMessage, PeerError
+from secagg.parties import admission
 from secagg.protocol.committee.terms import SenderRoster
 
 _INTRODUCTION = msgspec.msgpack.Decoder(wire.Introduction)

@@ -12,14 +12,14 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from secagg._checks import flag, positive_number
 from secagg.codecs.base import Codec
-from secagg.drivers.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
-from secagg.drivers.fedavg.update import Update
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.averaging import update_of
 from secagg.drivers.flower.node import guarded, reply_to_round
 from secagg.drivers.flower.settings import SPEC, Settings, mean_for
-from secagg.drivers.trust import Trust, own_settings
 from secagg.errors import InputError, Reason, Refusal, UsageError
+from secagg.parties.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
+from secagg.parties.fedavg.update import Update
+from secagg.parties.trust import Trust, own_settings
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat
 
 _LOG = logging.getLogger("secagg.flower")

@@ -11,15 +11,15 @@ from flwr.common.constant import ErrorCode
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers import admission
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.rewinding import once_per_round
-from secagg.drivers.member import Member
-from secagg.drivers.refusals import refusal_for
-from secagg.drivers.sender import Sender
-from secagg.drivers.task_ledger import TaskLedger
-from secagg.drivers.trust import Trust, own_settings
 from secagg.errors import Reason, Refusal
+from secagg.parties import admission
+from secagg.parties.member import Member
+from secagg.parties.refusals import refusal_for
+from secagg.parties.sender import Sender
+from secagg.parties.task_ledger import TaskLedger
+from secagg.parties.trust import Trust, own_settings
 from secagg.privacy.ledger import Ledger
 from secagg.protocol.committee.member import CommitteeMember
 

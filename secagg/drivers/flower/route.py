@@ -9,8 +9,8 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from secagg.drivers.flower import wire
-from secagg.drivers.refusals import error_from
 from secagg.errors import BadMessage, PeerError
+from secagg.parties.refusals import error_from
 
 _POLL_SECONDS = 1.0
 

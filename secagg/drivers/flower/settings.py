@@ -4,10 +4,10 @@ import msgspec
 from flwr.app import RecordDict
 
 from secagg.codecs.base import Codec
-from secagg.drivers.fedavg.settings import NormLimit, training_mean
-from secagg.drivers.fedavg.update import Update, UpdateMean
 from secagg.drivers.flower.averaging import arrays_of
 from secagg.errors import Reason, Refusal, UsageError
+from secagg.parties.fedavg.settings import NormLimit, training_mean
+from secagg.parties.fedavg.update import Update, UpdateMean
 
 
 class Settings(msgspec.Struct, frozen=True):

@@ -10,10 +10,10 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
 from flwr.common.constant import SType
 
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.admission import task_context
 from secagg.drivers.flower.arrays import view_of
-from secagg.drivers.task_ledger import array_digest
 from secagg.errors import BadMessage, UsageError
+from secagg.parties.admission import task_context
+from secagg.parties.task_ledger import array_digest
 from secagg.protocol.messages import Bytes32, Count
 from secagg.protocol.threat import Threat
 

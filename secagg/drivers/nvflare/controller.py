@@ -16,12 +16,12 @@ from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.fuel.utils import fobs
 
 from secagg._checks import whole_number
-from secagg.drivers.fedavg.settings import training_mean
-from secagg.drivers.fedavg.update import Update
 from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.coordinator import Coordinator
-from secagg.drivers.refusals import error_from
 from secagg.errors import BadMessage, RangeTooSmall, RoundAborted, UsageError
+from secagg.parties.fedavg.settings import training_mean
+from secagg.parties.fedavg.update import Update
+from secagg.parties.refusals import error_from
 
 DEFAULT_TIMEOUT = 3600
 _POLL_SECONDS = 0.05

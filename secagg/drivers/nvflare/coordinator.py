@@ -8,10 +8,10 @@ import msgspec
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers import admission
-from secagg.drivers.aborts import explained
 from secagg.drivers.nvflare import wire
 from secagg.errors import BadMessage, RoundAborted, TooFewClients, UsageError
+from secagg.parties import admission
+from secagg.parties.aborts import explained
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
 from secagg.protocol.series import Series, SeriesRound

@@ -11,16 +11,16 @@ from nvflare.apis.shareable import Shareable, make_reply
 from nvflare.apis.signal import Signal
 
 from secagg.codecs.base import Codec
-from secagg.drivers import admission
-from secagg.drivers.fedavg.settings import training_mean
-from secagg.drivers.fedavg.update import Update
-from secagg.drivers.member import Member
 from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.site import read_settings, require_no_bypass
 from secagg.drivers.nvflare.training import model_in, task_of, train
-from secagg.drivers.refusals import refusal_for
-from secagg.drivers.task_ledger import TaskLedger
 from secagg.errors import Reason, Refusal
+from secagg.parties import admission
+from secagg.parties.fedavg.settings import training_mean
+from secagg.parties.fedavg.update import Update
+from secagg.parties.member import Member
+from secagg.parties.refusals import refusal_for
+from secagg.parties.task_ledger import TaskLedger
 
 _LOG = logging.getLogger("secagg.nvflare")
 

@@ -10,11 +10,11 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.app_common.executors.client_api_executor import ExecutionMode
 from nvflare.app_common.widgets.convert_to_fed_event import ConvertToFedEvent
 
-from secagg.drivers.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
-from secagg.drivers.keyfiles import read_text
 from secagg.drivers.nvflare.logs import require_private_logs
-from secagg.drivers.trust import Trust, own_settings
 from secagg.errors import Reason, Refusal, UsageError
+from secagg.parties.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
+from secagg.parties.keyfiles import read_text
+from secagg.parties.trust import Trust, own_settings
 
 _FILE, _MAX_BYTES = "secagg.toml", 2**16
 _PATHS = ("identity", "roster", "ledger")

@@ -14,11 +14,11 @@ from nvflare.app_common.workflows.base_fedavg import _get_num_steps_weight
 from nvflare.fuel.utils import fobs
 from nvflare.private.privacy_manager import Scope
 
-from secagg.drivers.admission import task_context
-from secagg.drivers.fedavg.update import Arrays, Update
 from secagg.drivers.nvflare.wire import arrays_of
-from secagg.drivers.task_ledger import array_digest
 from secagg.errors import InputError
+from secagg.parties.admission import task_context
+from secagg.parties.fedavg.update import Arrays, Update
+from secagg.parties.task_ledger import array_digest
 
 
 def model_in(plain_task: bytes) -> Arrays:

@@ -4,8 +4,8 @@ import msgspec
 import numpy as np
 from nvflare.app_common.abstract.fl_model import FLModel
 
-from secagg.drivers.fedavg.settings import NormLimit
-from secagg.drivers.fedavg.update import Arrays
+from secagg.parties.fedavg.settings import NormLimit
+from secagg.parties.fedavg.update import Arrays
 from secagg.protocol.messages import Bytes32, Count
 from secagg.protocol.threat import Threat
 

@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any
 
 from secagg.codecs.base import Codec
-from secagg.drivers.admission import task_context
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.errors import Refusal
+from secagg.parties.admission import task_context
 from secagg.protocol.client_turns import check_task
 from secagg.protocol.terms import context_digest
 

@@ -9,9 +9,9 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
 from secagg.crypto.identity import Identity
-from secagg.drivers import admission
 from secagg.drivers.websocket import tls, wire
 from secagg.errors import BadMessage
+from secagg.parties import admission
 
 M = TypeVar("M")
 

@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from secagg.drivers.member import Member
-from secagg.drivers.task_ledger import TaskLedger
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
 from secagg.drivers.websocket.client_connection import ConnectionToHub
@@ -19,6 +17,8 @@ from secagg.errors import (
     TooFewClients,
     UsageError,
 )
+from secagg.parties.member import Member
+from secagg.parties.task_ledger import TaskLedger
 from secagg.protocol.framing import read_frames
 from secagg.protocol.messages import EXCHANGES, Call, Message, Phase, Setup
 from secagg.protocol.policy import Policy

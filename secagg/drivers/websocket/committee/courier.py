@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 from secagg._checks import whole_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
-from secagg.drivers.sender import Sender
-from secagg.drivers.task_ledger import TaskLedger
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
 from secagg.drivers.websocket.client_connection import ConnectionToHub
@@ -17,6 +15,8 @@ from secagg.drivers.websocket.dialler import Dialler
 from secagg.drivers.websocket.errors import Disconnected
 from secagg.drivers.websocket.offer import Receipt
 from secagg.errors import BadMessage
+from secagg.parties.sender import Sender
+from secagg.parties.task_ledger import TaskLedger
 from secagg.privacy import Budget
 from secagg.privacy.ledger import Ledger
 from secagg.protocol.round import checked_codec

@@ -9,8 +9,6 @@ from typing import Any, Self, TypeVar
 from secagg._checks import positive_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.aborts import explained
-from secagg.drivers.admission import task_context
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.committee.open_round import OpenRound
 from secagg.drivers.websocket.committee.reception import Reception
@@ -20,6 +18,8 @@ from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.reports import Progress, announced, report
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import RoundAborted
+from secagg.parties.aborts import explained
+from secagg.parties.admission import task_context
 from secagg.protocol.committee.server import CommitteeServer
 from secagg.protocol.committee.terms import SenderRoster, checked_committee, checked_senders
 from secagg.protocol.messages import Phase

@@ -9,10 +9,10 @@ import numpy as np
 
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting
 from secagg.codecs.clipped import ClippedMean
-from secagg.drivers.fedavg.metrics import MetricLanes
-from secagg.drivers.fedavg.update import NEUTRAL, Arrays, Update
-from secagg.drivers.fedavg.variances import variances_in
 from secagg.errors import InputError, Refusal
+from secagg.parties.fedavg.metrics import MetricLanes
+from secagg.parties.fedavg.update import NEUTRAL, Arrays, Update
+from secagg.parties.fedavg.variances import variances_in
 from secagg.privacy import Privacy
 
 

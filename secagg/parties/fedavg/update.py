@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting, Unusable
 from secagg.codecs.model_mean import Diverged, ModelMean
 from secagg.codecs.tensors import Weighted
-from secagg.drivers.fedavg.metrics import MetricLanes, Metrics
+from secagg.parties.fedavg.metrics import MetricLanes, Metrics
 
 Arrays = Mapping[str, NDArray[Any]]
 

@@ -6,8 +6,8 @@ from typing import Any
 from secagg._files import File
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
-from secagg.drivers.contributor import Contributor, check_value
 from secagg.errors import UsageError
+from secagg.parties.contributor import Contributor, check_value
 from secagg.privacy import Budget
 from secagg.privacy.ledger import Ledger
 from secagg.protocol.committee.sending import CheckedCall

@@ -9,8 +9,8 @@ from typing import Self
 from secagg._files import File
 from secagg.codecs.base import Lanes
 from secagg.crypto.identity import Identity
-from secagg.drivers.contributor import Contributor, check_value
 from secagg.errors import BadMessage, PeerError, Refusal, UsageError
+from secagg.parties.contributor import Contributor, check_value
 from secagg.privacy import Budget
 from secagg.privacy.ledger import Ledger
 from secagg.protocol.client_state import ClientState, read_states, write_states

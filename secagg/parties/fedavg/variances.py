@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from secagg.drivers.fedavg.update import Arrays
+from secagg.parties.fedavg.update import Arrays
 
 # As torch and Keras name them, and then as Flax, Paddle and others might.
 _STATISTIC = re.compile(r".*(running_var|moving_variance)(:\d+)?")

@@ -11,8 +11,8 @@ from secagg._checks import whole_number
 from secagg._files import File
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
-from secagg.drivers.keyfiles import read_identity, read_roster
 from secagg.errors import UsageError
+from secagg.parties.keyfiles import read_identity, read_roster
 from secagg.privacy import Budget
 from secagg.protocol.policy import Membership, Policy
 from secagg.protocol.threat import MALICIOUS, MAX_CLIENTS, MIN_CONTRIBUTORS, Threat, checked_threat

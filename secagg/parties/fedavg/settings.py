@@ -7,9 +7,9 @@ import msgspec
 
 from secagg._checks import positive_number, whole_number
 from secagg.codecs.base import Codec
-from secagg.drivers.fedavg.clipping import ClippedUpdateMean
-from secagg.drivers.fedavg.update import Arrays, Update, UpdateMean
 from secagg.errors import UsageError
+from secagg.parties.fedavg.clipping import ClippedUpdateMean
+from secagg.parties.fedavg.update import Arrays, Update, UpdateMean
 from secagg.privacy import Privacy
 from secagg.protocol.threat import Threat, for_noised_sums
 
