@@ -1,15 +1,15 @@
 """What every kind of client needs to answer: its context, its input, and its reply's frames."""
 
 import asyncio
-import inspect
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any
 
 from secagg.codecs.base import Codec
+from secagg.drivers.http.inputs import Input as Input
+from secagg.drivers.http.inputs import task_of as task_of
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.client_connection import ConnectionToHub
-from secagg.errors import Refusal
 from secagg.parties.admission import task_context
 from secagg.protocol.client_turns import check_task
 from secagg.protocol.terms import context_digest
@@ -20,11 +20,6 @@ def bound_context(begin: wire.Begin, payload: bytes, codec: Codec[Any], context:
     bound = task_context(payload, wire.checked_bytes("context", context))
     check_task(begin.codec, begin.context, codec.description, context_digest(bound))
     return bound
-
-
-def task_of(codec: Codec[Any], payload: bytes | None, context: bytes) -> bytes:
-    """`payload` is None if the client's code did not read it: then it makes no task new."""
-    return task_context(codec.description.encode(), payload or b"", context)
 
 
 class Answer:
@@ -56,31 +51,3 @@ class Answer:
                 return None
             self._frames.append(frame)
         return self._frames[number]
-
-
-class Input:
-    """A value, or the error of the function that was to make it, as a `Contributor` asks for it."""
-
-    def __init__(self, repeatable: bool) -> None:
-        self.times_given = 0
-        self._repeatable = repeatable
-        self._value: object = None
-        self.error: Exception | None = None
-
-    async def make(self, value: object) -> None:
-        try:
-            self._value = await asyncio.to_thread(value) if callable(value) else value
-            if inspect.isawaitable(self._value):
-                self._value = await self._value
-        except Refusal:
-            raise
-        except Exception as error:
-            self.error = error
-
-    def __call__(self) -> object:
-        if self.times_given and not self._repeatable:
-            raise Refusal("the server asks for this input a second time")
-        self.times_given += 1
-        if self.error is not None:
-            raise self.error
-        return self._value

@@ -16,9 +16,9 @@ from websockets.uri import parse_uri
 from secagg._checks import flag, positive_number
 from secagg.crypto import entropy
 from secagg.crypto.identity import Identity
+from secagg.drivers.http.errors import Disconnected, NotAdmitted
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.client_connection import ConnectionToHub
-from secagg.drivers.websocket.errors import Disconnected, NotAdmitted
 from secagg.errors import UsageError
 
 R = TypeVar("R")

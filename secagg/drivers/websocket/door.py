@@ -14,9 +14,9 @@ from websockets.typing import Subprotocol
 
 from secagg._checks import flag, whole_number
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.errors import NotAdmitted
+from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import tls, wire
-from secagg.drivers.websocket.errors import NotAdmitted
-from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.server_connection import ConnectionToClient, Socket, identify
 from secagg.errors import BadMessage, UsageError
 

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeVar
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.door import DEFAULT_PORT, Door, Role
 from secagg.drivers.websocket.kept_series import KeptSeries, Lineup
-from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.reports import Ending, Progress, announced
 from secagg.drivers.websocket.round_runner import Presence, RoundRunner
 from secagg.drivers.websocket.server_connection import ConnectionToClient

@@ -3,8 +3,8 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
+from secagg.drivers.http.reports import Receipt as Receipt
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
 from secagg.drivers.websocket.client_connection import ConnectionToHub
@@ -31,21 +31,6 @@ _PHASES: dict[type[Message], Phase] = {
     Call: Phase.INPUT,
     **{request: phase for phase, (request, _) in EXCHANGES.items()},
 }
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """How a round ended, by the server's word.
-
-    >>> Receipt(included=True, contributors=20, payload=b"the new model")
-    Receipt(included=True, contributors=20)
-    """
-
-    included: bool | None
-    """Whether the result holds this client's input; None if the client was away too long."""
-    contributors: int
-    payload: bytes = field(repr=False)
-    """What the server shared, if anything. Nothing proves that it is the true result."""
 
 
 class Mailbox:

@@ -1,45 +1,17 @@
 """What a server tells its caller and its clients about a round."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from secagg.codecs.base import Codec
 from secagg.crypto import entropy
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.reports import Progress as Progress
+from secagg.drivers.http.reports import report as report
 from secagg.drivers.websocket import wire
 from secagg.errors import RoundAborted
-from secagg.protocol.messages import Phase
 from secagg.protocol.terms import context_digest
-
-
-@dataclass(frozen=True)
-class Progress:
-    """Where a round stands, when a phase opens and whenever a client answers or drops out.
-
-    >>> print(Progress(Phase.INPUT, answered=12, waiting=7, dropped={4: "declined"}))
-    input: 12 answered, 7 waited for, 1 dropped
-    """
-
-    phase: Phase
-    answered: int
-    waiting: int
-    dropped: Mapping[int, str]
-
-    def __str__(self) -> str:
-        return (
-            f"{self.phase}: {self.answered} answered, {self.waiting} waited for, "
-            f"{len(self.dropped)} dropped"
-        )
-
-
-def report(on_progress: Callable[[Progress], object] | None, progress: Progress) -> None:
-    try:
-        if on_progress is not None:
-            on_progress(progress)
-    except Exception:
-        # Clients may have spent their inputs; a fault in a display must not waste them.
-        wire.log.exception("the progress callback failed")
 
 
 def announced(codec: Codec[Any], context: bytes, payload: bytes) -> wire.Begin:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import wire
-from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.reports import Progress, report
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import BadMessage

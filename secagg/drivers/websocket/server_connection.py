@@ -11,8 +11,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.protocol import State
 
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.errors import NotAdmitted
 from secagg.drivers.websocket import wire
-from secagg.drivers.websocket.errors import NotAdmitted
 from secagg.errors import BadMessage
 from secagg.parties import admission
 

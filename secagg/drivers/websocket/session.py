@@ -8,10 +8,10 @@ from websockets.exceptions import ConnectionClosed
 
 from secagg._checks import whole_number
 from secagg.crypto.identity import Identity
+from secagg.drivers.http.errors import Disconnected
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.drivers.websocket.dialler import FIRST_PAUSE, Dialler, Finished, raise_if_final
-from secagg.drivers.websocket.errors import Disconnected
 from secagg.drivers.websocket.offer import Mailbox, Offer, Receipt, ending_of
 from secagg.errors import BadMessage, UsageError
 from secagg.parties.member import Member

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from secagg._checks import whole_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
+from secagg.drivers.http.errors import Disconnected
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
 from secagg.drivers.websocket.client_connection import ConnectionToHub
 from secagg.drivers.websocket.dialler import Dialler
-from secagg.drivers.websocket.errors import Disconnected
 from secagg.drivers.websocket.offer import Receipt
 from secagg.errors import BadMessage
 from secagg.parties.sender import Sender

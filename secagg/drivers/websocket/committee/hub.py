@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 from secagg._checks import positive_number
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.committee.open_round import OpenRound
 from secagg.drivers.websocket.committee.reception import Reception
 from secagg.drivers.websocket.committee.seats import Seats
 from secagg.drivers.websocket.door import DEFAULT_PORT, Door, Role
-from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.reports import Progress, announced, report
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import RoundAborted

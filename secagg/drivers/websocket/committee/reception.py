@@ -4,9 +4,9 @@ import asyncio
 from typing import Any
 
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.committee.open_round import OpenRound
-from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import BadMessage
 from secagg.protocol.framing import read_frames

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import wire
 from secagg.drivers.websocket.committee.open_round import OpenRound
-from secagg.drivers.websocket.limits import Limits
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import BadMessage
 from secagg.protocol.committee.batch import Batch

@@ -28,7 +28,13 @@ class Limits:
     reconnect: float = 15.0
     """How long a client may be without a connection and keep its place."""
     stall: float = 60.0
-    """How long an upload may go without a frame while others wait for their turn."""
+    """How long an upload or a download may stand still."""
+    idle: float = 30.0
+    """How long a connection may go without a request."""
+    idle_connections: int = 512
+    """How many connections may be without a request, besides one for each client of a `Hub`."""
+    requests_per_second: int = 1000
+    """How many signed requests one identity may make of one worker."""
     grace: float = 2.0
     """How long stragglers are waited for once the sum can be unmasked without them."""
     staging_bytes: int = 2**30
@@ -43,6 +49,9 @@ class Limits:
             self.deadline_of(phase)
         positive_number("reconnect", self.reconnect)
         positive_number("stall", self.stall)
+        positive_number("idle", self.idle)
+        whole_number("idle_connections", self.idle_connections, 1, 2**20)
+        whole_number("requests_per_second", self.requests_per_second, 1, 2**30)
         positive_number("grace", self.grace)
         whole_number("staging_bytes", self.staging_bytes, 1, 2**60)
         whole_number("senders", self.senders, 1, 2**20)

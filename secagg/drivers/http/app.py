@@ -1,0 +1,117 @@
+"""What every hub's ASGI app has: errors that name their cause, health, metrics and downloads."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from secagg.drivers.http import log
+from secagg.drivers.http.errors import ErrorResponse
+from secagg.errors import BadMessage
+
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+LONGEST_HOLD = 25.0
+"""Proxies commonly cut a request that has had no response for 30 or 60 seconds."""
+
+_BINARY = "application/octet-stream"
+_NO_STORE = {"cache-control": "no-store"}
+_CHUNK_BYTES = 2**18
+_WAIT = re.compile(r"\bwait=([0-9]{1,9}(\.[0-9]{1,9})?)")
+
+
+def service_app(
+    endpoints: Iterable[tuple[str, str, Endpoint]],
+    registry: CollectorRegistry,
+    check_health: Callable[[], Awaitable[object]] | None = None,
+) -> Starlette:
+    """Serve `endpoints`, each a method, a path and a function, beside /health and /metrics.
+
+    An endpoint refuses by raising `ErrorResponse`, or `BadMessage` for a 400. `check_health` raises
+    likewise, and runs before metrics are read too. Anyone can read `registry`, so no metric or
+    label in it may come from an identity, an address or an input.
+    """
+    responses = Counter(
+        "secagg_responses", "HTTP responses", ["endpoint", "status"], registry=registry
+    )
+
+    async def health(_: Request) -> Response:
+        if check_health:
+            await check_health()
+        return JSONResponse({"status": "ok"}, headers=_NO_STORE)
+
+    async def metrics(request: Request) -> Response:
+        await _respond(health, request)
+        return Response(generate_latest(registry), 200, _NO_STORE, CONTENT_TYPE_LATEST)
+
+    def route(method: str, path: str, endpoint: Endpoint) -> Route:
+        async def counted(request: Request) -> Response:
+            response = await _respond(endpoint, request)
+            responses.labels(f"{method} {path}", response.status_code).inc()
+            return response
+
+        return Route(path, counted, methods=[method])
+
+    every = [*endpoints, ("GET", "/health", health), ("GET", "/metrics", metrics)]
+    app = Starlette(
+        routes=[route(*each) for each in every], exception_handlers={HTTPException: _no_endpoint}
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def binary(body: bytes, headers: Mapping[str, str] = _NO_STORE) -> Response:
+    """Respond with bytes. Large ones go in pieces, so that no connection holds a copy."""
+    if len(body) <= _CHUNK_BYTES:
+        return Response(body, 200, headers, _BINARY)
+
+    async def pieces() -> AsyncIterator[bytes]:
+        for start in range(0, len(body), _CHUNK_BYTES):
+            yield body[start : start + _CHUNK_BYTES]
+
+    return StreamingResponse(pieces(), 200, {**headers, "content-length": str(len(body))}, _BINARY)
+
+
+def json(message: object, headers: Mapping[str, str] = _NO_STORE) -> Response:
+    return Response(msgspec.json.encode(message), 200, headers, "application/json")
+
+
+def nothing_yet() -> Response:
+    """End a held request that has had no news. The client asks again."""
+    return Response(None, 204, _NO_STORE)
+
+
+def hold_seconds(request: Request) -> float:
+    """Return how long the client lets this request wait for news, by its `Prefer` header."""
+    asked = _WAIT.search(request.headers.get("prefer", ""))
+    return min(float(asked[1]), LONGEST_HOLD) if asked else 0.0
+
+
+async def _respond(endpoint: Endpoint, request: Request) -> Response:
+    try:
+        return await endpoint(request)
+    except ErrorResponse as error:
+        return _error(error.status, error.cause, str(error))
+    except BadMessage as error:
+        return _error(400, "bad-message", str(error))
+    except ClientDisconnect:
+        return _error(400, "cut-short", "the body was cut short")
+    except Exception:
+        log.exception("a request failed")
+        return _error(500, "failed", "the server failed; its log says why")
+
+
+async def _no_endpoint(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return _error(error.status_code, "no-endpoint", "the server has no such path and method")
+
+
+def _error(status: int, cause: str, text: str) -> Response:
+    log.debug("refused a request with %d: %s", status, text)
+    return JSONResponse({"cause": cause, "message": text}, status, _NO_STORE)

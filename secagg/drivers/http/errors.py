@@ -1,0 +1,49 @@
+"""The errors that only a network has."""
+
+from secagg.errors import PeerError
+
+
+class Disconnected(PeerError):
+    """The server cannot be reached or trusted, or has ended this client's connection.
+
+    >>> issubclass(Disconnected, PeerError)
+    True
+    """
+
+
+class NotAdmitted(Disconnected):
+    """The server does not accept this identity, or no longer does.
+
+    >>> issubclass(NotAdmitted, Disconnected)
+    True
+    """
+
+
+class Finished(Disconnected):
+    """The server has no more rounds."""
+
+
+class ErrorResponse(Disconnected):
+    """An HTTP error. An endpoint raises it to refuse a request, and the client raises it again.
+
+    Code branches on `cause`, a short name. The text is for people, and must hold no secret.
+    """
+
+    def __init__(self, status: int, cause: str, text: str) -> None:
+        super().__init__(text)
+        self.status, self.cause = status, cause
+
+
+def not_admitted(text: str = "this identity is not on the server's roster") -> ErrorResponse:
+    """The client raises `NotAdmitted`."""
+    return ErrorResponse(403, "not-admitted", text)
+
+
+def finished() -> ErrorResponse:
+    """The client raises `Finished`."""
+    return ErrorResponse(410, "finished", "the server has finished")
+
+
+def busy(text: str, cause: str = "busy") -> ErrorResponse:
+    """The client asks again after a pause, for as long as the server says so."""
+    return ErrorResponse(429, cause, text)

@@ -1,0 +1,121 @@
+"""Signed requests: four headers say who asks what of which host.
+
+Nothing in them depends on a connection, a certificate, a path prefix or a clock, so the same
+request passes any proxy and can be sent again. For that reason every endpoint must be safe to
+repeat, and its target must name the round or session that it is meant for.
+"""
+
+import asyncio
+import hashlib
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+from starlette.requests import Request
+
+from secagg.crypto.identity import PUBLIC_KEY_BYTES, Identity, PublicIdentity
+from secagg.drivers.http import tls
+from secagg.drivers.http.errors import ErrorResponse, busy, not_admitted
+from secagg.drivers.http.limits import Limits
+
+_PURPOSE = "http-request"
+_HEADERS = "secagg-identity", "secagg-host", "secagg-digest", "secagg-signature"
+_THREADED_BYTES = 2**20
+
+
+async def body_digest(body: bytes) -> bytes:
+    if len(body) < _THREADED_BYTES:
+        return hashlib.sha256(body).digest()
+    return (await asyncio.to_thread(hashlib.sha256, body)).digest()
+
+
+def signed_headers(
+    identity: Identity, host: str, method: str, target: str, digest: bytes
+) -> dict[str, str]:
+    """`target` is the path below the service's address, with any query."""
+    signature = identity.sign(_PURPOSE, host.encode(), method.encode(), target.encode(), digest)
+    values = identity.public.key.hex(), host, digest.hex(), signature.hex()
+    return dict(zip(_HEADERS, values, strict=True))
+
+
+class Signed(NamedTuple):
+    """A request whose signature holds. Its body has not been read yet."""
+
+    who: PublicIdentity
+    request: Request
+    digest: bytes
+    stall: float
+
+    async def body(self, most: int) -> bytes:
+        """Return the body that was signed, or refuse one of more than `most` bytes."""
+        body = b"".join([piece async for piece in self._pieces(most)])
+        if await body_digest(body) != self.digest:
+            raise ErrorResponse(400, "wrong-digest", "the body is not the one that was signed")
+        return body
+
+    async def _pieces(self, most: int) -> AsyncIterator[bytes]:
+        stated, size = self.request.headers.get("content-length", ""), 0
+        if stated.isdecimal() and (len(stated) > 20 or int(stated) > most):
+            raise _too_large(most)
+        stream = self.request.stream()
+        while True:
+            try:
+                async with asyncio.timeout(self.stall):
+                    piece = await anext(stream, None)
+            except TimeoutError:
+                text = f"the body stood still for {self.stall:g} seconds"
+                raise ErrorResponse(408, "stalled", text) from None
+            if piece is None:
+                return
+            if (size := size + len(piece)) > most:
+                raise _too_large(most)
+            yield piece
+
+
+class SignatureCheck:
+    """A server's check of signed requests, and of the rate at which each identity makes them.
+
+    With `hosts`, the names in its certificate, it refuses a request that was signed for another
+    server, which could otherwise pass its own clients' requests on.
+    """
+
+    def __init__(self, limits: Limits, hosts: frozenset[str] = frozenset()) -> None:
+        self._limits, self._hosts = limits, hosts
+        self._second = 0
+        self._requests = Counter[bytes]()
+
+    def __call__(self, request: Request, admits: Callable[[PublicIdentity], bool]) -> Signed:
+        try:
+            key, host, digest, signature = (request.headers[name] for name in _HEADERS)
+            raw_key, raw_digest, raw_signature = map(bytes.fromhex, (key, digest, signature))
+            if len(raw_key) != PUBLIC_KEY_BYTES:
+                raise ValueError
+        except (KeyError, ValueError):
+            text = f"the request needs the well-formed headers {', '.join(_HEADERS)}"
+            raise ErrorResponse(401, "unsigned", text) from None
+        who, scope = PublicIdentity(raw_key), request.scope
+        target = scope["path"].removeprefix(scope.get("root_path", "")).encode()
+        if query := scope["query_string"]:
+            target += b"?" + query
+        fields = host.encode(), request.method.encode(), target, raw_digest
+        # Before the roster, or anyone could find out who is on it.
+        if not who.signed(raw_signature, _PURPOSE, *fields):
+            raise ErrorResponse(401, "wrong-signature", "the signature is not for this request")
+        if self._hosts and not tls.is_named(host, self._hosts):
+            raise not_admitted("the server's certificate does not name the host that was dialled")
+        if not admits(who):
+            raise not_admitted()
+        self._count(raw_key)
+        return Signed(who, request, raw_digest, self._limits.stall)
+
+    def _count(self, key: bytes) -> None:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._requests = second, Counter()
+        self._requests[key] += 1
+        if self._requests[key] > (most := self._limits.requests_per_second):
+            raise busy(f"an identity may make {most:,} requests a second", "too-fast")
+
+
+def _too_large(most: int) -> ErrorResponse:
+    return ErrorResponse(413, "too-large", f"this request's body may have {most:,} bytes")
