@@ -4,8 +4,9 @@ import cmath
 import hashlib
 from itertools import count
 from math import ceil, floor, frexp, hypot, isqrt, log, pi, sqrt
+from operator import truediv
 
-from .primitives import number
+from .primitives import chunks, number
 
 SLACK = 1 + 1e-9
 
@@ -32,8 +33,8 @@ def norm_deviation(squared, lanes, rho):
     return deviation(min(sqrt(lanes * squared), squared), squared, rho)
 
 
-def headroom(std, n, honest, members):
-    return ceil(10 * std / sqrt(honest) * sqrt(members or n)) + 32
+def headroom(std, n, honest):
+    return ceil(10 * std / sqrt(honest) * sqrt(n)) + 32
 
 
 def lanes_for(values):
@@ -50,16 +51,28 @@ def most_squared(r, lanes):
     return min((r + sqrt(lanes)) ** 2, r * r + lanes / 4 + 8 * r + 4 * sqrt(lanes)) * SLACK
 
 
+def proved_grid(lanes, rho):
+    def std(r):
+        return norm_deviation(most_squared(r, lanes) * SLACK, lanes, rho)
+
+    r, least = 2048.0, max(2.5 * sqrt(lanes), 400.0)
+    while std(r) > 2**16 and r > least:
+        r /= 1.125
+    return lanes, 64, max(r, least), std(max(r, least))
+
+
 def grid(values, bits, rho, n, honest, members):
     """Return the lanes, their width, the radius and the noise's deviation."""
     lanes = lanes_for(values)
+    if rho and members:
+        return proved_grid(lanes, rho)
 
     def std(r):
         return norm_deviation(most_squared(r, lanes) * SLACK, lanes, rho) if rho else 0
 
     def width(r):
         spread = sqrt(2 * log(2**41 * lanes) * (n * n * r * r / lanes + n / 4))
-        spare = headroom(std(r), n, honest, members) if rho else 0
+        spare = headroom(std(r), n, honest) if rho else 0
         return (ceil(min(spread, n * (r + 1))) + spare).bit_length() + 1
 
     r = max(2.5 * sqrt(lanes), 400.0) if rho else max(sqrt(lanes), 16.0)
@@ -69,12 +82,31 @@ def grid(values, bits, rho, n, honest, members):
     return lanes, bits, r, std(r)
 
 
+def quarter_turns(h, salt):
+    turns = number(hashlib.shake_128(b"secagg rotation" + salt).digest(ceil(h / 4)))
+    return [1j ** (turns >> 2 * j & 3) for j in range(h)]
+
+
+def fourier(z, sign):
+    h = len(z)
+    return [
+        sum(z[j] * cmath.exp(sign * 2j * pi * j * k / h) for j in range(h)) / sqrt(h)
+        for k in range(h)
+    ]
+
+
+def rotate_back(lanes, salt):
+    z = fourier([complex(*pair) for pair in chunks(lanes, 2)], 1)
+    pairs = map(truediv, z, quarter_turns(len(z), salt))
+    return [part for pair in pairs for part in (pair.real, pair.imag)]
+
+
 def encode(values, max_norm, r, salt, draw):
     lanes, scale = lanes_for(len(values)), r / max(max_norm, hypot(*values))
     x, h = [value * scale for value in values] + [0] * (lanes - len(values)), lanes // 2
-    turns = number(hashlib.shake_128(b"secagg rotation" + salt).digest(ceil(h / 4)))
-    z = [complex(x[2 * j], x[2 * j + 1]) * 1j ** (turns >> 2 * j & 3) for j in range(h)]
-    y = [sum(z[j] * cmath.exp(-2j * pi * j * k / h) for j in range(h)) / sqrt(h) for k in range(h)]
+    y = fourier(
+        [complex(*x[2 * j : 2 * j + 2]) * q for j, q in enumerate(quarter_turns(h, salt))], -1
+    )
     while True:
         parts = (part for pair in y for part in (pair.real, pair.imag))
         rounded = [floor(part + (number(draw(2)) + 0.5) / 2**16) for part in parts]
@@ -82,21 +114,39 @@ def encode(values, max_norm, r, salt, draw):
             return rounded
 
 
-def union(items, universe, rho, n, honest, members):
-    """Return the lanes' width, the noise's deviation and the lanes."""
-    r, k = max(256, ceil(2048 * sqrt(2 * rho))), len(items)
-    std, w = norm_deviation(r * r, universe, rho), isqrt(r * r // k)
+def union_radius(rho, members):
+    r = max(256, ceil(2048 * sqrt(2 * rho)))
+    return min(r, 2048) if members else r
+
+
+def union_lanes(items, universe, r):
+    k = len(items)
+    w = isqrt(r * r // max(k, 1))
     extra = min(k, (r * r - k * w * w) // (2 * w + 1))
     heavier = {j * k // extra for j in range(extra)}
     weights = {item: w + (place in heavier) for place, item in enumerate(sorted(items))}
-    bits = (n * r + 2 * headroom(std, n, honest, members)).bit_length()
-    return bits, std, [weights.get(item, 0) for item in range(universe)]
+    return [weights.get(item, 0) for item in range(universe)]
+
+
+def count_width(greatest, std, n, honest, members):
+    return 64 if members else (n * greatest + 2 * headroom(std, n, honest)).bit_length()
+
+
+def union(items, universe, rho, n, honest, members):
+    """Return the lanes' width, the noise's deviation and the lanes."""
+    r = union_radius(rho, members)
+    std = norm_deviation(r * r, universe, rho)
+    return count_width(r, std, n, honest, members), std, union_lanes(items, universe, r)
+
+
+def squared_counts(universe, bound, per_item):
+    full, rest = divmod(min(bound, universe * per_item), per_item)
+    return full * per_item**2 + rest**2
 
 
 def histogram(universe, bound, per_item, rho, n, honest, members):
     """Return the lanes' width, the noise's deviation and the steps in a count."""
-    total = min(bound, universe * per_item)
-    squared = total // per_item * per_item**2 + (total % per_item) ** 2
+    squared = squared_counts(universe, bound, per_item)
     steps = ceil(32 / sqrt(squared / (2 * rho))) | 1
-    std = deviation(total * steps, squared * steps**2, rho)
-    return (n * per_item * steps + 2 * headroom(std, n, honest, members)).bit_length(), std, steps
+    std = deviation(min(bound, universe * per_item) * steps, squared * steps**2, rho)
+    return count_width(per_item * steps, std, n, honest, members), std, steps

@@ -17,10 +17,10 @@ FIELDS = "round_id committee senders least most codec tuning context segments no
 DEVIATIONS = {1: (2, 2**40), 2: (5e-324, 2**20)}
 
 
-class Summons(namedtuple("Summons", FIELDS)):
+class Terms:
     @property
     def digest(self):
-        return p.H("summons", *self)
+        return p.H(self.tag, *self)
 
     @property
     def members(self):
@@ -64,11 +64,20 @@ class Summons(namedtuple("Summons", FIELDS)):
         signed = p.is_signed(self.members[j], signature, "member-key", self.digest, j, key)
         return signed and not p.has_small_order(key)
 
+    def is_header(self, C, identity, key, signature, *hashes):
+        signed = p.is_signed(identity, signature, self.header_tag, C, key, *hashes)
+        whole = len(b"".join([identity, key, signature, *hashes])) == self.row_size
+        return signed and whole and not p.has_small_order(key)
+
     def blocks(self, index, vector):
         return b"".join(
             wire.frame(wire.BLOCK, index, self.digest, e, p.pack(vector.block(e), bits))
             for e, (*_, bits) in enumerate(vector.blocks)
         )
+
+
+class Summons(namedtuple("Summons", FIELDS), Terms):
+    tag, header_tag, row_size = "summons", "header", 128
 
 
 def roster_digest(senders):
@@ -87,11 +96,14 @@ def stated_lanes(codec, most):
     )
 
 
-def is_header(C, identity, key, signature):
-    return p.is_signed(identity, signature, "header", C, key) and not p.has_small_order(key)
+def summons_of(fields):
+    require(len(fields) == len(Summons._fields), "a claim")
+    return Summons(*fields)
 
 
 class Sender:
+    summons_of = staticmethod(summons_of)
+
     def __init__(self, identity, committee, fewest, draw):
         self.identity, self.committee, self.fewest, self.draw = identity, committee, fewest, draw
         self.ledger = {}
@@ -100,16 +112,21 @@ class Sender:
         kind, _, _, fields = parsed(call)
         if kind != wire.OPEN_CALL:
             raise Ignored("kind")
-        s, table = Summons(*fields[0]).check(), fields[1]
+        s, table = self.summons_of(fields[0]).check(), fields[1]
         require((s.codec, s.context) == (codec.description, p.H("context", context)), "task")
         require(set(s.members) == set(self.committee) and s.least >= self.fewest, "terms")
         if s.tuning:
             require(hasattr(codec, "tuned"), "nothing to tune")
             codec = codec.tuned(s.tuning)
-        require((s.segments, s.noise) == stated_lanes(codec, s.most), "lanes")
+        self.check_lanes(s, codec)
         keys, C = s.keys(table), p.H("call", s.digest, table)
         require(self.ledger.setdefault((s.codec, s.context), C) == C, "the same task again")
+        return self.upload(s, C, keys, codec, value, weight)
 
+    def check_lanes(self, s, codec):
+        require((s.segments, s.noise) == stated_lanes(codec, s.most), "lanes")
+
+    def upload(self, s, C, keys, codec, value, weight):
         secret = self.draw(32)
         me, own = p.verifying_key(self.identity), p.public_key(secret)
         diverged = value and hasattr(codec, "has_diverged") and codec.has_diverged(value, weight)
@@ -126,11 +143,16 @@ class Sender:
 
 
 class Member:
+    summons_of = staticmethod(summons_of)
+
     def __init__(self, identity, senders, draw):
         self.identity, self.senders, self.draw, self.secrets = identity, senders, draw, {}
 
     def respond(self, request):
         kinds, _, _, bodies = zip(*map(parsed, wire.split(request)), strict=True)
+        return self.reply(kinds, bodies)
+
+    def reply(self, kinds, bodies):
         if kinds == (wire.SUMMONS,):
             return self.advertise(*self.admit(bodies[0]))
         if kinds[0] != wire.OPEN_CALL or set(kinds[1:]) != {wire.SENDER_LIST}:
@@ -139,7 +161,7 @@ class Member:
         return self.answer(*self.admit(summons), table, [part for (part,) in lists])
 
     def admit(self, fields):
-        s, me = Summons(*fields).check(), p.verifying_key(self.identity)
+        s, me = self.summons_of(fields).check(), p.verifying_key(self.identity)
         require(me in s.members and s.senders == roster_digest(self.senders), "rosters")
         return s, s.members.index(me)
 
@@ -150,21 +172,28 @@ class Member:
         signature = p.sign(self.identity, "member-key", s.digest, j, key)
         return wire.frame(wire.MASK_KEY, j, s.digest, key, signature)
 
-    def answer(self, s, j, table, lists):
-        secret = self.secrets.pop(s.digest, None)
+    def read(self, s, j, secret, table, lists, least):
+        """Check a call and its list, and return the members' keys, C, L and the headers."""
         require(secret, "no key")
         keys, C = s.keys(table), p.H("call", s.digest, table)
         require(keys[j] == p.public_key(secret), "own key")
-        require(not any(len(part) % 128 for part in lists), "whole rows")
+        require(not any(len(part) % s.row_size for part in lists), "whole rows")
         listed = b"".join(lists)
-        headers = [(row[:32], row[32:64], row[64:]) for row in p.chunks(listed, 128)]
-        names = [identity for identity, _, _ in headers]
-        require(s.least <= len(names) <= s.most, "number of senders")
+        rows = p.chunks(listed, s.row_size)
+        headers = [(row[:32], row[32:64], *p.chunks(row[64:], 64)) for row in rows]
+        names = [identity for identity, *_ in headers]
+        require(least <= len(names) <= s.most, "number of senders")
         require(names == sorted(set(names) & set(self.senders)), "senders")
-        require(all(is_header(C, *header) for header in headers), "headers")
-        assert not any(s.noise[8::17]), "the reference draws no noise"
+        require(all(s.is_header(C, *header) for header in headers), "headers")
+        return keys, C, hashlib.sha256(listed).digest(), headers
 
-        vector, L = s.vector(), hashlib.sha256(listed).digest()
+    def answer(self, s, j, table, lists):
+        secret = self.secrets.pop(s.digest, None)
+        return self.unmasking(s, j, secret, *self.read(s, j, secret, table, lists, s.least))
+
+    def unmasking(self, s, j, secret, keys, C, L, headers):
+        assert not any(s.noise[8::17]), "the reference draws no noise"
+        vector = s.vector()
         for identity, key, _ in headers:
             vector.add_mask(p.KDF(p.DH(secret, key), "sender-mask", C, identity, key, keys[j]), -1)
         for other, key in enumerate(keys):
@@ -181,21 +210,35 @@ class Server:
         codec = codec.tuned(tuning) if tuning else codec
         terms = round_id, b"".join(committee), roster_digest(senders), least, most
         task = codec.description, tuning, p.H("context", context)
-        self.s = Summons(*terms, *task, *stated_lanes(codec, most))
-        self.codec, self.senders, self.total = codec, senders, self.s.vector()
-        self.phase, self.placed, self.answered = "keys", set(range(len(committee))), set()
+        self.open(Summons(*terms, *task, *stated_lanes(codec, most)), codec, senders)
+        self.total = self.s.vector()
+
+    def open(self, summons, codec, senders):
+        self.s, self.codec, self.senders = summons, codec, senders
+        self.phase, self.placed, self.answered = "keys", set(range(len(summons.members))), set()
         self.keys, self.headers = {}, {}
 
+    @property
+    def C(self):
+        return p.H("call", self.s.digest, wire.table(self.keys))
+
+    @property
+    def accepted(self):
+        return b"".join(sorted(self.headers.values()))
+
+    def call(self, j):
+        return wire.frame(wire.OPEN_CALL, j, self.s.digest, list(self.s), wire.table(self.keys))
+
+    def lists(self, j, rows):
+        parts = p.chunks(rows, self.s.row_size * 2**15)
+        return b"".join(wire.frame(wire.SENDER_LIST, j, self.s.digest, part) for part in parts)
+
     def request(self, j):
-        R = self.s.digest
         if self.phase == "keys":
-            return wire.frame(wire.SUMMONS, j, R, *self.s)
-        call = list(self.s), wire.table(self.keys)
+            return wire.frame(wire.SUMMONS, j, self.s.digest, *self.s)
         if self.phase == "input":
-            return wire.frame(wire.OPEN_CALL, 0, R, *call)
-        parts = p.chunks(b"".join(sorted(self.headers.values())), 128 * 2**16)
-        lists = [wire.frame(wire.SENDER_LIST, j, R, part) for part in parts]
-        return b"".join([wire.frame(wire.OPEN_CALL, j, R, *call), *lists])
+            return self.call(0)
+        return self.call(j) + self.lists(j, self.accepted)
 
     def bodies(self, frames, kind, index=None):
         try:
@@ -220,17 +263,23 @@ class Server:
             expect(all(key != row[:32] for row in self.keys.values()), "a key again")
             self.keys[j] = key + signature
         else:
-            for block in self.staged(wire.split(reply), j):
-                self.total.add(*block)
+            self.receive_blocks(j, wire.split(reply))
         self.placed.add(j)
         self.answered.add(j)
 
+    def receive_blocks(self, j, frames):
+        for block in self.staged(frames, j):
+            self.total.add(*block)
+
+    def header(self, frame):
+        (header,) = self.bodies([frame], wire.HEADER)
+        expect(self.phase == "input" and header[0] in self.senders, "turn or roster")
+        expect(self.s.is_header(self.C, *header), "header")
+        return header
+
     def take(self, message):
         first, *rest = wire.split(message)
-        (header,), blocks = self.bodies([first], wire.HEADER), self.staged(rest)
-        C = p.H("call", self.s.digest, wire.table(self.keys))
-        expect(self.phase == "input" and header[0] in self.senders, "turn or roster")
-        expect(is_header(C, *header), "header")
+        header, blocks = self.header(first), self.staged(rest)
         if header[0] not in self.headers:
             expect(len(self.headers) < self.s.most, "full")
             self.headers[header[0]] = b"".join(header)

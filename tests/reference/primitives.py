@@ -91,7 +91,7 @@ def seal(key, message, draw):
 def unseal(key, sealed):
     try:
         return AESGCM(key).decrypt(sealed[:12], sealed[12:], None)
-    except InvalidTag:
+    except (InvalidTag, ValueError):  # the second is for a nonce cut short
         return None
 
 
@@ -127,11 +127,16 @@ def random_lanes(count, bits, draw):
     return [number(draw(word_size(bits))) for _ in range(count)]
 
 
+def keystream(key, counter=0):
+    """Return a function that reads the next bytes."""
+    cipher = Cipher(algorithms.AES(key), modes.CTR(counter.to_bytes(16, "big"))).encryptor()
+    return lambda size: cipher.update(bytes(size))
+
+
 def mask(key, block, lanes, bits):
     """Return words, which the caller reduces modulo 2^bits."""
     size = word_size(bits)
-    counter = (block << 64).to_bytes(16, "big")
-    stream = Cipher(algorithms.AES(key), modes.CTR(counter)).encryptor().update(bytes(lanes * size))
+    stream = keystream(key, block << 64)(lanes * size)
     if bits == 128:
         return list(map(number, chunks(stream, size)))
     return struct.unpack(f"<{lanes}{'I' if size == 4 else 'Q'}", stream)

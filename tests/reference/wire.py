@@ -8,7 +8,7 @@ INVITE, KEYS, KEY_LIST, SHARES, DELIVERY, BLOCK, SURVIVORS, CONFIRMATION, UNMASK
     1, 11
 )
 SETUP, MASK_KEY, CALL, EARLY_REVEAL, UNPREPARED = range(11, 16)
-SUMMONS, OPEN_CALL, HEADER, SENDER_LIST = range(16, 20)
+SUMMONS, OPEN_CALL, HEADER, SENDER_LIST, QUERY = range(16, 21)
 # A kind among the fields stands for a nested body.
 FIELDS = {
     INVITE: [bytes, int, bytes, bool, int, int, int, int, int, str, bytes],
@@ -30,10 +30,13 @@ FIELDS = {
     OPEN_CALL: [SUMMONS, bytes],
     HEADER: [bytes] * 3,
     SENDER_LIST: [bytes],
+    QUERY: [bytes] * 2,
 }
+# These have one more field of bytes where inputs are proved.
+EXTENDED = {SUMMONS, HEADER}
 # The positions of the fields that hold exactly 32 bytes.
 FIXED = {INVITE: [0, 10], KEYS: [0, 1], SHARES: [0, 1], SETUP: [0], MASK_KEY: [0], CALL: [2]}
-FIXED |= {SUMMONS: [0, 2, 7], HEADER: [0, 1]}
+FIXED |= {SUMMONS: [0, 2, 7], HEADER: [0, 1], QUERY: [0]}
 # The MessagePack marker for a number or a length of 1, 2 or 4 bytes.
 MARKERS = {
     int: {1: 0xCC, 2: 0xCD, 4: 0xCE},
@@ -81,7 +84,8 @@ def decode_field(kind, data):
 
 def decode_fields(kind, data):
     fields, rest = [], data[1:]
-    for field_type in FIELDS[kind]:
+    extended = kind in EXTENDED and data[0] == 0x91 + len(FIELDS[kind])
+    for field_type in FIELDS[kind] + [bytes] * extended:
         value, rest = decode_field(field_type, rest)
         fields.append(value)
     if any(len(fields[at]) != 32 for at in FIXED.get(kind, [])):
