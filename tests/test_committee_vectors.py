@@ -14,14 +14,24 @@ from tests.vectors.play import Failure
 from tests.vectors.play_committee import CommitteeParties
 
 ROUNDS = {case["name"].removeprefix("committee: "): case for case in load("committee")}
+ROUNDS |= {f"proved {case['name']}": case for case in load("proved")}
+FAILURES = [
+    (vector, ROUNDS[name])
+    for file, name in {"committee-failures": "sum", "proved-failures": "proved histogram"}.items()
+    for vector in load(file)
+]
 SIDES = {"library": library_side, "reference": reference_side}
 
 each_side = pytest.mark.parametrize("side", SIDES.values(), ids=SIDES)
 
 
 def each_failure(side):
-    chosen = [vector for vector in load("committee-failures") if vector["side"] == side]
-    return pytest.mark.parametrize("vector", chosen, ids=lambda v: f"{v['phase']}: {v['name']}")
+    chosen = [
+        pytest.param(vector, case, id=f"{case['name']}, {vector['phase']}: {vector['name']}")
+        for vector, case in FAILURES
+        if vector["side"] == side
+    ]
+    return pytest.mark.parametrize(("vector", "case"), chosen)
 
 
 @each_side
@@ -33,8 +43,9 @@ def test_a_round_is_reproduced_byte_for_byte(side, name):
 
 
 @pytest.mark.parametrize("sides", list(product(SIDES, repeat=3))[1:-1], ids="-".join)
-def test_any_server_members_and_senders_work_together(sides):
-    case = ROUNDS["weighted mean"] | {"server_entropy": "07" * 64}
+@pytest.mark.parametrize("name", ["weighted mean", "proved verified while open"])
+def test_any_server_members_and_senders_work_together(sides, name):
+    case = ROUNDS[name] | {"server_entropy": bytes(range(256)).hex()}
     assert CommitteeParties(case, *map(SIDES.get, sides)).outcome() == case["outcome"]
 
 
@@ -48,11 +59,13 @@ def test_the_rounds_end_as_their_names_say():
 
 @each_side
 @each_failure("request")
-def test_a_bad_request_is_ignored_or_refused(side, vector):
-    case, phase, index = ROUNDS["sum"], vector["phase"], vector["client"]
+def test_a_bad_request_is_ignored_or_refused(side, vector, case):
+    phase, index = vector["phase"], vector["client"]
     parties = CommitteeParties(case, side, side, side)
-    parties.play(until=(phase, index))
+    request = parties.play(until=(phase, index))
     party = parties.party(index)
+    if vector.get("after"):
+        party.respond(request)
     if phase == "input":  # a sender may draw its key before it refuses
         parties.entropy["clients"][index].recorded *= 2
     with pytest.raises(Failure, match=vector["error"]):
@@ -63,8 +76,8 @@ def test_a_bad_request_is_ignored_or_refused(side, vector):
 
 @each_side
 @each_failure("reply")
-def test_a_bad_reply_costs_a_member_its_place_and_a_sender_nothing(side, vector):
-    case, phase, index = ROUNDS["sum"], vector["phase"], vector["client"]
+def test_a_bad_reply_costs_a_member_its_place_and_a_sender_nothing(side, vector, case):
+    phase, index = vector["phase"], vector["client"]
     parties = CommitteeParties(case, side, side, side)
     parties.play(until=(phase, index))
     with pytest.raises(Failure, match=vector["error"]):

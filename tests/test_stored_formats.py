@@ -48,7 +48,7 @@ def exchanges(case, index):
 @pytest.mark.parametrize("name", FIXTURES)
 def test_the_fixture_has_a_client_of_its_format_in_every_phase(name):
     clients = FIXTURES[name][0]["clients"]
-    assert {stored["phase"] for stored in clients} == set(secagg.Phase)
+    assert {stored["phase"] for stored in clients} == set(secagg.Phase) - {secagg.Phase.VERIFY}
     prefix = b"secagg-client-" + bytes([int(name[0])])
     assert all(stored["saved"].startswith(prefix.hex()) for stored in clients)
 

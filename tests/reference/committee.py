@@ -216,7 +216,7 @@ class Server:
     def open(self, summons, codec, senders):
         self.s, self.codec, self.senders = summons, codec, senders
         self.phase, self.placed, self.answered = "keys", set(range(len(summons.members))), set()
-        self.keys, self.headers = {}, {}
+        self.keys, self.headers, self.rejected = {}, {}, {}
 
     @property
     def C(self):

@@ -61,7 +61,7 @@ class NoisyUnion:
     def decode(self, lanes, senders, salt):
         noise = NormalDist(0, self.noise[1] * sqrt(self.members))
         threshold = -noise.inv_cdf(min(0.5, self.chance))
-        return [lane / self.r if lane > threshold else 0 for lane in lanes]
+        return {item for item, lane in enumerate(lanes) if lane > threshold}
 
 
 class Histogram:

@@ -1,11 +1,11 @@
 """The arithmetic of the specification's "Proved inputs": parameters, the prover and the checks."""
 
 import hashlib
-from itertools import count, islice
+from itertools import compress, count, islice
 from math import ceil, isqrt, sqrt
 from operator import add, mul
 
-from .primitives import H, chunks, keystream, number, pack
+from .primitives import H, chunks, keystream, number, pack, packed_size
 from .vector import BLOCK_LANES
 
 PRIMES = [2**w - less for w, less in enumerate([5, 9, 41, 31, 5, 25, 45, 7, 87], 32)]
@@ -56,10 +56,10 @@ def draw(key, p):
 def subset_sums(lanes, c1):
     read, sums = keystream(H("subsets", c1)), [0] * SUBSETS
     for run in chunks(lanes, BLOCK_LANES):
-        for a in range(7):
-            words = list(map(number, chunks(read(2 * len(run)), 2)))
-            for b in range(16):
-                sums[16 * a + b] += dot(run, (word >> b & 1 for word in words))
+        rows = [read(2 * len(run)) for _ in range(7)]
+        for at in compress(count(), run):
+            words = number(b"".join(row[2 * at : 2 * at + 2] for row in rows))
+            sums = [z + run[at] * (words >> subset & 1) for subset, z in enumerate(sums)]
     return sums
 
 
@@ -74,6 +74,10 @@ def points(seed, header, p):
 
 def first_challenge(header, blocks):
     return H("first-challenge", *header, hashlib.sha256(b"".join(blocks)).digest())
+
+
+def cuts(elements):
+    return [min(BLOCK_LANES, elements - start) for start in range(0, elements, BLOCK_LANES)]
 
 
 def hashes(header, blocks):
@@ -92,6 +96,8 @@ class Claim:
         self.tops = [2 * self.W] * SUBSETS + [B]
         self.y = -(-sum(top.bit_length() for top in self.tops) // DIGIT_ROWS)
         self.parts = D + 1, DIGIT_ROWS * self.y, 2 * (self.n + BLINDS) + DIGIT_PROOFS * DIGIT_PROOF
+        self.blocks = [*cuts(D + 1), *self.parts[1:]]
+        self.batch = max(1, min(256, 2**25 // sum(packed_size(n, self.w) for n in self.blocks)))
         self.checked = SUBSETS + 1 + 3 * (1 + DIGIT_PROOFS + self.m + self.y)
 
     def cut(self, elements):
@@ -134,21 +140,22 @@ class Claim:
             out += [dot(column, at) for at in poles for column in zip(*matrix, strict=True)]
         return [element % self.p for element in out]
 
-    def fault(self, c2, ts, opened):
-        """Return the reason for rejection, or None, given the server's share less the members'."""
+    def faults(self, c2, ts, opened):
+        """Return the reason of each check that fails, given the server's share less the others."""
         rest = (element % self.p for element in opened)
         subsets, norm = take(rest, SUBSETS), next(rest)
         of_x, *of_y = (take(rest, 3) for _ in range(1 + DIGIT_PROOFS))
         x_wires, y_wires = ([take(rest, width) for _ in ts] for width in (self.m, self.y))
-        if of_x != [dot(f, f) % self.p for f in x_wires]:
-            return "the proof of its squares is false"
         Ks = [sum(self.over(1, (t - i) ** 2) for i in range(3, 35)) for t in ts]
         excess = [[f * f - K for f in wires] for wires, K in zip(y_wires, Ks, strict=True)]
-        if of_y != [[dot(r, one) % self.p for one in excess] for r in self.column_weights(c2)]:
-            return "the proof of its digits is false"
-        if any(subsets):
-            return "its lanes are far over the bound"
-        return None if norm == self.B else "its norm is over the bound"
+        weighted = [[dot(r, one) % self.p for one in excess] for r in self.column_weights(c2)]
+        failed = {
+            "the proof of its squares is false": of_x != [dot(f, f) % self.p for f in x_wires],
+            "the proof of its digits is false": of_y != weighted,
+            "its lanes are far over the bound": any(subsets),
+            "its norm is over the bound": norm != self.B,
+        }
+        return list(compress(failed, failed.values()))
 
 
 class Prover:

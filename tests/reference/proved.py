@@ -3,7 +3,6 @@
 import hashlib
 import struct
 from collections import namedtuple
-from math import isfinite
 from operator import sub
 
 from . import committee, proofs, wire
@@ -11,7 +10,6 @@ from . import primitives as p
 from .client import Ignored, require
 from .server import need
 from .server import require as expect
-from .vector import BLOCK_LANES
 
 Upload = namedtuple("Upload", "row blocks parts")
 
@@ -25,10 +23,10 @@ class Summons(namedtuple("Summons", committee.FIELDS + " claim"), committee.Term
 
     def check(self):
         super().check()
-        require(len(self.claim) == 56 and len(self.noise) == 17, "claim")
+        require(len(self.claim) == 56 and self.noise, "claim")
         D, B, prime = struct.unpack("<3Q", self.claim[:24])
-        lanes, kind, deviation = struct.unpack("<QBd", self.noise)
-        require(D and B and kind and isfinite(deviation), "nothing to prove")
+        lanes, kind, deviation = struct.unpack_from("<QBd", self.noise)
+        require(D and B and kind, "nothing to prove")
         require(lanes == D and self.segments == struct.pack("<QB", D, 64), "lanes")
         require(prime == proofs.prime(B, self.most, deviation, len(self.members)), "field")
         return self
@@ -54,8 +52,11 @@ def frames(index, digest, blocks):
     return b"".join(wire.frame(wire.BLOCK, index, digest, *pair) for pair in enumerate(blocks))
 
 
-def cuts(elements):
-    return [min(BLOCK_LANES, elements - start) for start in range(0, elements, BLOCK_LANES)]
+def signed_upload(identity, s, header, hashes, blocks):
+    C, me, own = header
+    signature = p.sign(identity, s.header_tag, C, own, hashes)
+    first = wire.frame(wire.HEADER, 0, s.digest, me, own, signature, hashes)
+    return first + frames(0, s.digest, blocks)
 
 
 class Sender(committee.Sender):
@@ -81,13 +82,9 @@ class Sender(committee.Sender):
             [first_key(*link) for link in links],
             lambda c1: [second_key(*link, c1) for link in links],
         )
-        return blocks and self.signed(s, header, proofs.hashes(header, blocks), blocks)
-
-    def signed(self, s, header, hashes, blocks):
-        C, me, own = header
-        signature = p.sign(self.identity, s.header_tag, C, own, hashes)
-        first = wire.frame(wire.HEADER, 0, s.digest, me, own, signature, hashes)
-        return first + frames(0, s.digest, blocks)
+        return blocks and signed_upload(
+            self.identity, s, header, proofs.hashes(header, blocks), blocks
+        )
 
 
 class Member(committee.Member):
@@ -109,6 +106,7 @@ class Member(committee.Member):
         require(isinstance(s, Summons) and not p.has_small_order(server_key), "query")
         secret, claim = self.secrets.get(s.digest), s.claimed
         keys, C, L, headers = self.read(s, j, secret, table, lists, least=1)
+        require(len(headers) <= claim.batch, "batch")
         link = p.DH(secret, server_key)
         seed = p.unseal(p.KDF(link, "seed", C, j, server_key, L), sealed)
         require(seed and p.H("proof-seed", seed) == s.claim[24:], "seed")
@@ -144,8 +142,7 @@ class Server(committee.Server):
         task = codec.description, b"", p.H("context", context)
         self.open(Summons(*terms, *task, *stated_lanes(codec), claim), codec, senders)
         self.draw, self.claim, self.total = draw, self.s.claimed, [0] * codec.D
-        self.sizes = [*cuts(codec.D + 1), *self.claim.parts[1:]]
-        self.waiting, self.rejected, self.is_open = {}, {}, True
+        self.waiting, self.is_open = {}, True
 
     def blocks(self, frames, sizes, index=None):
         """Return the blocks in order, given the bytes of each."""
@@ -165,17 +162,17 @@ class Server(committee.Server):
     def take(self, message):
         first, *rest = wire.split(message)
         identity, key, *_ = header = self.header(first)
-        blocks = self.blocks(rest, self.packed(self.sizes))
-        expect(header[3] == proofs.hashes((self.C, identity, key), blocks), "hashes")
-        elements = iter(self.elements(blocks, self.sizes))
+        blocks = self.blocks(rest, self.packed(self.claim.blocks))
         if identity not in self.headers | self.waiting | self.rejected:
             expect(len(self.headers) + len(self.waiting) < self.s.most, "full")
+            expect(header[3] == proofs.hashes((self.C, identity, key), blocks), "hashes")
+            elements = iter(self.elements(blocks, self.claim.blocks))
             parts = [proofs.take(elements, size) for size in self.claim.parts]
             self.waiting[identity] = Upload(b"".join(header), blocks, parts)
 
     def verify(self):
-        most = max(1, min(256, 2**25 // sum(self.packed(self.sizes))))
-        self.batch = {name: self.waiting.pop(name) for name in sorted(list(self.waiting)[:most])}
+        names = sorted(proofs.take(self.waiting, self.claim.batch))
+        self.batch = {name: self.waiting.pop(name) for name in names}
         self.listed = b"".join(upload.row for upload in self.batch.values())
         self.phase, self.secret, self.shares = "verify", self.draw(32), []
         seats = range(len(self.s.members))
@@ -193,15 +190,15 @@ class Server(committee.Server):
 
     def receive_blocks(self, j, frames):
         if self.phase == "verify":
-            sizes = [len(self.batch) * self.claim.checked]
-            sealed = b"".join(self.blocks(frames, cuts(28 + sum(self.packed(sizes))), j))
-            packed = p.unseal(self.link("reply", j), sealed)
+            size = len(self.batch) * self.claim.checked
+            sealed = self.blocks(frames, proofs.cuts(28 + p.packed_size(size, self.claim.w)), j)
+            packed = p.unseal(self.link("reply", j), b"".join(sealed))
             expect(packed, "seal")
-            self.shares.append(p.chunks(self.elements([packed], sizes), self.claim.checked))
+            self.shares.append(p.chunks(p.unpack(packed, size, self.claim.w), self.claim.checked))
         else:
-            sizes = cuts(self.claim.D)
+            sizes = proofs.cuts(self.claim.D)
             *blocks, L = self.blocks(frames, [*self.packed(sizes), 32], j)
-            expect(L == hashlib.sha256(self.accepted).digest(), "another list")
+            expect(hashlib.sha256(self.accepted).digest() == L, "another list")
             self.add(self.elements(blocks, sizes))
 
     def add(self, elements):
@@ -212,8 +209,8 @@ class Server(committee.Server):
         ts = proofs.points(self.seed, (self.C, identity, upload.row[32:64]), claim.p)
         own = claim.share(c1, ts, first, signs, [0] * 3 * claim.m, [0] * 3 * claim.y, proved)
         opened = [mine - sum(theirs) for mine, *theirs in zip(own, *shares, strict=True)]
-        if reason := claim.fault(p.H("second-challenge", c1, upload.blocks[-2]), ts, opened):
-            self.rejected[identity] = reason
+        if reasons := claim.faults(p.H("second-challenge", c1, upload.blocks[-2]), ts, opened):
+            self.rejected[identity] = reasons[0]
         else:
             self.headers[identity] = upload.row
             self.add(first[:-1])

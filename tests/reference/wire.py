@@ -88,6 +88,8 @@ def decode_fields(kind, data):
     for field_type in FIELDS[kind] + [bytes] * extended:
         value, rest = decode_field(field_type, rest)
         fields.append(value)
+    if extended and not fields[-1]:
+        raise Malformed("an empty field is left out")
     if any(len(fields[at]) != 32 for at in FIXED.get(kind, [])):
         raise Malformed("body")
     if any(isinstance(field, str) and len(field) > 1024 for field in fields):

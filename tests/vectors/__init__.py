@@ -17,8 +17,17 @@ series.json
 committee.json
     As rounds.json, with `members`, the senders as `clients`, and the server's `tuning`. The round
     id is the first 32 bytes of `server_entropy`.
-failures.json, series-failures.json, committee-failures.json
-    A `message` that stands in for one request or reply, and the `error` that it must cause.
+proof-parts.json
+    As primitives.json. `parameters` are W, p, n, m, y and the elements in each block, or null if no
+    field fits. `digits` gives the weights first. `subset_sums` takes the lanes that are not zero.
+proved.json
+    As committee.json, but `server_entropy` is all that the server draws. A member adds its `noise`
+    and draws none. A codec's `privacy` is a target, and `skellam` a stated deviation. After a
+    sender with `then_verify`, the server verifies what it holds. The rows of "verify" are those of
+    each batch in turn. An outcome names the `rejected`, and rounds a clipped sum to 9 decimals.
+failures.json, series-failures.json, committee-failures.json, proved-failures.json
+    A `message` that stands in for one request or reply, and the `error` that it must cause. One
+    marked `after` follows the true request.
 stored-1.json, stored-1-defaults.json
     Identities and saved clients of version 1. The second has rounds with the first release's
     default precision, and with part of a roster.

@@ -3,6 +3,7 @@
 import secagg
 
 from . import library_side, rounds
+from .play import is_proved
 from .play_committee import CommitteeParties
 from .rounds import COUNTS, SKETCH, counts, stream
 
@@ -51,6 +52,8 @@ def played(case):
     parties = CommitteeParties(case, library_side, library_side, library_side)
     outcome = parties.outcome()
     case["tuning"] = parties.server.party.terms.summons.tuning.hex()
+    if is_proved(case):
+        case["server_entropy"] = case["server_entropy"][: 2 * parties.server_entropy.used]
     for role, sources in parties.entropy.items():
         for party, source in zip(case[role], sources, strict=True):
             party["entropy"] = source.recorded[: source.used].hex()

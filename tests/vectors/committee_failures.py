@@ -7,7 +7,7 @@ import struct
 
 from tests.reference import primitives as p
 from tests.reference import wire
-from tests.reference.committee import Summons
+from tests.reference.proved import summons_of
 
 from .failures import CLIENT, flipped
 from .reference_side import roster_of, seeds_of
@@ -24,7 +24,7 @@ class Recorded:
             for phase, rows in case["transcript"].items()
         }
         fields, self.table = wire.parse(self.true["input"][0][0])[3]
-        self.summons, self.rows = Summons(*fields), wire.parse_table(self.table, 96, 3)
+        self.summons, self.rows = summons_of(fields), wire.parse_table(self.table, 96, 3)
 
     def frame(self, kind, *fields):
         return wire.frame(kind, CLIENT, self.summons.digest, *fields)
@@ -33,9 +33,9 @@ class Recorded:
         digest = (summons or self.summons).digest
         return key + p.sign(self.members[j], "member-key", digest, j, key)
 
-    def call(self, rows=None, **changes):
+    def call(self, rows=None, summons=None, **changes):
         """The members sign whatever is changed, so that only the change is at fault."""
-        summons = self.summons._replace(**changes)
+        summons = (summons or self.summons)._replace(**changes)
         seats = range(min(len(summons.members), len(self.rows)))
         rows = rows or {j: self.row(j, self.rows[j][:32], summons) for j in seats}
         return wire.frame(wire.OPEN_CALL, 0, summons.digest, list(summons), wire.table(rows))
@@ -43,6 +43,17 @@ class Recorded:
     def header(self, seed, key, table=None):
         call = p.H("call", self.summons.digest, table or self.table)
         return p.verifying_key(seed), key, p.sign(seed, "header", call, key)
+
+    def vectors(self, makers):
+        """`makers` gives each phase the maker of its bad requests, and then any of bad replies."""
+        place = {"round": self.case["name"]}
+        return [
+            {"name": name, **place, "phase": phase, "client": CLIENT, "side": side}
+            | {"message": message.hex(), "error": error}
+            for phase, pair in makers.items()
+            for side, make in zip(("request", "reply"), pair, strict=False)
+            for name, error, message in make(self)
+        ]
 
 
 def noise(lanes, kind, deviation):
@@ -145,15 +156,6 @@ def answers(true):
 
 
 def vectors(played):
-    true = Recorded(played[0])
-    return [
-        {"name": name, "round": true.case["name"], "phase": phase, "client": CLIENT, "side": side}
-        | {"message": message.hex(), "error": error}
-        for phase, makers in {
-            "keys": (summonses, member_keys),
-            "input": (calls, uploads),
-            "unmask": (lists, answers),
-        }.items()
-        for side, make in zip(("request", "reply"), makers, strict=True)
-        for name, error, message in make(true)
-    ]
+    return Recorded(played[0]).vectors(
+        {"keys": (summonses, member_keys), "input": (calls, uploads), "unmask": (lists, answers)}
+    )

@@ -12,6 +12,9 @@ from . import (
     failures,
     primitives,
     private_codecs,
+    proof_parts,
+    proved,
+    proved_failures,
     rounds,
     series,
     series_failures,
@@ -32,7 +35,7 @@ def dump(value, indent=""):
 
 def files():
     played, played_series = rounds.vectors(), series.vectors()
-    played_committees = committee.vectors()
+    played_committees, played_proofs = committee.vectors(), proved.vectors()
     contents = {
         "primitives.json": list(primitives.vectors()),
         "private-codecs.json": list(private_codecs.vectors()),
@@ -42,6 +45,9 @@ def files():
         "series-failures.json": series_failures.vectors(played_series),
         "committee.json": played_committees,
         "committee-failures.json": committee_failures.vectors(played_committees),
+        "proof-parts.json": list(proof_parts.vectors()),
+        "proved.json": played_proofs,
+        "proved-failures.json": proved_failures.vectors(played_proofs),
     }
     return {name: dump(content) + "\n" for name, content in contents.items()}
 

@@ -1,17 +1,29 @@
 """The library's parties, set up from a vector and drawing from its entropy."""
 
+import os
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 
 import secagg
 from secagg import codecs
+from secagg.codecs import noise
 from secagg.crypto import entropy as entropy_source
 from secagg.privacy import MemoryLedger
 from tests.undithered import without_dither
 
-from .play import Failure, read_items, read_numbers, write_items, write_numbers
+from .play import (
+    Entropy,
+    Failure,
+    is_proved,
+    read_items,
+    read_numbers,
+    write_items,
+    write_numbers,
+    write_rounded,
+)
 
 CODECS = {
     "sum": codecs.Sum,
@@ -20,6 +32,9 @@ CODECS = {
     "bitmap union": codecs.BitmapUnion,
     "histogram": codecs.Histogram,
     "sketch union": codecs.SketchUnion,
+    "clipped sum": codecs.ClippedSum,
+    "clipped mean": codecs.ClippedMean,
+    "noisy union": codecs.NoisyUnion,
 }
 
 
@@ -30,6 +45,16 @@ def drawing_from(entropy):
             yield
     except secagg.SecAggError as error:
         raise Failure(type(error).__name__) from error
+
+
+@contextmanager
+def adding_noise(steps):
+    """The sampler's key is then no part of the vector's entropy."""
+    with (
+        patch.object(noise, "entropy", SimpleNamespace(random_bytes=os.urandom)),
+        patch.object(codecs.Skellam, "sample", lambda *_: np.array(steps)),
+    ):
+        yield
 
 
 def tree_of(tensors, flat_values):
@@ -58,6 +83,10 @@ def codec_of(case):
         return codecs.ModelMean(tree_of(settings["tensors"], settings["model"]))
     if tensors := settings.pop("tensors", None):
         settings["like"] = tree_of(tensors, case["clients"][0]["input"])
+    if target := settings.get("privacy"):
+        settings["privacy"] = secagg.Privacy(*target[:3], share=target[3])
+    if deviation := settings.pop("skellam", None):
+        settings["noise"] = codecs.Skellam(deviation)
     first_defaults = settings.pop("first_defaults", False)
     codec = CODECS[settings.pop("codec")](**settings)
     return codec.with_first_defaults() if first_defaults else codec
@@ -207,19 +236,22 @@ class CommitteeMember:
     def __init__(self, case, index, entropy):
         self.entropy, self.own = entropy, (committee_of(case)[index], public(identities_of(case)))
         self.party = secagg.CommitteeMember(*self.own, ledger=MemoryLedger())
+        self.noise = case["members"][index].get("noise")
 
     def restore(self, saved):
         self.party = secagg.CommitteeMember.restore(saved, *self.own, ledger=MemoryLedger())
 
     def respond(self, request):
-        with drawing_from(self.entropy):
+        with drawing_from(self.entropy), adding_noise(self.noise):
             return self.party.respond(request)
 
 
 class CommitteeServer(Server):
+    """It also draws keys to test for small order. They reach no message, and so no vector."""
+
     def __init__(self, case, entropy):
-        self.codec, self.entropy = case["codec"], entropy
-        with drawing_from(entropy):
+        self.codec, self.entropy, self.batch = case["codec"], entropy, None
+        with drawing_from(Entropy(entropy(64 if is_proved(case) else 32) + os.urandom(32))):
             self.party = secagg.CommitteeServer(
                 public(committee_of(case)),
                 public(identities_of(case)),
@@ -229,8 +261,38 @@ class CommitteeServer(Server):
                 context=case["context"].encode(),
             )
 
+    @property
+    def phase(self):
+        return "verify" if self.batch else super().phase
+
     def request(self, index):
-        return self.party.call if self.phase == "input" else self.party.request(index)
+        return (
+            self.party.call if self.phase == "input" else (self.batch or self.party).request(index)
+        )
+
+    def receive(self, index, reply):
+        with drawing_from(self.entropy):
+            (self.batch or self.party).receive(index, reply)
+
+    def verify(self):
+        with drawing_from(self.entropy):
+            self.batch = self.party.batch(full=False)
+
+    def advance(self):
+        with drawing_from(os.urandom if self.phase == "keys" else self.entropy):
+            if self.batch:
+                self.party.settle(self.batch)
+            else:
+                self.party.advance()
+        self.batch = None
+
+    def result(self):
+        written = super().result()
+        if self.codec["codec"].startswith("clipped"):
+            written["value"] = list(map(write_rounded, written["value"]))
+        if rejected := self.party.result.left_out:
+            written["rejected"] = sorted(map(list, rejected.items()))
+        return written
 
     def take(self, message):
         with drawing_from(self.entropy):

@@ -25,7 +25,21 @@ class Entropy:
         return self.recorded[self.used - count : self.used]
 
 
-class Parties:
+class OneRound:
+    """A subclass has a `case`, a `server`, a `transcript` by phase, and `play`."""
+
+    def outcome(self):
+        try:
+            self.play()
+        except Failure as failure:
+            return {"error": str(failure)}
+        return self.server.result()
+
+    def written_transcript(self):
+        return {phase: written_rows(self.case, rows) for phase, rows in self.transcript.items()}
+
+
+class Parties(OneRound):
     def __init__(self, case, server_side, client_side):
         self.case, self.transcript = case, {}
         draws = [case["server_entropy"], *(client["entropy"] for client in case["clients"])]
@@ -37,9 +51,7 @@ class Parties:
         phase, client = self.server.phase, self.case["clients"][index]
         if is_silent(client, phase):
             return None
-        reply = self.clients[index].respond(request)
-        forged = client.get("forges", {}).get(phase)
-        return reply if forged is None else bytes.fromhex(forged)
+        return sent_by(client, phase, self.clients[index].respond(request))
 
     def exchange(self, index, request):
         reply = self.reply(index, request)
@@ -57,19 +69,14 @@ class Parties:
             self.server.advance()
         return None
 
-    def outcome(self):
-        try:
-            self.play()
-        except Failure as failure:
-            return {"error": str(failure)}
-        return self.server.result()
-
-    def written_transcript(self):
-        return {phase: written_rows(self.case, rows) for phase, rows in self.transcript.items()}
-
 
 def is_silent(client, phase):
     return client.get("silent_from") in PHASES[: PHASES.index(phase) + 1]
+
+
+def sent_by(party, phase, reply):
+    forged = party.get("forges", {}).get(phase)
+    return reply if forged is None else bytes.fromhex(forged)
 
 
 def written_rows(case, rows):
@@ -86,6 +93,15 @@ def read_numbers(values):
 
 def write_numbers(values):
     return values and [value if math.isfinite(value) else str(value) for value in values]
+
+
+def write_rounded(values):
+    """A rotation's last bits differ between implementations."""
+    return [round(value, 9) + 0.0 for value in values]
+
+
+def is_proved(case):
+    return not case["codec"].keys().isdisjoint({"privacy", "skellam"})
 
 
 def read_items(written):

@@ -1,17 +1,17 @@
 """Play a vector's committee round. Its server, members and senders may each be of any side."""
 
-from .play import Entropy, Failure, written_rows
+from .play import Entropy, OneRound, sent_by
 
 
 def entropy_of(party):
     return Entropy(bytes.fromhex(party["entropy"]))
 
 
-class CommitteeParties:
+class CommitteeParties(OneRound):
     def __init__(self, case, server_side, member_side, sender_side):
-        self.case, self.transcript = case, {}
-        entropy = Entropy(bytes.fromhex(case["server_entropy"]))
-        self.server = server_side.CommitteeServer(case, entropy)
+        self.case, self.transcript, self.settled_rows = case, {}, 0
+        self.server_entropy = Entropy(bytes.fromhex(case["server_entropy"]))
+        self.server = server_side.CommitteeServer(case, self.server_entropy)
         self.entropy = {r: list(map(entropy_of, case[r])) for r in ("members", "clients")}
         self.members = [
             member_side.CommitteeMember(case, *pair) for pair in enumerate(self.entropy["members"])
@@ -34,22 +34,18 @@ class CommitteeParties:
         while phase := self.server.phase:
             rows = self.transcript.setdefault(phase, [])
             parties = self.case["clients" if phase == "input" else "members"]
-            for index in range(len(rows), len(parties)):
-                request, reply = self.server.request(index), None
-                if (phase, index) == until:
-                    return request
-                if parties[index].get("silent_from") != phase:
-                    self.deliver(index, reply := self.party(index).respond(request))
-                rows.append([index, request, reply])
-            self.server.advance()
+            index = len(rows) - self.settled_rows * (phase == "verify")
+            if index == len(parties):
+                self.settled_rows = len(self.transcript.get("verify", ()))
+                self.server.advance()
+                continue
+            request, reply = self.server.request(index), None
+            if (phase, index) == until:
+                return request
+            if parties[index].get("silent_from") != phase:
+                reply = sent_by(parties[index], phase, self.party(index).respond(request))
+                self.deliver(index, reply)
+            rows.append([index, request, reply])
+            if parties[index].get("then_verify"):
+                self.server.verify()
         return None
-
-    def outcome(self):
-        try:
-            self.play()
-        except Failure as failure:
-            return {"error": str(failure)}
-        return self.server.result()
-
-    def written_transcript(self):
-        return {phase: written_rows(self.case, rows) for phase, rows in self.transcript.items()}

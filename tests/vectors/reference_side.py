@@ -10,13 +10,23 @@ from tests.reference import (
     member,
     model_mean,
     primitives,
+    private,
+    proved,
     series,
     server,
     sets,
     tensors,
 )
 
-from .play import Failure, read_items, read_numbers, write_items, write_numbers
+from .play import (
+    Failure,
+    is_proved,
+    read_items,
+    read_numbers,
+    write_items,
+    write_numbers,
+    write_rounded,
+)
 
 ERRORS = {
     client.Ignored: "BadMessage",
@@ -53,6 +63,18 @@ def codec_of(case):
     )
 
 
+def proved_codec_of(case):
+    settings = dict(case["codec"])
+    kind = settings.pop("codec")
+    if kind == "noisy union":
+        return private.NoisyUnion(**settings, members=len(case["members"]))
+    return (
+        private.Histogram(**settings)
+        if kind == "histogram"
+        else private.ClippedSum(kind, **settings)
+    )
+
+
 def seeds_of(case, role="clients"):
     texts = [client["identity"] for client in case[role] if "identity" in client]
     return [bytes.fromhex(text.removeprefix("secagg-secret-1-"))[:32] for text in texts]
@@ -85,7 +107,7 @@ def rounded(fraction, dtype, kind):
 def input_of(case, index):
     client, kind = case["clients"][index], case["codec"]["codec"]
     value = client["input"]
-    if value is not None and kind in SET_CODECS:
+    if value is not None and "tensors" not in case["codec"]:
         value = (dict if kind == "histogram" else read_items)(value)
     elif value is not None:
         value = list(map(read_numbers, value))
@@ -144,9 +166,11 @@ def result_of(codec, finished):
     result = {"included": finished.survivors}
     if any(finished.tally):
         result["tally"] = finished.tally
+    if kind.startswith("clipped"):
+        return result | {"value": list(map(write_rounded, value))}
     if kind == "histogram":
         return result | {"value": [[item, count] for item, count in enumerate(value) if count]}
-    if kind in SET_CODECS:
+    if kind.endswith("union"):
         return result | {"value": write_items(value)}
     if kind == "model mean":
         return result | {"weight": value[1], "value": list(map(write_numbers, value[0]))}
@@ -174,13 +198,13 @@ class Member:
 
 
 def task_of(case):
-    return codec_of(case), case["context"].encode()
+    return (proved_codec_of if is_proved(case) else codec_of)(case), case["context"].encode()
 
 
 class Sender:
     def __init__(self, case, index, entropy):
         self.task = *task_of(case), *input_of(case, index)
-        self.party = committee.Sender(
+        self.party = (proved if is_proved(case) else committee).Sender(
             seeds_of(case)[index], roster_of(case, "members"), case["min_senders"], entropy
         )
 
@@ -191,7 +215,8 @@ class Sender:
 
 class CommitteeMember:
     def __init__(self, case, index, entropy):
-        self.party = committee.Member(seeds_of(case, "members")[index], roster_of(case), entropy)
+        identity, noise = seeds_of(case, "members")[index], case["members"][index].get("noise")
+        self.party = proved.Member(identity, roster_of(case), entropy, noise)
 
     def respond(self, request):
         with named_errors():
@@ -202,8 +227,19 @@ class CommitteeServer(Server):
     def __init__(self, case, entropy):
         self.codec, rosters = case["codec"], (roster_of(case, "members"), roster_of(case))
         limits = case["min_senders"], case["max_senders"]
-        task = *task_of(case), bytes.fromhex(case["tuning"])
-        self.party = committee.Server(entropy(32), *rosters, *limits, *task)
+        if is_proved(case):
+            self.party = proved.Server(entropy, *rosters, *limits, *task_of(case))
+        else:
+            task = *task_of(case), bytes.fromhex(case["tuning"])
+            self.party = committee.Server(entropy(32), *rosters, *limits, *task)
+
+    def verify(self):
+        self.party.verify()
+
+    def result(self):
+        place = self.party.senders.index
+        rejected = sorted([place(name), why] for name, why in self.party.rejected.items())
+        return super().result() | ({"rejected": rejected} if rejected else {})
 
     def request(self, index):
         return self.party.request(index)
