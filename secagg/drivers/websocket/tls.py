@@ -4,11 +4,11 @@ import hashlib
 import ipaddress
 import ssl
 from os import PathLike
-from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
+from secagg._files import user_path
 from secagg.errors import UsageError
 
 File = str | PathLike[str]
@@ -26,7 +26,7 @@ def server_context(certificate: File, key: File) -> ssl.SSLContext:
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     try:
         # With no password given, OpenSSL would wait for one on the terminal.
-        context.load_cert_chain(certificate, key, password="")
+        context.load_cert_chain(user_path(certificate), user_path(key), password="")
     except OSError as error:
         raise UsageError(
             f"{key} must be the unencrypted PEM key of the certificate {certificate}: {error}"
@@ -36,7 +36,7 @@ def server_context(certificate: File, key: File) -> ssl.SSLContext:
 
 def client_context(ca: File | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca)
+        return ssl.create_default_context(cafile=ca and user_path(ca))
     except OSError as error:
         raise UsageError(f"cannot read PEM certificates from {ca}: {error}") from None
 
@@ -46,7 +46,7 @@ def own_binding(certificate: File | None) -> bytes:
     if certificate is None:
         return b""
     try:
-        chain = x509.load_pem_x509_certificates(Path(certificate).read_bytes())
+        chain = x509.load_pem_x509_certificates(user_path(certificate).read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read the certificate {certificate}: {error.strerror}") from None
     except ValueError:
