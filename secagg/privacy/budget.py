@@ -1,16 +1,19 @@
 """The limit on what a client gives away, over all its rounds."""
 
 import copy
+import logging
 import math
 import os
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
-from secagg._files import user_path
+from secagg._files import File, user_path
 from secagg.errors import BudgetSpent, Refusal, UsageError
 from secagg.privacy.accounts import Accounts
 from secagg.privacy.renyi import allowance, checked_rho, epsilon_of
+
+_LOG = logging.getLogger("secagg")
 
 
 class Budget:
@@ -27,12 +30,12 @@ class Budget:
     (1.37, True, False)
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None, epsilon: float, delta: float) -> None:
+    def __init__(self, path: File | None, epsilon: float, delta: float) -> None:
         self._allowance = allowance(epsilon, delta)
         self.epsilon, self.delta = float(epsilon), float(delta)
         if not (path is None or isinstance(path, str | os.PathLike)):
             raise UsageError(f"a budget needs a path, or None to stay in memory, not {path!r:.60}")
-        self._accounts = Accounts(None if path is None else user_path(path).absolute())
+        self._accounts = Accounts(None if path is None else _place(path).absolute())
         self._name = b""
 
     @property
@@ -122,6 +125,26 @@ def resized(budget: Budget, epsilon: float, delta: float) -> Budget:
     other = copy.copy(budget)
     other._allowance, other.epsilon, other.delta = allowance(epsilon, delta), epsilon, delta
     return other
+
+
+def _place(path: File) -> Path:
+    """Version 0.2.0 took `~` for a folder's name. To pass over its file would refund everything."""
+    literal, meant = Path(path), Path(os.path.expanduser(path))
+    if not literal.is_file():
+        return user_path(path)
+    if literal.resolve() == meant.resolve():
+        return literal
+    if meant.exists():
+        raise UsageError(
+            f"there are two budgets, {literal.absolute()} and {meant}; give the first one's "
+            "`spent` to `record` of the second, by their full paths, and then remove the first"
+        )
+    _LOG.warning(
+        "secagg: move the budget %s to %s, where every working directory finds it",
+        literal.absolute(),
+        meant,
+    )
+    return literal
 
 
 def _sum_upwards(spent: float, rho: float) -> float:

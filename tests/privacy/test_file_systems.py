@@ -80,6 +80,18 @@ def test_every_path_may_begin_with_a_tilde(tmp_path, monkeypatch):
         Budget("~no-such-user/x", 2, 1e-6)
 
 
+def test_a_budget_in_a_folder_named_tilde_keeps_its_spending(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    for name in "~/x", "~budget":  # where 0.2.0 put them
+        Budget(tmp_path / name, 2, 1e-6).charge(b"round", 2**-8)
+        assert Budget(name, 2, 1e-6).spent == 2**-8
+    assert caplog.text.count("move the budget") == 1
+    Budget(tmp_path / "home/x", 2, 1e-6)
+    with pytest.raises(secagg.UsageError, match="two budgets"):
+        Budget("~/x", 2, 1e-6)
+
+
 def test_many_can_create_one_budget_at_once_with_no_hard_links(tmp_path, monkeypatch):
     def link(*_):
         raise PermissionError(errno.EPERM, "Operation not permitted")
