@@ -49,10 +49,7 @@ class Contributor:
         members_can_differ: bool,
         fresh_masks: bool,
     ) -> tuple[Iterator[Lanes], Tally]:
-        """Answers with one `round_id` can be in one sum only, and with `fresh_masks` are free.
-
-        Under a stored key a second answer would have the same masks, and is refused.
-        """
+        """With `fresh_masks` a round may be answered again; `Payer.pay` says why."""
         codec, encoding = task.codec, task.encoding
         if not self._payer.pay(codec, round_id, fresh_masks=fresh_masks):
             again = round_id if fresh_masks else None

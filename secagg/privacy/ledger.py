@@ -30,13 +30,14 @@ class Ledger:
     """
 
     def __init__(self, folder: File | None, owner: Identity | bytes | None) -> None:
-        self._folder = folder
+        # Made absolute now, since the record would start afresh in another working directory.
+        self._folder = None if folder is None else user_path(folder).absolute()
         self._owner = os.urandom(16) if owner is None else owner
 
     @property
     def folder(self) -> Path:
         if self._folder is not None:
-            return user_path(self._folder)
+            return self._folder
         return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "secagg"
 
     def enter(

@@ -11,6 +11,7 @@ import pytest
 
 import secagg
 from secagg import BudgetSpent, Client, Identity, Privacy, Refusal, Threat, codecs
+from secagg.privacy.ledger import Ledger
 from secagg.protocol.same_value import value_digest
 
 SUM = codecs.Sum(0.0)
@@ -138,3 +139,14 @@ UNION, COUNTS = codecs.BitmapUnion(9), codecs.Histogram(9, bound=9)
 )
 def test_what_counts_as_the_same_value(codec, value, same, other):
     assert value_digest(codec, value) == value_digest(codec, same) != value_digest(codec, other)
+
+
+def test_a_ledger_stays_where_it_is_when_the_program_changes_directory(
+    people, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    ledger = Ledger("records", people[0])
+    play(people, ledger=ledger)
+    monkeypatch.chdir(tmp_path / "records")
+    with pytest.raises(Refusal, match="same value before"):
+        play(people, ledger=ledger)
