@@ -32,9 +32,10 @@ class Client:
     A codec with an epsilon is paid for from `budget`, by default one in the folder `ledger`, which
     by default is `secagg` in the user's state folder. Any other input is recorded there as a keyed
     hash. The client then refuses the same value to a round whose members may differ, because a
-    server can lie that a round aborted and subtract two sums. Under a new `label`, which must not
-    come from the server, any value is new. With no identity, a client has a budget and a record of
-    values only in a `ledger` folder of its own.
+    server can lie that a round aborted and subtract two sums. That refusal shows the server that
+    the value is an earlier one. A `label`, which must not come from the server, names the task
+    instead: the client answers it once, whatever the value. With no identity, a client has a budget
+    and these records only in a `ledger` folder of its own.
 
     >>> import numpy as np, secagg
     >>> me, *others = [secagg.Identity.generate() for _ in range(3)]
@@ -185,16 +186,22 @@ class Client:
         return pieces, Tally()
 
     def _record(self, terms: Terms, value: object) -> None:
-        """A value may come again only if both sums are of the whole of one roster."""
+        """A label or value may come again only if both sums are of the whole of one roster."""
         ledger, policy = self._payer.ledger, self._policy
         if (key := ledger.value_key()) is None:
             return
         roster = None
         if terms.quorum >= terms.parties and policy.pins_roster(series=False):
             roster = digest("value-roster", *sorted(peer.key for peer in policy.identities))
+        if self._label:
+            # The value plays no part, so the refusal tells the server nothing about it.
+            secret, what = tagged("spent-label", key, self._label), "answered under this label"
+        else:
+            secret = tagged("spent-value", key, value_digest(terms.codec, value))
+            what = "given the same value"
         ledger.spend(
-            tagged("spent-value", key, self._label, value_digest(terms.codec, value)),
+            secret,
             roster,
-            "this client has given the same value before, and two sums over different members "
+            f"this client has {what} before, and two sums over different members "
             "give away whoever is in only one; for a new task, give the client a new label",
         )

@@ -69,8 +69,14 @@ def test_the_server_cannot_get_the_same_value_again(people, trick):
 
 def test_another_value_or_a_new_label_is_answered(people):
     assert [play(people), play(people, 2.0), play(people, label="May")] == [5, 10, 5]
-    with pytest.raises(Refusal, match="same value before"):
-        play(people, label="May")
+
+
+@pytest.mark.parametrize("second", [1.0, 1.001, 2.0])
+def test_under_a_label_no_refusal_depends_on_the_value(people, second):
+    play(people, 1.0, label="May")
+    with pytest.raises(Refusal, match="under this label before"):
+        play(people, second, context=b"another question", label="May")
+    assert play(people, second, label="June") == pytest.approx(5 * second, abs=1e-3)
 
 
 @pytest.mark.parametrize("everyone_first", [True, False])
