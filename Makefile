@@ -76,7 +76,7 @@ crowd: $(READY)
 test-long: $(READY)
 	$(BIN)/python -m tests.testing.long_run
 
-# Every strategy of a lying server against 4 and 5 clients, on a symbolic model.
+# Every strategy of a lying server against 4 and 5 clients and against committees, on symbolic models.
 search: $(READY)
 	$(BIN)/python -m tests.protocol.search
 
@@ -86,7 +86,7 @@ FUZZ_SECONDS ?= 600
 fuzz: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[fuzz]'
 	for target in messages series saved_clients saved_members tunings identities \
-		committee saved_committee_members; do \
+		committee proved saved_committee_members; do \
 		$(BIN)/python -m fuzz $$target fuzz/output/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 

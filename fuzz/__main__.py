@@ -13,7 +13,7 @@ from pathlib import Path
 import atheris
 
 TARGETS = ["messages", "series", "saved_clients", "saved_members", "tunings", "identities"]
-TARGETS += ["committee", "saved_committee_members"]
+TARGETS += ["committee", "proved", "saved_committee_members"]
 OPTIONS = ["-max_len=4096", "-len_control=20", "-rss_limit_mb=512", "-timeout=20"]
 SPARE_BYTES = 256 * 2**20
 

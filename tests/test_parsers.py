@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -12,6 +13,7 @@ from fuzz import (
     committee,
     identities,
     messages,
+    proved,
     saved_clients,
     saved_committee_members,
     saved_members,
@@ -21,6 +23,7 @@ from fuzz import (
 )
 from fuzz.scenes import CLIENT, SCENES
 from secagg.protocol.client_state import read_state, write_state
+from secagg.protocol.committee.proofs.verifier import CHECKS
 from tests.reference import wire
 from tests.reference.description import describe
 from tests.vectors.play import Failure
@@ -31,6 +34,7 @@ HEADERS = [
     for marker in (0xC6, 0xC9, 0xDB, 0xDD, 0xDF)
     for size in (2**24, 2**32 - 1)
 ]
+COMMITTEE = "secagg.protocol.committee"
 BY_NAME = {scene.name: scene for scene in SCENES}
 
 each_phase = pytest.mark.parametrize(
@@ -142,13 +146,16 @@ def test_a_saved_client_with_an_impossible_peer_is_refused(name):
         tunings,
         identities,
         committee,
+        proved,
         saved_committee_members,
     ],
     ids=lambda t: t.__name__,
 )
 def test_a_fuzz_target_passes_on_its_seeds(target):
     seeds = list(target.seeds())
-    for seed in random.Random(0).sample(seeds, min(len(seeds), 30 if target is committee else 100)):
+    for seed in random.Random(0).sample(
+        seeds, min(len(seeds), 30 if target in (committee, proved) else 100)
+    ):
         target.check(seed)
 
 
@@ -188,6 +195,38 @@ def test_the_committee_fuzzer_finds_a_member_that_checks_no_signatures(monkeypat
     (scene,) = (scene for scene in committee.SCENES[:3] if scene.phase == "unmask")
     with pytest.raises(AssertionError, match="the reference"):
         committee.check(bytes([committee.SCENES.index(scene), 0, 1, 3, 0, 3, 100, 0]))
+
+
+@pytest.mark.parametrize("hop", proved.HOPS, ids=lambda hop: hop.__name__)
+def test_a_size_declared_in_a_proved_round_allocates_nothing(hop):
+    for header in HEADERS[:2]:
+        with little_memory():
+            proved.play(hop, lambda true, body=header: proved.with_body(true, b"\x92" + body))
+
+
+def test_unedited_fuzz_inputs_of_a_proved_round_are_the_true_bytes():
+    def unedited(true):
+        for frame in wire.split(true):
+            assert all(mode(frame, b"") == frame for mode in proved.MODES)
+        return true
+
+    for hop in proved.HOPS:
+        proved.play(hop, unedited)
+
+
+@pytest.mark.parametrize(
+    ("hop", "guard"),
+    [
+        (proved.signed_upload, lambda: patch.dict(CHECKS, clear=True)),
+        (proved.upload, lambda: patch(f"{COMMITTEE}.intake.header_is_signed", lambda *_: True)),
+        (proved.listing, lambda: patch(f"{COMMITTEE}.member_work.header_is_signed", lambda *_: 1)),
+    ],
+    ids=["proofs", "signatures at the server", "signatures at a member"],
+)
+def test_the_fuzzer_of_proved_rounds_finds_a_missing_check(hop, guard):
+    seeds = [seed for seed in proved.seeds() if proved.HOPS[seed[0]] is hop]
+    with guard(), pytest.raises((AssertionError, secagg.Refusal), match=r"changed|signed"):
+        list(map(proved.check, reversed(seeds)))
 
 
 def test_the_tuning_fuzzer_finds_a_server_that_accepts_coarse_lanes(monkeypatch):

@@ -20,7 +20,7 @@ from secagg.protocol.committee.sending import CheckedCall, read_call
 from secagg.protocol.committee.terms import CommitteeTerms
 from secagg.protocol.terms import context_digest
 
-_LEAST_LANES = 16
+LEAST_LANES = 16
 
 
 class Forcer(Prover):
@@ -109,7 +109,7 @@ def _at_bound(claim: Claim, over: int = 0) -> list[int]:
 def _wrapping(claim: Claim) -> list[int]:
     # Lanes inside the window, where there are enough, so that only their sums give them away.
     total = claim.field.prime + 5
-    small = min(total // claim.window**2, claim.lanes - _LEAST_LANES)
+    small = min(total // claim.window**2, claim.lanes - LEAST_LANES)
     return [claim.window] * small + lanes_totalling(total - small * claim.window**2)
 
 
@@ -181,7 +181,7 @@ def forced_message(
     committee = frozenset(CommitteeTerms(read_call(call).summons).members)
     checked = CheckedCall(call, identity, committee, 1, codec, context_digest(context))
     claim = checked.terms.claim
-    if claim is None or claim.lanes < _LEAST_LANES:
-        raise UsageError(f"a cheat needs a proved round of {_LEAST_LANES} lanes or more")
+    if claim is None or claim.lanes < LEAST_LANES:
+        raise UsageError(f"a cheat needs a proved round of {LEAST_LANES} lanes or more")
     own = np.asarray(first_lanes(claim), np.int64)
     return b"".join(checked.proved_message(np.pad(own, (0, claim.lanes - len(own))), prover))

@@ -5,6 +5,7 @@ from typing import Any
 
 from secagg import CommitteeMember, CommitteeServer, Identity, Sender, codecs
 from secagg.privacy import MemoryLedger
+from secagg.testing.cheats import cheating_message
 
 
 class CommitteeParties:
@@ -25,10 +26,12 @@ class CommitteeParties:
         enrolled: int,
         min_senders: int,
         values: Mapping[int, Any],
+        cheats: Mapping[int, str] | None = None,
     ) -> None:
         seated, sending = ([Identity.generate() for _ in range(n)] for n in (members, enrolled))
         committee, roster = [me.public for me in seated], [me.public for me in sending]
         self.codec, self.values, self.identities = codec, values, sending
+        self.cheats = cheats or {}
         self.server = CommitteeServer(committee, roster, codec, min_senders=min_senders)
         self.members = [CommitteeMember(me, roster, ledger=MemoryLedger()) for me in seated]
         self.senders = {
@@ -37,5 +40,7 @@ class CommitteeParties:
         }
 
     def message(self, sender: int, call: bytes) -> bytes:
-        """Return a sender's answer to the server's call."""
+        """Return a sender's answer to the server's call, which for one in `cheats` is false."""
+        if cheat := self.cheats.get(sender):
+            return cheating_message(cheat, call, self.identities[sender], self.codec)
         return self.senders[sender].respond(call, self.codec, lambda: self.values[sender])

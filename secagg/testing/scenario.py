@@ -21,6 +21,7 @@ from secagg import (
     plan,
 )
 from secagg.privacy.ledger import SimulatedIdentity
+from secagg.testing.cheats import CHEATS, LEAST_LANES
 from secagg.testing.committee import CommitteeParties
 from secagg.testing.printing import source
 from secagg.testing.seats import Seat
@@ -31,6 +32,8 @@ KINDS = (*TENSOR_KINDS, "bitmap union", "sketch union", "histogram")
 
 _MALICIOUS = Threat.malicious()
 _LINE = 72
+# Only noised sums are proved. This noise changes a count with a chance of about 10^-18.
+_FAINT_NOISE = codecs.Skellam(1e-9)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,6 +85,7 @@ class Scenario:
     have a `precision`: bound / 2^20 unless you give one, whatever the codec would choose. With
     `series` it is a round of a `Series`, which has another plan. With a `committee` of so many
     members the clients are its senders, of whom `min_senders` must send, and `threat` is not used.
+    `cheats` maps senders of a histogram to names in `CHEATS`, and makes the round a proved one.
 
     >>> scenario = Scenario("bitmap union", [{1}, {2}, {3}, {4}], universe=9, drop={3: "input"})
     >>> scenario.survivors, scenario.must_succeed
@@ -103,6 +107,7 @@ class Scenario:
     series: bool = False
     committee: int = 0
     min_senders: int = 3
+    cheats: Mapping[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -114,6 +119,13 @@ class Scenario:
                 raise UsageError(f"drop maps a client's index to one of: {', '.join(PHASES)}")
         if self.committee and (self.series or set(self.drop.values()) - {"input"}):
             raise UsageError("a committee round is no series, and its senders drop only at 'input'")
+        provable = self.committee and self.kind == "histogram" and self.universe >= LEAST_LANES
+        for sender, cheat in self.cheats.items():
+            if not provable or sender not in range(self.clients) or cheat not in CHEATS:
+                raise UsageError(
+                    "cheats maps a sender's index to one of CHEATS, and needs a committee and a "
+                    f"histogram of {LEAST_LANES} items or more"
+                )
         if self.kind in TENSOR_KINDS and not self.precision:
             object.__setattr__(self, "precision", self.bound / 2**20)
 
@@ -129,7 +141,7 @@ class Scenario:
     def phases(self) -> tuple[str, ...]:
         """All that the round can have. Where everyone is needed there are only two."""
         if self.committee:
-            return ("keys", "input", "unmask")
+            return ("keys", "input", *["verify"] * bool(self.cheats), "unmask")
         lone = self.threat.server == "malicious" and self.threat.dropout == 0
         everyone = not self.plan.dropouts if self.series else lone
         return ("keys", "input") if everyone else phases_of(self.plan)
@@ -142,7 +154,8 @@ class Scenario:
         if self.kind == "sketch union":
             return codecs.SketchUnion(self.capacity, max_length=self.max_length)
         if self.kind == "histogram":
-            return codecs.Histogram(self.universe, self.bound)
+            noise = _FAINT_NOISE if self.cheats else None
+            return codecs.Histogram(self.universe, self.bound, noise=noise)
         like = self.inputs[0]
         settings: dict[str, Any] = {"precision": self.precision, "clip": self.clip}
         if self.kind == "weighted mean":
@@ -162,8 +175,9 @@ class Scenario:
 
     @property
     def survivors(self) -> list[int]:
-        """The clients that send their input, and so belong in the result."""
-        return [client for client in range(self.clients) if not self.silent(client, "input")]
+        """The clients that send their input and do not cheat, and so belong in the result."""
+        honest = (client for client in range(self.clients) if client not in self.cheats)
+        return [client for client in honest if not self.silent(client, "input")]
 
     @property
     def must_succeed(self) -> bool:
@@ -224,7 +238,9 @@ class Scenario:
     def committee_parties(self) -> CommitteeParties:
         """Set up a new committee round, with new identities."""
         sent = {i: value for i, value in enumerate(self.values) if i not in self.drop}
-        return CommitteeParties(self.codec, self.committee, self.clients, self.min_senders, sent)
+        return CommitteeParties(
+            self.codec, self.committee, self.clients, self.min_senders, sent, self.cheats
+        )
 
     def __repr__(self) -> str:
         inputs = source(list(self.inputs))

@@ -14,6 +14,7 @@ from secagg.codecs.items import MAX_UNIVERSE
 from secagg.codecs.sketch import MAX_CAPACITY, MAX_ITEM_BYTES
 from secagg.protocol.committee.terms import MAX_MEMBERS, MIN_MEMBERS
 from secagg.testing import values
+from secagg.testing.cheats import CHEATS, LEAST_LANES
 from secagg.testing.scenario import KINDS, PHASES, TENSOR_KINDS, Scenario, quorum
 from secagg.testing.settings import histogram_bounds, pinned, tensor_settings
 from secagg.testing.sizes import MAX_ITEMS, MAX_SIZE, TINY, sizes
@@ -24,6 +25,7 @@ THREATS = ("malicious", "curious", "sparse", "everyone")
 _SHARES = (0.0, 0.1, 0.2, 0.3, 0.45)
 _COLLUDERS = (None, 0, 1)
 _MIN_SPARSE_CLIENTS = 4
+_PROVED_BOUNDS = (1, 100, 30_000)  # the last takes the largest field
 
 
 class Narrowing(TypedDict, total=False):
@@ -35,6 +37,7 @@ class Narrowing(TypedDict, total=False):
     aborts: bool
     series: bool
     committee: int
+    cheats: bool
     min_clients: int
     max_clients: int
     dtypes: Sequence[str]
@@ -95,6 +98,7 @@ def scenarios(
     aborts: bool = True,
     series: bool = False,
     committee: int = 0,
+    cheats: bool = False,
     min_clients: int = 3,
     max_clients: int = 8,
     dtypes: Sequence[str] = DTYPES,
@@ -120,6 +124,7 @@ def scenarios(
     - `aborts`: False leaves out every round that may end without a result.
     - `series`: True gives rounds of a `Series`, with its plans.
     - `committee`: so many members, from 2 up, give committee rounds, which have no threat.
+    - `cheats`: True makes a committee's histograms proved rounds, in which some senders cheat.
     - `dtypes`, `structures`: of tensors; "array", "list", "mapping" or "nested".
     - `clip`: True adds rounds whose values pass the bound, to be clipped.
     - `min_size`, `max_size`: of the longest tensor, a set or its universe. Most rounds are tiny.
@@ -137,6 +142,8 @@ def scenarios(
     phases = chosen("phases", phases, PHASES) if phases else ()
     if committee:
         whole_number("committee", committee, MIN_MEMBERS, MAX_MEMBERS)
+    if cheats and (not committee or kinds != ("histogram",)):
+        raise UsageError("cheats need a committee, and kinds=['histogram']")
     dtypes = chosen("dtypes", dtypes, DTYPES)
     structures = chosen("structures", structures, STRUCTURES)
     least = whole_number("min_clients", min_clients, 3, 1_000)
@@ -155,6 +162,8 @@ def scenarios(
         if kind in TENSOR_KINDS
     }
     count_bounds = histogram_bounds(bound) if "histogram" in kinds else ()
+    if cheats and bound is None:
+        count_bounds = _PROVED_BOUNDS
     few = tuple(size for size in (1, 2, 9, 300) if size <= max_size)
     universes = pinned("universe", universe, MAX_UNIVERSE, few)
     capacities = pinned("capacity", capacity, MAX_CAPACITY, (1, 4, 30))
@@ -198,7 +207,7 @@ def scenarios(
 
     def catalogue_round(draw: st.DrawFn, kind: str) -> dict[str, Any]:
         small, large = draw(one_from(universes)), draw(sizes(min_size, max_size))
-        size = universe or large or small
+        size = universe or max(large or small, LEAST_LANES * cheats)
         crowded = min_size > TINY or (size > max(few) and draw(st.booleans()))
         held = min(size, max_items) if crowded else 0
         if kind == "bitmap union":
@@ -217,8 +226,13 @@ def scenarios(
             settings = (tensor_round if kind in TENSOR_KINDS else catalogue_round)(draw, kind)
         clients = len(settings["inputs"])
         if committee:
-            needed = draw(st.integers(2, clients))
-            most_absent = (clients if aborts else clients - needed) if "input" in phases else 0
+            if cheats:
+                places, names = st.integers(0, clients - 1), one_from(CHEATS)
+                liars = st.dictionaries(places, names, min_size=1, max_size=clients - 2)
+                settings["cheats"] = draw(liars)
+            honest = clients - len(settings.get("cheats", ()))
+            needed = draw(st.integers(2, clients if aborts else honest))
+            most_absent = (clients if aborts else honest - needed) if "input" in phases else 0
             absent = draw(st.sets(st.integers(0, clients - 1), max_size=most_absent))
             settings |= {"committee": committee, "min_senders": needed, "series": series}
             return Scenario(kind, drop=dict.fromkeys(sorted(absent), "input"), **settings)

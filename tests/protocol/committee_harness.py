@@ -5,7 +5,9 @@ it can derive from stolen secrets, and looks for combinations in which the other
 """
 
 import hashlib
+import os
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,10 +16,11 @@ from secagg import CommitteeMember, CommitteeServer, Identity
 from secagg.codecs import Histogram, Segment
 from secagg.crypto.agreement import KeyPair
 from secagg.crypto.masks import Masks
-from secagg.protocol.client_state import read_secrets
+from secagg.privacy import MemoryLedger
+from secagg.protocol.client_state import read_secrets, write_secrets
 from secagg.protocol.committee import keys as derive
+from secagg.protocol.committee import sending
 from secagg.protocol.committee.headers import row_of
-from secagg.protocol.committee.sending import CheckedCall
 from secagg.protocol.committee.terms import CommitteeTerms, Opening
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import OpenCall, SenderList, write_table
@@ -73,21 +76,50 @@ class Hall:
             key = (keys or {}).get(index, advert.mask_key)
             rows[index] = key + terms.sign_key(self.seats[index], index, key)
             if index not in self.honest:
-                self._stolen[advert.mask_key] = KeyPair(read_secrets(member.save())[terms.digest])
+                self._steal(read_secrets(member.save())[terms.digest])
         return OpenCall(terms.summons, write_table(rows))
+
+    def own_key(self):
+        """Return a new public key whose secret the server holds."""
+        return self._steal(os.urandom(32))
+
+    def restored(self, member, saved):
+        """Return a copy of a member that knows nothing of what other copies have answered."""
+        return CommitteeMember.restore(
+            saved, self.seats[member], self.roster, ledger=MemoryLedger()
+        )
+
+    def reply(self, member, request):
+        """A dishonest member replies with whichever of its keys the call holds."""
+        if member in self.honest:
+            return self.members[member].respond(request)
+        call = messages(request)[0]
+        terms = CommitteeTerms(call.summons)
+        secret = self._stolen[Opening(terms, call.keys).keys[member]]
+        return self.restored(member, write_secrets({terms.digest: secret})).respond(request)
 
     def message(self, call, sender, count=1, identity=None):
         data = call if isinstance(call, bytes) else write_frame(call, 0, bytes(32))
         identity, committee = identity or self.senders[sender], frozenset(self.committee)
-        checked = CheckedCall(data, identity, committee, LEAST, self.codec, context_digest(b""))
+        checked = sending.CheckedCall(
+            data, identity, committee, LEAST, self.codec, context_digest(b"")
+        )
         return b"".join(checked.message(checked.encoding.encode({sender: count})[0], Tally(), 1))
 
     def send(self, call, sender, count=1, identity=None):
         """Return the sender's row for a list."""
-        header, block, *_ = messages(self.message(call, sender, count, identity))
+        self.last_sent = self.message(call, sender, count, identity)
+        header, block, *_ = messages(self.last_sent)
         row = row_of(header)
         masks = [(1, *mask) for mask in self._sender_masks(call, row)]
         self._overhear(call, block, masks, offsets=1)
+        return row
+
+    def collude(self, call, sender):
+        """Return the row of a sender that sends zeros, and gives the server its key."""
+        with patch.object(sending, "KeyPair", wraps=KeyPair) as made:
+            row = self.send(call, sender, 0)
+        self._steal(*made.call_args.args)
         return row
 
     def rows(self, call):
@@ -112,6 +144,10 @@ class Hall:
         free = mask_free([self._strip(*heard) for heard in self._heard])
         found = (self._signed(row.lanes) for row in free)
         return [(lanes * np.sign(lanes.sum())).tolist() for lanes in found if lanes.any()]
+
+    def _steal(self, secret):
+        self._stolen[public := KeyPair(secret).public] = secret
+        return public
 
     def _sender_masks(self, call, row):
         opening, identity, own = (
@@ -139,7 +175,8 @@ class Hall:
     def _strip(self, heard, masks):
         lanes, unknown, to_undo = heard.copy(), Counter(), {1: [], -1: []}
         for sign, pair, mask_key, facts in masks:
-            known = [self._stolen[a].agree(b) for a, b in (pair, pair[::-1]) if a in self._stolen]
+            held = [(a, b) for a, b in (pair, pair[::-1]) if a in self._stolen]
+            known = [KeyPair(self._stolen[a]).agree(b) for a, b in held]
             if known:
                 to_undo[sign].append(mask_key(known[0], *facts))
             else:

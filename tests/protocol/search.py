@@ -14,6 +14,7 @@ from itertools import combinations, permutations, product
 from typing import NamedTuple
 
 from secagg import Threat, plan
+from tests.protocol import committee_search
 from tests.protocol.symbolic import (
     ABSENT,
     EVERYONE,
@@ -142,6 +143,8 @@ def main():
             found += is_attack(rules, seats, learned)
         print(f"{space}: {tried:,} strategies, {sums:,} give a sum, {found:,} attacks", flush=True)
         failed |= found > 0
+    for rules in committee_search.QUICK + committee_search.LONG:
+        failed |= committee_search.report(rules) > 0
     return failed
 
 

@@ -1,9 +1,27 @@
 """The library itself, as an aggregator for the conformance suite."""
 
+from contextlib import suppress
+
 import secagg
 
 
+def carry(parties, lost=()):
+    """Play a committee round."""
+    server = parties.server
+    while not server.done:
+        for index, request in server.requests():
+            server.receive(index, parties.members[index].respond(request))
+        for sender in parties.senders if server.phase == "input" else ():
+            if sender not in lost:
+                with suppress(secagg.BadMessage):
+                    server.take(parties.message(sender, server.call))
+        server.advance()
+    return server.result
+
+
 def aggregate(scenario):
+    if scenario.cheats:
+        return carry(scenario.committee_parties())
     inputs, common = scenario.inputs, {"threat": scenario.threat, "drop": scenario.drop}
     if scenario.committee:
         common |= {"committee": scenario.committee, "min_contributors": scenario.min_senders}

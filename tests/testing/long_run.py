@@ -52,8 +52,10 @@ class Tally:
 
     def note(self, scenario, rounds=1):
         restart_watchdog()
-        plan = scenario.plan
-        threat = scenario.threat.server if plan.complete else "sparse"
+        if scenario.committee:
+            threat = "committee"
+        else:
+            threat = scenario.threat.server if scenario.plan.complete else "sparse"
         self.shapes.update({scenario.kind: rounds, threat: rounds})
 
     def note_network(self, network):
@@ -102,12 +104,15 @@ def with_machine(tally, rounds, seed, **narrowing):
 
 
 SPARSE = {"threats": ["sparse"], "min_clients": 6, "max_clients": 9}
+CHEATING = {"committee": 2, "cheats": True, "kinds": ["histogram"], "max_size": 2**12}
 # Each stage with its percentage of the rounds.
 STAGES = {
-    "dropouts, 3-5 clients": (39, partial(with_dropouts, max_clients=5)),
+    "dropouts, 3-5 clients": (34, partial(with_dropouts, max_clients=5)),
     "dropouts, 6-9 clients": (5, partial(with_dropouts, min_clients=6, max_clients=9)),
     "dropouts, 10-24 clients": (1, partial(with_dropouts, min_clients=10, max_clients=24)),
     "dropouts, sparse, 6-9 clients": (5, partial(with_dropouts, **SPARSE)),
+    "committees, exact": (2, partial(with_dropouts, committee=2)),
+    "committees, proved, with cheats": (3, partial(with_dropouts, **CHEATING)),
     "dropouts and faults, 3-5 clients": (15, partial(with_faults, max_clients=5)),
     "machine, 4-5 clients": (31, partial(with_machine, min_clients=4, max_clients=5)),
     "machine, 6-9 clients": (4, partial(with_machine, min_clients=6, max_clients=9)),
