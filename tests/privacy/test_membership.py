@@ -34,7 +34,7 @@ def released(encoding, setting, value):
         ((size, noise),) = encoding.noise
         lanes += noise.sample(secret_generator(), noise.std, size)
     (segment,) = encoding.segments
-    return encoding.decode([(lanes % 2**segment.bits).astype(segment.dtype)], 1)
+    return encoding.decode([lanes.astype(segment.dtype) & (2**segment.bits - 1)], 1)
 
 
 def epsilon_found(case, committee):
