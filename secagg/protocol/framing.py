@@ -12,7 +12,7 @@ import msgspec
 
 from secagg.crypto.hashing import DIGEST_BYTES
 from secagg.errors import BadMessage, UsageError
-from secagg.protocol.messages import KINDS, Message
+from secagg.protocol.messages import KINDS, Message, fields_of
 
 VERSION = 1
 
@@ -42,7 +42,7 @@ class Frame:
 
 
 def write_frame(message: Message, client: int, round_digest: bytes) -> bytes:
-    body = msgspec.msgpack.encode(message)
+    body = msgspec.msgpack.encode(fields_of(message))
     header = _HEADER.pack(_MAGIC, VERSION, _NUMBERS[type(message)], client, len(body), round_digest)
     checksum = hashlib.sha256(header)
     checksum.update(body)

@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 from secagg.codecs.base import MAX_CODEC_CHARS
 from secagg.crypto.sealing import OVERHEAD_BYTES
@@ -148,7 +149,7 @@ class Unprepared(Message, frozen=True):
     """The answer to any request for a set-up that a client does not hold, as after a restart."""
 
 
-class Summons(Message, frozen=True, omit_defaults=True):
+class Summons(Message, frozen=True):
     """A committee round's description."""
 
     round_id: Bytes32
@@ -170,7 +171,7 @@ class OpenCall(Message, frozen=True):
     keys: bytes
 
 
-class Header(Message, frozen=True, omit_defaults=True):
+class Header(Message, frozen=True):
     identity: Bytes32
     key: Bytes32
     signature: bytes
@@ -217,6 +218,12 @@ KINDS: tuple[type[Message], ...] = (
     *(Setup, MaskKey, Call, EarlyReveal, Unprepared),
     *(Summons, OpenCall, Header, SenderList, Query),
 )
+
+
+def fields_of(message: Message) -> list[object]:
+    """Return a body. It has a claim or hashes only where inputs are proved."""
+    fields = [fields_of(part) if isinstance(part, Message) else part for part in astuple(message)]
+    return fields[:-1] if isinstance(message, Summons | Header) and not fields[-1] else fields
 
 
 def exchanges_of(setup: Setup) -> Exchanges:
