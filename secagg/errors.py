@@ -63,6 +63,8 @@ class Reason(StrEnum):
         "the job could send its results in the clear, through another executor, an external "
         "process or ConvertToFedEvent",
     )
+    ABSENT = "absent", "not there when the round began"
+    UNPREPARED = "unprepared", "has lost its prepared keys, as after a restart"
 
 
 class SecAggError(Exception):

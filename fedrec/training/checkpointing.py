@@ -26,7 +26,7 @@ from fedrec.runs.manifest import (
 )
 from fedrec.runs.storage import locked
 from fedrec.training.central import CentralTrainer, LocalNoiseTrainer
-from fedrec.training.earlier import Earlier, check_same_recipe
+from fedrec.training.earlier import StartingRun, check_same_recipe
 from fedrec.training.federated import ServerTrainer, Trainer
 from fedrec.training.loop import BaseTrainer
 from fedrec.trends.building import time_span
@@ -71,11 +71,11 @@ def fit(
     def begin(anew: bool) -> _Checkpoints:
         earlier = None
         if start_from and anew:
-            earlier = Earlier(start_from, data, recipe)
+            earlier = StartingRun(start_from, data, recipe)
             manifest.origin = earlier.origin(folder, simulated=not remote)
             files.save_manifest(manifest)
         elif manifest.origin and not manifest.checkpoints:
-            earlier = Earlier(folder / manifest.origin.run, data, recipe)
+            earlier = StartingRun(folder / manifest.origin.run, data, recipe)
         table = earlier.table() if earlier else files.load_table(manifest)
         carry = files.load_carry(manifest, data.articles)
         trends = carry.trends

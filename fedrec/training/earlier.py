@@ -19,7 +19,7 @@ from fedrec.runs.manifest import Origin, read_trained
 from fedrec.trends.carrying import Carry
 
 
-class Earlier:
+class StartingRun:
     """Its best checkpoint, over later data. Articles and readers are matched by their ids."""
 
     def __init__(self, folder: Path, data: Dataset, recipe: Recipe) -> None:

@@ -20,11 +20,11 @@ from secagg.cli import committee_planning, parties, planning, spending
 from secagg.cli import options as o
 from secagg.cli.numerals import Mark
 from secagg.cli.parties import say, told_if_interrupted
-from secagg.cli.rules import Rules
+from secagg.cli.rules import TrustOptions
 from secagg.cli.sent_inputs import SentInputs
-from secagg.cli.settings import Kind, Settings, forbid
+from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
-from secagg.cli.tasks import Reading, Task, load_task
+from secagg.cli.tasks import FileTask, Reading, load_task
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.drivers.websocket.door import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
@@ -49,6 +49,8 @@ _SENDERS_LEAVE = "a committee round, whose senders leave before there is a resul
 # The library names its own arguments; here they are options.
 _OPTIONS = {
     "clip=True": "--clip",
+    "epsilon and delta go": "--epsilon and --delta go",
+    "epsilon=2, delta=1e-6": "--epsilon 2 --delta 1e-6",
     "allow_plaintext=True": "--allow-plaintext",
     "min_contributors=2": "--min-contributors 2",
     "to max_weight": "to --max-weight",
@@ -147,7 +149,7 @@ def serve(
     with told_if_interrupted(status), ExitStack() as stack:
         if kind is Kind.union:
             forbid("a union", like=like, column=columns)
-        settings = Settings(
+        settings = CodecOptions(
             kind,
             bound,
             precision,
@@ -161,7 +163,7 @@ def serve(
             rounds,
             max_weight,
         )
-        rules = Rules(server, colluding, colluders, dropout, fewest, min_senders)
+        rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
         reading = Reading(columns=columns or (), ignore=ignore or (), shapes_only=True)
         task, clients = load_task(settings, like, reading), keyfiles.read_roster(roster)
         task.check_output(out)
@@ -244,7 +246,7 @@ def join(
     """Contribute FILE to one round."""
     status = JoinStatus()
     with told_if_interrupted(status), ExitStack() as stack:
-        settings = Settings(
+        settings = CodecOptions(
             kind,
             bound,
             precision,
@@ -258,7 +260,7 @@ def join(
             rounds,
             max_weight,
         )
-        rules = Rules(server, colluding, colluders, dropout, fewest, min_senders)
+        rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
         task = load_task(settings, file, Reading(weight, columns or (), ignore or (), decimal))
         identity = keyfiles.read_identity(key)
         codec = task.codec
@@ -366,7 +368,7 @@ def plan(
     unites = (capacity, universe, max_length) != (None, None, None)
     kind = Kind.union if unites else Kind.sum
     bound = 8.0 if bound is None and not unites and max_norm is None else bound
-    settings = Settings(
+    settings = CodecOptions(
         kind,
         bound,
         precision,
@@ -380,7 +382,7 @@ def plan(
         rounds,
     )
     codec, what = planning.model_codec(settings, values)
-    rules = Rules(server, colluding, colluders, dropout, fewest, min_senders)
+    rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
     if members is None:
         lines = planning.report(
             planning.model_terms(clients, *rules.among_clients(codec), codec), what
@@ -392,7 +394,7 @@ def plan(
     print("\n".join(textwrap.fill(line, 88) for line in lines))
 
 
-def _describe(task: Task, file: Path) -> None:
+def _describe(task: FileTask, file: Path) -> None:
     say(f"read {task.summary} from {file}")
     for remark in task.remarks:
         say(f"  {remark}")

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from secagg.cli.settings import Settings
+from secagg.cli.settings import CodecOptions
 from secagg.errors import UsageError
 
 # A vector that was scaled to the norm in float32 may be this much longer.
 _ROUNDING = 1 + 1e-6
 
 
-def remarks(tensors: Collection[NDArray[Any]], settings: Settings) -> Iterator[str]:
+def remarks(tensors: Collection[NDArray[Any]], settings: CodecOptions) -> Iterator[str]:
     # The codecs would count these as zero.
     if (settings.max_norm or settings.clip) and not all(np.isfinite(x).all() for x in tensors):
         raise UsageError("the input holds NaN or infinity, which cannot be clipped")

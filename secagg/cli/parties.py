@@ -8,9 +8,9 @@ from typing import Any
 
 from secagg._files import Reservation
 from secagg.cli.status import JoinStatus, ServeStatus
-from secagg.cli.tasks import Task
+from secagg.cli.tasks import FileTask
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import BudgetSpent, Refusal, RoundAborted, SecAggError, UsageError
+from secagg.errors import Reason, Refusal, RoundAborted, SecAggError, UsageError
 from secagg.net import CommitteeHub, Courier, Disconnected, Hub, Progress, Receipt, Session
 from secagg.protocol.messages import Phase
 from secagg.protocol.policy import Policy
@@ -35,7 +35,7 @@ def told_if_interrupted(status: ServeStatus | JoinStatus) -> Iterator[None]:
 async def serve(
     hub: Hub,
     roster: Mapping[PublicIdentity, str],
-    task: Task,
+    task: FileTask,
     out: Reservation,
     status: ServeStatus,
     *,
@@ -83,7 +83,7 @@ async def serve(
 
 async def serve_committee(
     hub: CommitteeHub,
-    task: Task,
+    task: FileTask,
     out: Reservation,
     status: ServeStatus,
     *,
@@ -130,7 +130,7 @@ async def _gather(hub: Hub, roster: Mapping[PublicIdentity, str], wait: float) -
 async def join(
     session: Session,
     policy: Policy,
-    task: Task,
+    task: FileTask,
     status: JoinStatus,
     *,
     context: bytes,
@@ -151,7 +151,7 @@ async def join(
 
 
 async def send(
-    courier: Courier, task: Task, status: JoinStatus, *, context: bytes, timeout: float
+    courier: Courier, task: FileTask, status: JoinStatus, *, context: bytes, timeout: float
 ) -> Receipt:
     status.offer = courier
     return await _included(courier.send(task.codec, task.value, context=context), status, timeout)
@@ -166,11 +166,7 @@ async def _included(sending: Awaitable[Receipt], status: JoinStatus, timeout: fl
             raise RoundAborted("the round went on without this client")
     except (SecAggError, TimeoutError) as error:
         cause = str(error) or f"the round did not end within --timeout, {timeout:g} s"
-        if (
-            isinstance(error, Refusal)
-            and cause.startswith("the round")
-            and not isinstance(error, BudgetSpent)
-        ):
+        if isinstance(error, Refusal) and error.reason is Reason.REFUSED:
             cause += "; all parties need the same keys, options, labels, shapes and dtypes"
         raise SecAggError(f"{cause} ({status})") from None
     return receipt

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from secagg._checks import whole_number
-from secagg.cli.settings import Kind, Settings, forbid
+from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.codecs import Codec, NoisyUnion, Sum
 from secagg.codecs.base import MAX_LANES, Encoding, Segment
 from secagg.codecs.clipped import ClippedEncoding
@@ -28,7 +28,7 @@ class Traffic(NamedTuple):
     received: int
 
 
-def model_codec(settings: Settings, values: int | None) -> tuple[Codec[Any], str]:
+def model_codec(settings: CodecOptions, values: int | None) -> tuple[Codec[Any], str]:
     """Return the codec, and what an input is."""
     if settings.kind is Kind.union:
         forbid("a union", values=values)

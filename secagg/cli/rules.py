@@ -7,8 +7,9 @@ from typing import Any
 from secagg.cli.settings import forbid
 from secagg.codecs import Codec
 from secagg.errors import UsageError
+from secagg.parties.settings import stated_threat
 from secagg.protocol.committee.terms import least_senders
-from secagg.protocol.threat import MIN_CONTRIBUTORS, Threat, for_noised_sums
+from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat, for_noised_sums
 
 
 class ThreatName(StrEnum):
@@ -17,7 +18,7 @@ class ThreatName(StrEnum):
 
 
 @dataclass(frozen=True)
-class Rules:
+class TrustOptions:
     server: ThreatName | None
     colluding: float | None
     colluders: int | None
@@ -50,8 +51,5 @@ class Rules:
             raise UsageError(
                 "--colluders takes the place of --colluding, against a malicious server"
             )
-        if not curious:
-            return Threat.malicious(self.colluding, colluders=self.colluders, dropout=self.dropout)
-        if self.colluding is None:
-            return Threat.curious(dropout=self.dropout)
-        return Threat.curious(self.colluding, self.dropout)
+        shares = {name: getattr(self, name) for name in ("colluding", "colluders", "dropout")}
+        return stated_threat(MALICIOUS, self.server, **shares)

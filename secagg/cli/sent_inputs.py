@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from secagg.cli.tasks import Task
+from secagg.cli.tasks import FileTask
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity
 from secagg.errors import Refusal, UsageError
@@ -21,7 +21,7 @@ class SentInputs(Ledger):
     """
 
     def __init__(
-        self, folder: Path, identity: Identity, task: Task, label: bytes, *, again: bool
+        self, folder: Path, identity: Identity, task: FileTask, label: bytes, *, again: bool
     ) -> None:
         super().__init__(folder, identity)
         self._again = again

@@ -8,6 +8,7 @@ from secagg import codecs
 from secagg._checks import whole_number
 from secagg.cli import arrays
 from secagg.errors import UsageError
+from secagg.parties.settings import stated_privacy
 from secagg.privacy import Privacy
 
 _DEFAULT_MAX_LENGTH = 64
@@ -29,7 +30,7 @@ def forbid(what: str, **options: object) -> None:
 
 
 @dataclass(frozen=True)
-class Settings:
+class CodecOptions:
     kind: Kind
     bound: float | None = None
     precision: float | None = None
@@ -44,9 +45,7 @@ class Settings:
     max_weight: int | None = None
 
     def __post_init__(self) -> None:
-        if (self.epsilon is None) != (self.delta is None):
-            raise UsageError("--epsilon and --delta go together, as in --epsilon 2 --delta 1e-6")
-        if self.epsilon is None:
+        if self.privacy is None:
             self._forbid("a round with no --epsilon", "rounds")
         if self.kind is not Kind.mean:
             self._forbid(f"a {self.kind}", "max_weight")
@@ -63,9 +62,7 @@ class Settings:
 
     @property
     def privacy(self) -> Privacy | None:
-        if self.epsilon is None or self.delta is None:
-            return None
-        return Privacy(self.epsilon, self.delta, 1 if self.rounds is None else self.rounds)
+        return stated_privacy(self.epsilon, self.delta, self.rounds)
 
     @property
     def needs_floats(self) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from secagg import codecs
 from secagg.cli import arrays, clipping, ids, sheets, tables
 from secagg.cli.numerals import Mark
-from secagg.cli.settings import Kind, Settings, forbid
+from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.codecs.fields import MAX_INTEGER
 from secagg.errors import BadMessage, UsageError
 from secagg.parties.admission import task_context
@@ -38,7 +38,7 @@ class Reading:
     """As on a server, whose file gives only the shapes or the labels."""
 
 
-class Task(ABC):
+class FileTask(ABC):
     """`value` is this party's input. On a server it only gives the shapes."""
 
     codec: codecs.Codec[Any]
@@ -93,8 +93,8 @@ class Task(ABC):
             raise UsageError(f"the result is a {self.suffix} file, so --out must end in that")
 
 
-class _NumericTask(Task):
-    def _adopt(self, numbers: arrays.Arrays, settings: Settings, reading: Reading) -> None:
+class _NumericTask(FileTask):
+    def _adopt(self, numbers: arrays.Arrays, settings: CodecOptions, reading: Reading) -> None:
         self._tensors = arrays.by_name(numbers)
         self.codec, self.value = settings.tensor_codec(numbers), numbers
         self._size = sum(array.size for array in self._tensors.values())
@@ -135,7 +135,7 @@ class TableTask(_NumericTask):
     suffix = ".csv"
     alike = "a table with the same labels"
 
-    def __init__(self, settings: Settings, path: Path, reading: Reading) -> None:
+    def __init__(self, settings: CodecOptions, path: Path, reading: Reading) -> None:
         text, self._mark = read_text(path, sheets.MAX_BYTES), reading.decimal
         with _naming(path):
             table = tables.read_table(text, reading.columns, reading.ignore)
@@ -181,7 +181,7 @@ class TableTask(_NumericTask):
 class TensorTask(_NumericTask):
     alike = "a file with as many values"
 
-    def __init__(self, settings: Settings, path: Path, reading: Reading) -> None:
+    def __init__(self, settings: CodecOptions, path: Path, reading: Reading) -> None:
         self.suffix = path.suffix.lower()
         if self.suffix not in arrays.SUFFIXES:
             raise UsageError(f"{path} must be a .csv, {' or '.join(arrays.SUFFIXES)} file")
@@ -214,12 +214,12 @@ class TensorTask(_NumericTask):
         return result
 
 
-class UnionTask(Task):
+class UnionTask(FileTask):
     # Never .csv, since a spreadsheet would run another party's id as a formula.
     suffix = ".txt"
     alike = "another list of ids"
 
-    def __init__(self, settings: Settings, path: Path | None, column: str | None) -> None:
+    def __init__(self, settings: CodecOptions, path: Path | None, column: str | None) -> None:
         self.codec = self._union = settings.union_codec()
         if not isinstance(self._union, codecs.SketchUnion):
             self.largest_result = 11 * self._union.universe
@@ -264,7 +264,9 @@ def _sorted_ids(items: Set[Any]) -> Iterator[bytes]:
     yield "\n".join(sorted(map(str, items))).encode()
 
 
-def load_task(settings: Settings, path: Path | None, reading: Reading | None = None) -> Task:
+def load_task(
+    settings: CodecOptions, path: Path | None, reading: Reading | None = None
+) -> FileTask:
     own = reading or Reading(shapes_only=True)
     if not all(heading.strip() for heading in (*own.columns, *own.ignore)):
         raise UsageError("--column and --ignore need the heading of a column")

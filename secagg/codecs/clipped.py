@@ -22,7 +22,7 @@ from secagg.codecs.base import (
 )
 from secagg.codecs.fields import Field
 from secagg.codecs.grid import fitted_grid, least_radius, noise_at
-from secagg.codecs.layout import Layout, Settings, Template
+from secagg.codecs.layout import FieldOptions, Layout, Template
 from secagg.codecs.noise import NoiseRun, require_drawable, with_own_noise
 from secagg.codecs.ranges import finite_extremes
 from secagg.codecs.rotation import padded_length, rotate, rotate_back
@@ -41,7 +41,7 @@ class _Clipped(Codec[Any]):
     ) -> None:
         self.max_norm = positive_number("max_norm", max_norm)
         self.bits = whole_number("bits", bits, 8, 32)
-        self._layout = Layout(Template.of(like), Settings(1.0, None, None, None), clip=False)
+        self._layout = Layout(Template.of(like), FieldOptions(1.0, None, None, None), clip=False)
         for field in self._layout.fields:
             if not field.is_float:
                 raise UsageError(

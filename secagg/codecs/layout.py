@@ -21,7 +21,7 @@ _DEFAULT_PRECISION = 2**-40
 _FIRST_DEFAULT_PRECISION = 2**-20
 
 
-class Settings(NamedTuple):
+class FieldOptions(NamedTuple):
     bound: PerTensor[float]
     precision: PerTensor[float] | None
     max_norm: PerTensor[float | None]
@@ -52,10 +52,12 @@ class Template(NamedTuple):
 
 class Layout:
     def __init__(
-        self, template: Template, settings: Settings, clip: bool, first_defaults: bool = False
+        self, template: Template, settings: FieldOptions, clip: bool, first_defaults: bool = False
     ) -> None:
         self._template = template
-        self._settings = Settings._make(dict(s) if isinstance(s, Mapping) else s for s in settings)
+        self._settings = FieldOptions._make(
+            dict(s) if isinstance(s, Mapping) else s for s in settings
+        )
         self.rebuild = template.rebuild
         self.clip = clip
         self.joint_norm = not isinstance(settings.max_norm, Mapping)
@@ -97,7 +99,7 @@ class Layout:
         ]
 
 
-def _fields(leaves: Mapping[Path, Leaf], settings: Settings) -> list[Field]:
+def _fields(leaves: Mapping[Path, Leaf], settings: FieldOptions) -> list[Field]:
     floats = {path for path, leaf in leaves.items() if leaf.numpy_dtype.kind == "f"}
     bounds, precisions, norms = (
         by_path(setting, _numbers(setting, getattr(settings, setting)), leaves, floats)

@@ -14,7 +14,7 @@ from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting
 from secagg.codecs.batches import Stretch, merged
 from secagg.codecs.dither import REACH, Dither, roundoff_in, roundoff_of
 from secagg.codecs.fields import Field, pieces_of
-from secagg.codecs.layout import Layout, Settings, Template
+from secagg.codecs.layout import FieldOptions, Layout, Template
 from secagg.codecs.noise import Noise, NoiseRun, secret_generator
 from secagg.codecs.per_tensor import PerTensor
 from secagg.codecs.ranges import Checked, checked
@@ -53,7 +53,7 @@ class _Tensors(Codec[Any]):
         max_norm: PerTensor[float | None] = None,
         noise: PerTensor[Noise | None] = None,
     ) -> None:
-        settings = Settings(bound, precision, max_norm, noise)
+        settings = FieldOptions(bound, precision, max_norm, noise)
         self._adopt(Layout(Template.of(like), settings, flag("clip", clip)))
         self.noised = any(field.noise for field in self.fields)
 

@@ -15,7 +15,7 @@ from secagg.codecs.labels import is_pandas
 from secagg.codecs.per_tensor import PerTensor
 from secagg.drivers.in_process import Simulation, counted, simulate
 from secagg.errors import UsageError
-from secagg.privacy import Privacy
+from secagg.parties.settings import stated_privacy
 from secagg.protocol.threat import Threat
 
 
@@ -75,7 +75,7 @@ def secure_mean(
     if weights is None:
         mean = _tensor_codec(kinds, peeked.first, bound, precision, clip, max_norm, epsilon, delta)
         return simulate(mean, peeked, **peeked.options)
-    if _privacy(epsilon, delta):
+    if stated_privacy(epsilon, delta):
         raise UsageError("with an epsilon every input has weight 1, so leave out weights")
     listed = _listed_weights(weights, inputs)
     if len(listed) != peeked.count:
@@ -115,7 +115,7 @@ def secure_union(
     >>> sorted(secure_union([{"a"}, {"a", "b"}, set()], capacity=100).value)
     ['a', 'b']
     """
-    privacy = _privacy(epsilon, delta)
+    privacy = stated_privacy(epsilon, delta)
     if universe is not None and capacity is None:
         codec = codecs.NoisyUnion(universe, privacy) if privacy else codecs.BitmapUnion(universe)
         return simulate(codec, sets, **options)
@@ -140,16 +140,8 @@ def secure_histogram(
     >>> secure_histogram([{7: 2}, {7: 1, 9: 4}, {}], universe=65_000, bound=100).value
     {7: 3, 9: 4}
     """
-    codec = codecs.Histogram(universe, bound, privacy=_privacy(epsilon, delta))
+    codec = codecs.Histogram(universe, bound, privacy=stated_privacy(epsilon, delta))
     return simulate(codec, counts, **options)
-
-
-def _privacy(epsilon: float | None, delta: float | None) -> Privacy | None:
-    if epsilon is None and delta is None:
-        return None
-    if epsilon is None or delta is None:
-        raise UsageError("epsilon and delta go together, as in epsilon=2, delta=1e-6")
-    return Privacy(epsilon, delta)
 
 
 def _tensor_codec(
@@ -162,7 +154,7 @@ def _tensor_codec(
     epsilon: float | None,
     delta: float | None,
 ) -> codecs.Codec[Any]:
-    (exact, clipped), privacy = kinds, _privacy(epsilon, delta)
+    (exact, clipped), privacy = kinds, stated_privacy(epsilon, delta)
     if max_norm is None and privacy:
         raise UsageError("an epsilon needs max_norm, the norm to which each input is clipped")
     if max_norm is None:

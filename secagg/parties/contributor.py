@@ -16,7 +16,7 @@ from secagg.protocol.vector import Tally, checked_threads
 _LOG = logging.getLogger("secagg")
 
 
-class Task(Protocol):
+class CheckedRequest(Protocol):
     codec: Codec[Any]
     encoding: Encoding[Any]
     context: bytes
@@ -42,7 +42,7 @@ class Contributor:
 
     def _input(
         self,
-        task: Task,
+        task: CheckedRequest,
         value: Callable[[], object],
         round_id: bytes,
         *,

@@ -13,6 +13,7 @@ from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import UsageError
 from secagg.parties.keyfiles import read_identity, read_roster
+from secagg.parties.settings import stated_threat
 from secagg.privacy import Budget
 from secagg.protocol.policy import Membership, Policy
 from secagg.protocol.threat import MALICIOUS, MAX_CLIENTS, MIN_CONTRIBUTORS, Threat, checked_threat
@@ -106,7 +107,8 @@ class Trust:
             changes.setdefault("ledger", self.ledger or path.resolve().with_suffix(".sent"))
         if path := files.get("committee"):
             changes["committee"] = tuple(read_roster(path))
-        trust = dataclasses.replace(self, threat=self._threat(node_config), **changes)
+        shares = own_settings(node_config, "threat", "colluding", "colluders", "dropout")
+        trust = dataclasses.replace(self, threat=stated_threat(self.threat, **shares), **changes)
         # A sender needs no roster, which may be very long.
         needs_roster = trust.serves or not trust.committee
         if needs_roster and (path := files.get("roster")):
@@ -138,13 +140,3 @@ class Trust:
     @property
     def _terms(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in ("threat", "min_contributors", "fixed_roster")}
-
-    def _threat(self, node_config: Mapping[str, object]) -> Threat:
-        shares = own_settings(node_config, "threat", "colluding", "colluders", "dropout")
-        server = shares.pop("threat", None)
-        if server not in (None, "malicious", "curious"):
-            raise UsageError(f"secagg-threat is 'malicious' or 'curious', not {server!r}")
-        threat = {None: self.threat, "malicious": MALICIOUS, "curious": Threat.curious()}[server]
-        if shares.keys() & {"colluding", "colluders"}:
-            shares = {"colluding": None, "colluders": None} | shares
-        return dataclasses.replace(threat, **shares)

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import BadMessage, RangeTooSmall, RoundAborted, TooFewClients, UsageError
+from secagg.errors import BadMessage, RangeTooSmall, Reason, RoundAborted, TooFewClients, UsageError
 from secagg.protocol.framing import Frame, read_frames
 from secagg.protocol.messages import Phase, Unprepared
 from secagg.protocol.result import Result
@@ -26,8 +26,6 @@ T = TypeVar("T")
 Replies = Mapping[int, bytes | Exception] | Iterable[tuple[int, bytes | Exception]]
 Exchange = Callable[[dict[int, bytes]], Replies]
 
-_ABSENT = "not there when the round began"
-_UNPREPARED = "has lost its prepared keys, as after a restart"
 # One for a restart, one for a range, and the first.
 _MOST_ATTEMPTS = 3
 
@@ -38,6 +36,11 @@ class _Prepared(Turns[Any]):
     ) -> None:
         super().__init__(terms, ServerSteps(terms, roster, threads))
         self.terms = terms
+
+    @property
+    def causes(self) -> Mapping[int, Reason | str]:
+        """Like `dropped`, but with the `Reason` itself where there was one."""
+        return self._causes
 
 
 class Series:
@@ -201,7 +204,8 @@ class SeriesRound(Generic[T]):
         try:
             self._current.advance()
         except RoundAborted as error:
-            restarted = set(error.dropped.values()) == {_UNPREPARED}
+            causes = self._current.causes.values()
+            restarted = bool(causes) and all(cause is Reason.UNPREPARED for cause in causes)
             curable = restarted or isinstance(error, RangeTooSmall)
             if not (curable and self._can_repeat and self._attempts < _MOST_ATTEMPTS):
                 raise
@@ -231,7 +235,7 @@ class SeriesRound(Generic[T]):
         addressed = (frame.client, frame.round_digest) == (index, turns.terms.digest)
         if addressed and frame.kind is Unprepared:
             frame.message()  # raises if the body is malformed
-            turns.drop(index, _UNPREPARED)
+            turns.drop(index, Reason.UNPREPARED)
         else:
             turns.accept(index, frame)
 
@@ -245,14 +249,14 @@ class SeriesRound(Generic[T]):
         self._current = fresh = series._new_turns()
         # Now, so that a codec that cannot work fails before anyone is asked.
         fresh.terms.take_task(self._tuned, self._context)
-        self._leave_out(fresh, dict.fromkeys(self._absent, _ABSENT))
+        self._leave_out(fresh, dict.fromkeys(self._absent, Reason.ABSENT))
         prepared, series._prepared = series._prepared, None
         if prepared is None:
             return
         lacking = fresh.waiting - prepared.waiting
         if not lacking:
             self._use(prepared)
-        elif all(prepared.dropped[client] != _ABSENT for client in lacking):
+        elif all(prepared.causes[client] is not Reason.ABSENT for client in lacking):
             # They fell silent and may well be so still. Asking them alone spares the others.
             self._probed, self._fallback = lacking, prepared
 
@@ -266,7 +270,7 @@ class SeriesRound(Generic[T]):
 
     def _use(self, prepared: _Prepared) -> None:
         prepared.terms.take_task(self._tuned, self._context)
-        faults, self._current = self._current.dropped, prepared
+        faults, self._current = self._current.causes, prepared
         self._leave_out(prepared, faults)
         self._look_ahead()
 
@@ -284,7 +288,7 @@ class SeriesRound(Generic[T]):
     def _look_ahead(self) -> None:
         if self.phase is Phase.INPUT:
             self._next = self._series._new_turns()
-            for client, reason in self.dropped.items():
+            for client, reason in self._current.causes.items():
                 self._next.drop(client, reason)
 
     def _advance_next(self) -> None:

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Generic, Protocol, TypeVar
 
 from secagg._checks import whole_number
-from secagg.errors import BadMessage, RoundAborted, UsageError
+from secagg.errors import BadMessage, Reason, RoundAborted, UsageError
 from secagg.protocol.framing import Frame, read_frames, write_frame
 from secagg.protocol.messages import Exchanges, Message, Phase, phase_after
 from secagg.protocol.result import Result
@@ -41,6 +41,7 @@ class Turns(Generic[T]):
         self._answered: set[int] = set()
         self._accepted_frames: set[tuple[int, bytes]] = set()
         self._dropped: dict[int, str] = {}
+        self._causes: dict[int, Reason | str] = {}
         self._result: Result[T] | None = None
 
     @property
@@ -110,7 +111,8 @@ class Turns(Generic[T]):
         """Stop waiting for a client, for the rest of the round."""
         index = self.checked_index(index)
         if index in self._waiting or index in self._answered:
-            self._dropped[index] = reason
+            self._dropped[index] = reason.sentence if isinstance(reason, Reason) else reason
+            self._causes[index] = reason
             self._waiting.discard(index)
             self._answered.discard(index)
             self._steps.discard_upload(index)

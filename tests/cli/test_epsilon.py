@@ -8,7 +8,7 @@ import pytest
 
 import secagg
 from secagg.cli.sent_inputs import SentInputs
-from secagg.cli.settings import Kind, Settings
+from secagg.cli.settings import CodecOptions, Kind
 from secagg.cli.tasks import load_task
 from tests.cli.kit import NAMES
 
@@ -71,7 +71,7 @@ def test_plan_refuses_a_round_that_no_field_fits(secagg_command):
 
 
 def test_a_sender_may_answer_one_call_again_but_not_a_second(tmp_path):
-    task = load_task(Settings(Kind.union, capacity=9), None)
+    task = load_task(CodecOptions(Kind.union, capacity=9), None)
     record = SentInputs(tmp_path, secagg.Identity.generate(), task, b"", again=False)
     for _ in range(2):
         record.enter("", b"", b"call", True)

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 import secagg
 from secagg._files import Reservation
 from secagg.cli.app import run
-from secagg.cli.settings import Kind, Settings
+from secagg.cli.settings import CodecOptions, Kind
 from secagg.cli.tasks import load_task
 from secagg.net import Hub, Limits
 from secagg.parties.keyfiles import read_roster
@@ -164,7 +164,7 @@ def test_a_server_that_cannot_write_still_shares_the_result(play, monkeypatch, c
 def test_join_withstands_a_dishonest_server(folder, capsys, trick):
     save_numbers()
     roster = list(read_roster("roster.txt"))
-    codec = load_task(Settings(Kind.sum), Path("ann.npy")).codec
+    codec = load_task(CodecOptions(Kind.sum), Path("ann.npy")).codec
 
     async def cheat():
         async with Hub(roster, port=0, limits=Limits(reconnect=0.01)) as hub:

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import secagg
 from secagg.cli.app import run
-from secagg.cli.settings import Kind, Settings
+from secagg.cli.settings import CodecOptions, Kind
 from secagg.cli.tasks import load_task
 from secagg.net import Hub, Limits
 from secagg.parties.keyfiles import read_roster
@@ -64,7 +64,7 @@ def test_with_no_label_a_corrected_input_is_the_same_task(add, secagg_command):
 def test_names_and_rounding_do_not_make_other_values(tmp_path):
     def content(**tensors):
         save_file(tensors, tmp_path / "x.safetensors")
-        return list(load_task(Settings(Kind.sum, 1), tmp_path / "x.safetensors").content())
+        return list(load_task(CodecOptions(Kind.sum, 1), tmp_path / "x.safetensors").content())
 
     x, y = np.array([0.1, 0.0]), np.array([0.3])
     assert content(a=x, b=y) == content(z=x.astype(np.float32) * [1, -1], b=y) != content(a=x, b=-y)
@@ -126,7 +126,7 @@ def test_entries_of_the_second_release_block_files_that_it_read_otherwise(
 def test_a_recording_server_solves_for_nobody_unless_a_dropout_is_stated(folder, terms):
     save_numbers()
     roster, sums = list(read_roster("roster.txt")), []
-    codec = load_task(Settings(Kind.sum), Path("ann.npy")).codec
+    codec = load_task(CodecOptions(Kind.sum), Path("ann.npy")).codec
 
     async def record(label, present, invited, dropout):
         async with Hub(roster, port=0, limits=Limits(reconnect=0.01)) as hub:

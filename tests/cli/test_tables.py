@@ -6,7 +6,7 @@ import pytest
 
 import secagg
 from secagg.cli.numerals import Mark
-from secagg.cli.settings import Kind, Settings
+from secagg.cli.settings import CodecOptions, Kind
 from secagg.cli.tables import read_table
 from secagg.cli.tasks import Reading, load_task
 from tests.cli.kit import NAMES
@@ -191,5 +191,5 @@ def test_a_table_with_other_labels_stays_out(play, capsys):
 def test_the_same_values_are_the_same_in_any_file(tmp_path):
     np.save(tmp_path / "x", [[4, 3], [2, 1]])
     (tmp_path / "x.csv").write_text(",b,a\ny,4,3.0\nx,2,1\n")
-    tasks = [load_task(Settings(Kind.sum), path, Reading()) for path in tmp_path.iterdir()]
+    tasks = [load_task(CodecOptions(Kind.sum), path, Reading()) for path in tmp_path.iterdir()]
     assert list(tasks[0].content()) == list(tasks[1].content())
