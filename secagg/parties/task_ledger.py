@@ -43,10 +43,7 @@ class TaskLedger(Ledger):
                 Reason.REPEATED_TASK
             )
         task = self.task() if members_can_differ else context
-        try:
-            self._ledger.enter(f"task labelled {self._label}", task, round_id, members_can_differ)
-        except Refusal as refusal:
-            raise refusal.because(Reason.REPEATED_TASK) from None
+        self._ledger.enter(f"task labelled {self._label}", task, round_id, members_can_differ)
 
     def budget(self, privacy: Privacy) -> Budget:
         return self._ledger.budget(privacy)

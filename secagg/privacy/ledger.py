@@ -13,7 +13,7 @@ from typing import Self
 from secagg._files import File, Reservation, user_path, write_new
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity
-from secagg.errors import Refusal, UsageError
+from secagg.errors import Reason, Refusal, UsageError
 from secagg.privacy.budget import Budget, resized
 from secagg.privacy.spent import SpentFile
 from secagg.privacy.target import Privacy
@@ -55,7 +55,7 @@ class Ledger:
             raise Refusal(
                 "this client has answered the same task before, and two sums over different "
                 "members give away whoever is in only one; a new task needs a new context"
-            )
+            ).because(Reason.REPEATED_TASK)
         if same_round:
             self.add(same_round)
 
