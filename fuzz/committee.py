@@ -18,7 +18,6 @@ from .frames import check_edited_frame
 from .scenes import CLIENT
 
 ROUNDS = ["committee: sum", "committee: histogram", "committee: model mean"]
-SPARE_ENTROPY = bytes(range(256)) * 16
 
 
 def keeping_its_index(mode):
@@ -40,8 +39,7 @@ class Scene:
     """A round, stopped where member or sender 1 has its turn in one phase."""
 
     def __init__(self, case, phase):
-        self.case = case | {"server_entropy": case["server_entropy"] + SPARE_ENTROPY.hex()}
-        self.phase = phase
+        self.case, self.phase = case, phase
         parties = self.parties()
         self.request = parties.server.request(CLIENT)
         self.reply = parties.party(CLIENT).respond(self.request)
@@ -50,7 +48,7 @@ class Scene:
         parties = CommitteeParties(self.case, side, side, side)
         parties.play(until=(self.phase, CLIENT))
         for sources in parties.entropy.values():
-            sources[CLIENT].recorded += SPARE_ENTROPY
+            sources[CLIENT].recorded += bytes(range(256)) * 16
         return parties
 
 

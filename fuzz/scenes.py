@@ -6,6 +6,7 @@ from unittest.mock import patch
 import secagg
 from secagg.crypto import entropy
 from secagg.privacy import MemoryLedger
+from tests.undithered import without_dither
 from tests.vectors import library_side, load
 from tests.vectors.play import Entropy, Parties
 
@@ -17,7 +18,8 @@ CLIENT = 1
 @contextmanager
 def drawing(recorded):
     """Repeat the recorded draws, so that the rest of the transcript still fits."""
-    with patch.object(entropy, "random_bytes", Entropy(recorded + bytes(range(256)) * 64)):
+    draws = Entropy(recorded + bytes(range(256)) * 64)
+    with patch.object(entropy, "random_bytes", draws), without_dither():
         yield
 
 
