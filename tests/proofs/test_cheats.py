@@ -8,7 +8,7 @@ from secagg.crypto.field import Field
 from secagg.protocol.committee import batch
 from secagg.protocol.committee.proofs import challenges
 from secagg.protocol.committee.proofs.subsets import subset_sums
-from secagg.protocol.committee.proofs.verifier import CHECKS
+from secagg.protocol.committee.proofs.verifier import CHECKS, fault_in
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import InputBlock
 from secagg.testing import CHEATS, cheating_message
@@ -157,6 +157,42 @@ def test_who_could_choose_the_weights_would_cancel_a_false_digit(checked, monkey
     monkeypatch.setattr(batch.challenges, "second_challenge", lambda *_: second)
     round.server.take(message)
     assert round.finish().included == [0, 1, 2]
+
+
+def test_every_opened_value_is_checked(monkeypatch):
+    round, seen = among_honest(), []
+    monkeypatch.setattr(batch, "fault_in", lambda *opened: seen.append(opened))
+    round.verify()
+    queries, opened, challenge = seen[0]
+    assert fault_in(queries, opened, challenge) is None
+    for change in np.eye(len(opened), dtype=np.int64):
+        assert fault_in(queries, (opened + change) % round.claim.field.prime, challenge)
+
+
+def test_the_points_depend_on_the_seed_the_call_the_identity_and_the_key():
+    claim, usual = Proving().claim, [b"seed", b"call", b"identity", b"key"]
+    others = [[*usual[:place], b"other", *usual[place + 1 :]] for place in range(4)]
+    assert len({point for own in (usual, *others) for point in claim.points(*own)}) == 15
+
+
+@pytest.mark.parametrize("known", [0, 2, 3])
+def test_only_a_sender_that_knows_all_its_points_can_forge(known):
+    round = among_honest()
+    intake, p = round.server._intake, round.claim.field.prime
+
+    class Forger(Forcer):
+        """Takes one from its squares, and mends P(t) at three points with the blinds' d."""
+
+        def input_proof(self, gram):
+            proof, keys = super().input_proof(gram), self._keys
+            points = self.claim.points(intake._seed, self._call, keys.identity, keys.key)
+            points = [*points[:known], 600, 601, 602][:3]
+            change = kernel_vector([[pow(t - i, -2, p) for i in range(4)] for t in points], p)
+            proof[:4] -= change
+            return proof
+
+    round.server.take(round.forced(1, lanes_totalling(BOUND + 1), Forger))
+    assert round.finish().left_out == ({} if known == 3 else {1: SQUARES})
 
 
 def test_junk_under_a_copied_header_harms_nobody():

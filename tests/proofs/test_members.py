@@ -79,7 +79,7 @@ def test_a_member_refuses_a_repeated_identity(round, verifying):
         round.members[0].respond(request(round, *[query] * verifying, twice))
 
 
-def test_a_member_that_has_answered_neither_answers_nor_verifies_again(round):
+def test_a_member_that_has_answered_has_no_key_and_no_copy_of_it_answers_again(round):
     uploads = list(round.server._intake.pending.values())
     saved, ledger = round.members[0].save(), round.members[0]._ledger
     answer(round, 0, uploads)
@@ -105,6 +105,8 @@ def test_a_member_verifies_no_more_than_its_limit():
     round = Proving(senders=1, max_work=500_000)
     round.server.take(round.honest(0, []))
     for _ in range(6):
+        with pytest.raises(Refusal, match="seed"):  # which must not count
+            round.ask(batch_of(round, seed=bytes(32)))
         round.ask(batch_of(round))
     with pytest.raises(Refusal, match="max_work"):
         round.ask(batch_of(round))

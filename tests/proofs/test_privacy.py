@@ -14,7 +14,8 @@ from secagg.protocol.client_state import read_secrets
 from secagg.protocol.committee.batch import queries_for
 from secagg.protocol.committee.headers import first_challenge_of
 from secagg.protocol.committee.keys import SenderKeys
-from secagg.protocol.committee.proofs.claim import BLINDS, Claim
+from secagg.protocol.committee.proofs.claim import BLINDS, SUBSETS, Claim
+from secagg.protocol.committee.proofs.prover import Prover
 from secagg.protocol.committee.proofs.verifier import Opened, Queries
 from tests.proofs.kit import BOUND, Lanes, Proving
 
@@ -24,6 +25,8 @@ INPUTS = [0] * LANES, [512] * LANES
 
 def views(value):
     round = Proving(Lanes(LANES), senders=TRIALS)
+    # A server that guesses the first input knows its digits, since all its subsets add up to zero.
+    guess = Prover(round.claim, b"", None).digits(np.zeros(SUBSETS, np.int64), 0)
     for sender in range(TRIALS):
         round.server.take(round.honest(sender, value))
     batch, intake, claim = round.server.batch(full=False), round.server._intake, round.claim
@@ -47,7 +50,9 @@ def views(value):
             upload.proofs - second.proofs,
             opened,
             wires.input_wires + claim.field.matmul(blinds, second.input_blinds),
-            wires.digit_wires + claim.field.matmul(blinds, second.digit_blinds),
+            wires.digit_wires
+            + claim.field.matmul(blinds, second.digit_blinds)
+            - claim.field.matmul(queries.fractions[:, BLINDS : BLINDS + len(guess)], guess),
         ]
         seen.append(claim.field.centred(np.concatenate(view, axis=None)))
     return np.hstack([seen, np.abs(seen)])
@@ -62,7 +67,7 @@ def test_the_view_is_independent_of_the_input():
     assert not tells_apart()
 
 
-@pytest.mark.parametrize("part", ["digits", "input_blinds", "proofs"])
+@pytest.mark.parametrize("part", ["digits", "input_blinds", "digit_blinds", "proofs"])
 def test_it_is_not_without_a_part_of_the_second_mask(part, monkeypatch):
     drawn = Claim.second_mask
 

@@ -45,7 +45,8 @@ class CommitteeMember:
     It refuses at once a round of more than `max_values` lanes, or one whose work could pass
     `max_work`: about the lanes times the most senders, of which a core does 10^9 a second.
     Verifying proofs takes about twenty times as long for each lane. The member verifies at most
-    twice as many uploads in a round as `max_work` would let it add.
+    twice as many uploads in a round as `max_work` would let it add, counted since it was built or
+    restored. These limits stop one round from taking too long, and not a server that opens many.
 
     Once it has been saved or restored, it records each key that it spends in the folder `ledger`,
     by default `secagg` in the user's state folder. Until then it does no I/O.
@@ -173,12 +174,15 @@ class CommitteeMember:
         with self._lock:
             if (secret := self._secrets.get(terms.digest)) is None:
                 raise Refusal(_NO_KEY)
+        work = MemberWork(Opening(terms, table), me, KeyPair(secret), listed, self._threads)
+        # Only the server knows the seed, so nobody else can use up the limit.
+        seed, reply_key = work.unsealed(query)
+        with self._lock:
             self._verified = Counter({key: self._verified[key] for key in self._secrets})
             self._verified[terms.digest] += len(listed)
             if self._verified[terms.digest] > most_verified(terms, self._max_work):
                 raise Refusal("this member has verified as many uploads as its max_work allows")
-        work = MemberWork(Opening(terms, table), me, KeyPair(secret), listed, self._threads)
-        return work.reply(terms.claim, query)
+        return work.reply(terms.claim, seed, reply_key)
 
     def _answer(
         self, terms: CommitteeTerms, me: int, table: bytes, lists: list[SenderList]

@@ -47,8 +47,8 @@ class MemberWork:
         work = len(listed) * (self._terms.vector.words + _HEADER_WORK)
         self._threads = threads or (min(os.cpu_count() or 1, 16) if work >= _THREADED_WORK else 1)
 
-    def reply(self, claim: Claim, query: Query) -> Iterator[memoryview]:
-        """Return the sealed shares, in blocks. Before sealing, a sender's is always the same."""
+    def unsealed(self, query: Query) -> tuple[bytes, bytes]:
+        """Return the round's seed, and the key that seals the reply."""
         call = self._opening.digest
         seed_key, reply_key = query_keys(
             self._own.agree(query.key), call, self._me, query.key, self._listed.digest
@@ -57,6 +57,11 @@ class MemberWork:
         # Under a second seed there would be more points, and they would reveal the inputs.
         if seed is None or seed_hash(seed) != self._terms.seed_hash:
             raise Refusal("the query does not hold the seed that the summons is bound to")
+        return seed, reply_key
+
+    def reply(self, claim: Claim, seed: bytes, reply_key: bytes) -> Iterator[memoryview]:
+        """Return the sealed shares, in blocks. Before sealing, a sender's is always the same."""
+        call = self._opening.digest
 
         def share(header: Header, queries: Queries) -> Elements:
             keys = self._sender_keys(header)
