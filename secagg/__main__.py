@@ -18,7 +18,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     if not all(map(find_spec, ("polars", "safetensors", "typer", "websockets"))):
         sys.exit(f"error: {MissingExtra('the secagg command', 'net')}")
-    from secagg.cli.app import run
+    from secagg.cli.app import run  # noqa: PLC0415 (it needs the extra)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale

@@ -160,7 +160,7 @@ def with_own_noise(
 def secret_generator() -> np.random.Generator:
     """Return an AES-128-CTR generator under a new key from the operating system."""
     try:
-        from randomgen import AESCounter
+        from randomgen import AESCounter  # noqa: PLC0415 (an optional extra)
     except ImportError:
         raise MissingExtra("Noise", "noise") from None
     key = int.from_bytes(entropy.random_bytes(16), "little")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
@@ -89,6 +89,8 @@ class Trust:
     committee: Sequence[PublicIdentity] = ()
     min_senders: int | None = None
     label: str = ""
+    member_limits: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """`max_values` and `max_work`, as a `CommitteeMember` takes them."""
 
     def __post_init__(self) -> None:
         checked_threat(self.threat)
@@ -102,6 +104,8 @@ class Trust:
         changes = own_settings(
             node_config, "min_contributors", "min_senders", "fixed_roster", "ledger", "label"
         )
+        limits = own_settings(node_config, "max_values", "max_work")
+        changes["member_limits"] = {**self.member_limits, **limits}
         if path := files.get("identity"):
             changes["identity"] = read_identity(path)
             changes.setdefault("ledger", self.ledger or path.resolve().with_suffix(".sent"))

@@ -161,9 +161,10 @@ def test_nodes_spend_nothing_on_a_round_that_is_not_theirs(deploy, tmp_path, mon
 def leave_out_the_absent(monkeypatch):
     """An honest coordinator would give them seats, as dropouts."""
     monkeypatch.setattr(
-        transport.Coordinator, "_seats_for", lambda _, met, __: [*met.members.values()]
+        "secagg.parties.coordinator.Coordinator._seats_for",
+        lambda _, met, __: [*met.members.values()],
     )
-    monkeypatch.setattr("secagg.drivers.flower.coordinator.Series", planned_for_any_number)
+    monkeypatch.setattr("secagg.parties.kept_series.Series", planned_for_any_number)
 
 
 def planned_for_any_number(roster, **terms):

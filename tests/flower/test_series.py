@@ -15,6 +15,7 @@ from secagg.drivers.flower.averaging import arrays_of
 from secagg.drivers.flower.rewinding import once_per_round
 from secagg.flower import Coordinator, SecureGrid, SecureMod
 from secagg.parties.fedavg.update import UpdateMean
+from secagg.parties.messages import NodeTerms
 from secagg.protocol.series import _MOST_ATTEMPTS
 from tests.flower.memory import ARRAYS, FIRST_NODE, MemoryGrid, node_configs, record, scripted
 from tests.flower.test_averaging import train, usual
@@ -235,7 +236,7 @@ def recorded(folder, **config):
 
     def lie_about_the_roster(nodes):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(wire.Terms, "roster", property(lambda _: []))
+            patch.setattr(NodeTerms, "roster", property(lambda _: []))
             ask(nodes, str(nodes))
 
     ask(everyone, "first"), ask(everyone, "first")

@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 import yaml
 from nvflare.apis.fl_constant import FLContextKey
@@ -16,6 +17,7 @@ from nvflare.security.security import FLAuthorizer
 
 from secagg.drivers.nvflare import wire
 from secagg.errors import Reason
+from secagg.parties.messages import Hello
 from secagg.parties.refusals import error_from
 from tests.nvflare.memory import sites_for
 
@@ -33,7 +35,9 @@ def site(tmp_path):
 
 
 def is_refused(site):
-    result = site.answer(wire.TASK, Shareable({wire.CHALLENGE: bytes(32)}))
+    result = site.answer(
+        wire.TASK, Shareable({wire.REQUEST: msgspec.msgpack.encode(Hello(bytes(32)))})
+    )
     assert wire.REPLY in result or error_from(result[wire.REFUSAL]).reason is Reason.OPEN_LOGS
     return wire.REPLY not in result
 

@@ -10,8 +10,9 @@ from nvflare.app_common.widgets.convert_to_fed_event import ConvertToFedEvent
 from nvflare.fuel.utils import fobs
 
 from secagg import RoundAborted
-from secagg.drivers.nvflare.coordinator import Coordinator
+from secagg.drivers.nvflare.route import SiteRoute
 from secagg.nvflare import SecureExecutor
+from secagg.parties.coordinator import Coordinator
 from secagg.protocol.series import SeriesRound
 from secagg.testing import check_aggregator
 from tests.nvflare.memory import START, Server, sites_for
@@ -60,13 +61,15 @@ def test_the_driver_conforms(tmp_path, monkeypatch):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         sites = sites_for(folder, scenario.inputs, threat=threat.pop("server"), **threat)
         server = Server(sites)
-        coordinator = Coordinator(server.sample_clients(), server._exchange)
+        coordinator = Coordinator()
+        route = SiteRoute(server.sample_clients(), server._exchange, b"a task")
+        present = coordinator.introductions.attendance(route.nodes(), route)
         for place, site in enumerate(sites):
             site.executor._codec = lambda _: scenario.codec
             site.executor._input = lambda *_, place=place: scenario.values[place]
             site.is_silent = lambda place=place: scenario.silent(place, rounds[-1].phase)
-        result = coordinator.run(scenario.codec, b"a task")
-        return result.value, sorted(int(coordinator.sites[i][5:]) for i in result.included)
+        result = coordinator.run(scenario.codec, present, route)
+        return result.value, result.included
 
     outcomes = check_aggregator(aggregate, series=True, examples=40)
     assert len(outcomes) > 1 and outcomes["result"] >= 12

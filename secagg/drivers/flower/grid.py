@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
-from flwr.app import ArrayRecord, Error, Message
+from flwr.app import ArrayRecord, Error, Message, MessageType
 from flwr.common.constant import ErrorCode
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid
@@ -16,12 +16,13 @@ from flwr.supercore.run import Run
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.flower import wire
 from secagg.drivers.flower.averaging import as_reply
-from secagg.drivers.flower.coordinator import Coordinator
-from secagg.drivers.flower.introductions import Attendance
-from secagg.drivers.flower.route import Route
-from secagg.drivers.flower.settings import SETTINGS, Spec, mean_for
+from secagg.drivers.flower.route import GridRoute
+from secagg.drivers.flower.settings import MEAN_TERMS, Spec, mean_for
 from secagg.drivers.flower.strategies import checked_strategy
 from secagg.errors import RoundAborted, UsageError
+from secagg.parties.coordinator import Coordinator
+from secagg.parties.introductions import Attendance
+from secagg.parties.messages import decode
 from secagg.protocol.threat import plan
 
 _LOG = logging.getLogger("secagg.flower")
@@ -61,7 +62,7 @@ class SecureGrid(Grid):
     ) -> None:
         self._grid = grid
         self._strategy = checked_strategy(strategy, needs_only_mean)
-        self._coordinator = Coordinator(grid, roster=roster)
+        self._coordinator = Coordinator(roster)
         self._counts_replies = strategy is not self._strategy
         self._heeds_sample = self._waited = self._has_result = self._noised = False
         self._whole: set[str] = set()
@@ -76,10 +77,10 @@ class SecureGrid(Grid):
             return self._grid.send_and_receive(batch, timeout=timeout)
         requests = _one_round(batch)
         kind = batch[0].metadata.message_type
-        if self._noised and not kind.startswith("train"):
+        if self._noised and not wire.trains(kind):
             return self._no_evaluation()
         # Evaluation can work where training does not, and gives no model.
-        decisive = kind.startswith("train") or not self._strategy.fraction_train
+        decisive = wire.trains(kind) or not self._strategy.fraction_train
         try:
             replies = self._average(requests, timeout)
         except RoundAborted as error:
@@ -124,24 +125,22 @@ class SecureGrid(Grid):
         arrays_key, weight_key = self._strategy.arrayrecord_key, self._strategy.weighted_by_key
         arrays = content.array_records.get(arrays_key, ArrayRecord())
         self._whole |= {name for name, x in arrays.items() if not x.dtype.startswith(_FLOATS)}
-        route = Route(self._grid, kind, timeout, first.metadata.group_id, first.metadata.ttl)
+        route = GridRoute(
+            self._grid, kind, timeout, first.metadata.group_id, first.metadata.ttl, content
+        )
         present = self._invited(requests, route)
-        if present.terms is None:
-            raise self._coordinator._too_few(present)
-        settings = wire.decode(SETTINGS, present.terms.settings)
+        settings = decode(MEAN_TERMS, self._coordinator.terms_of(present, route).settings)
         if settings.weight_key != weight_key:
             raise UsageError(
                 f"the strategy weights by {weight_key!r}, but the nodes by "
                 f"{settings.weight_key!r}; set weight_key on SecureMod"
             )
         self._noised = bool(settings.limit and settings.limit.privacy)
-        if self._noised and not kind.startswith("train"):
+        if self._noised and not wire.trains(kind):
             return self._no_evaluation()
         spec = Spec(arrays_key, tuple(sorted(self._whole)) if settings.limit else ())
         codec = mean_for(kind, content, spec, settings.limit)
-        result = self._coordinator._run(
-            codec, present, route, content, msgspec.msgpack.encode(spec)
-        )
+        result = self._coordinator.run(codec, present, route, msgspec.msgpack.encode(spec))
         if blank := result.unusable + result.altered:
             _LOG.warning(
                 "secagg: %d of %d nodes failed or diverged, and sent no change; their logs say why",
@@ -163,9 +162,9 @@ class SecureGrid(Grid):
             self._said.add(text)
             _LOG.warning("secagg: %s", text)
 
-    def _invited(self, sample: Collection[int], route: Route) -> Attendance:
+    def _invited(self, sample: Collection[int], route: GridRoute) -> Attendance:
         """The strategy's sample if the nodes allow a sum of it, and otherwise all of them."""
-        meet = self._coordinator._introductions.attendance
+        meet = self._coordinator.introductions.attendance
         if self._heeds_sample and _suffices(present := meet(sample, route)):
             return present
         present = self._everyone(sample, route)
@@ -180,9 +179,9 @@ class SecureGrid(Grid):
             )
         return present
 
-    def _everyone(self, sample: Collection[int], route: Route) -> Attendance:
+    def _everyone(self, sample: Collection[int], route: GridRoute) -> Attendance:
         """Give latecomers a moment if the round needs them, once for each absence."""
-        meet = self._coordinator._introductions.attendance
+        meet = self._coordinator.introductions.attendance
         nodes = {*sample, *self._grid.get_node_ids()}
         present = meet(nodes, route)
         deadline = time.monotonic() + min(_LATECOMER_SECONDS, route.timeout or _LATECOMER_SECONDS)
@@ -209,7 +208,7 @@ def _suffices(present: Attendance) -> bool:
 
 
 def _is_secured(message: Message) -> bool:
-    return message.metadata.message_type.partition(".")[0] in ("train", "evaluate")
+    return wire.category(message.metadata.message_type) in (MessageType.TRAIN, MessageType.EVALUATE)
 
 
 def _one_round(batch: list[Message]) -> dict[int, Message]:

@@ -2,23 +2,21 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import msgspec
-import numpy as np
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
-from secagg._checks import flag, positive_number
 from secagg.codecs.base import Codec
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.averaging import update_of
 from secagg.drivers.flower.node import guarded, reply_to_round
-from secagg.drivers.flower.settings import SPEC, Settings, mean_for
+from secagg.drivers.flower.settings import SPEC, MeanTerms, mean_for
 from secagg.errors import InputError, Reason, Refusal, UsageError
-from secagg.parties.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
+from secagg.parties.fedavg.settings import DEFAULT_BITS, NodeSettings
 from secagg.parties.fedavg.update import Update
+from secagg.parties.messages import decode
 from secagg.parties.trust import Trust, own_settings
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat
 
@@ -65,89 +63,50 @@ class SecureMod:
     ) -> None:
         if not isinstance(weight_key, str):
             raise UsageError("weight_key is the name of a metric")
-        self._trust = Trust(
-            None, (), threat, min_contributors, fixed_roster, min_senders=min_senders
-        )
-        self._settings: dict[str, Any] = {
+        trust = Trust(None, (), threat, min_contributors, fixed_roster, min_senders=min_senders)
+        self._settings = NodeSettings(trust, max_norm, bits, epsilon, delta, rounds, clip, bound)
+        self._flower_settings: dict[str, Any] = {
             "weight_key": weight_key,
             "plain_queries": _checked_queries(plain_queries),
-            "clip": flag("clip", clip),
-            "bound": positive_number("bound", bound),
-            "max_norm": max_norm,
-            "bits": bits,
-            "epsilon": epsilon,
-            "delta": delta,
-            "rounds": rounds,
         }
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         return guarded(message, lambda: self._reply(message, context, call_next))
 
     def _reply(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        settings = self._settings | own_settings(context.node_config, *self._settings)
+        settings = self._flower_settings | own_settings(context.node_config, *self._flower_settings)
         weight_key, kind = settings["weight_key"], message.metadata.message_type
         if kind in _checked_queries(settings["plain_queries"]):
             return _plain_reply(message, context, call_next, weight_key)
-        if kind.partition(".")[0] not in ("train", "evaluate"):
+        if wire.category(kind) not in (MessageType.TRAIN, MessageType.EVALUATE):
             raise Refusal(
                 f"this node refuses {kind!a}, which is not among its plain queries"
             ).because(Reason.PLAIN_REQUEST)
-        trains = kind.startswith("train")
-        bound = positive_number("bound", settings["bound"])
-
-        limit, own = NormLimit.of(settings), self._trust.configured(context.node_config)
-        threat, noised = threat_under(limit, own.threat), bool(limit and limit.privacy)
-        codecs: list[Codec[Update]] = []
+        own, codecs = self._settings.configured(context.node_config), list[Codec[Update]]()
 
         def codec(spec: bytes) -> Codec[Update]:
-            codecs.append(mean_for(kind, message.content, wire.decode(SPEC, spec), limit))
+            codecs.append(mean_for(kind, message.content, decode(SPEC, spec), own.limit))
             return codecs[-1]
 
         def update(request: Message) -> Update:
-            try:
-                reply = update_of(_content(call_next(request, context)), weight_key, trains)
-            except Refusal as error:  # the app's own must not leave the round openly
-                raise InputError("the app failed") from error
-            return _clipped(reply, bound) if settings["clip"] else reply
+            def train() -> Update:
+                reply = _content(call_next(request, context))
+                return update_of(reply, weight_key, wire.trains(kind))
 
-        def update_or_neutral(request: Message) -> Update:
-            """Keep the usual weight: a total that fell by it would tell whose app had failed."""
-            weights = context.state.config_records.get(_WEIGHTS, ConfigRecord())
-            try:
-                codecs[-1].check(reply := update(request))
-            except Exception:
-                if kind not in weights:
-                    raise
-                _LOG.exception("secagg: the app failed, so this node sends no change")
-                return Update({}, cast(float, weights[kind]), None)
-            context.state[_WEIGHTS] = ConfigRecord({**weights, kind: reply.weight})
-            return reply
+            weights = dict(context.state.config_records.get(_WEIGHTS, {}))
+            sent = own.update(train, codecs[-1], weights, kind)
+            if weights:
+                context.state[_WEIGHTS] = ConfigRecord(weights)
+            return sent
 
-        # Otherwise a failure shows no total: it ends the round, or hides in the noise.
-        shows_total = bool(threat.dropout or own.committee) and not noised
-        return reply_to_round(
-            message,
-            context,
-            codec,
-            update_or_neutral if shows_total else update,
-            replace(own, threat=threat),
-            msgspec.msgpack.encode(Settings(weight_key, limit)),
-        )
-
-
-def _clipped(update: Update, bound: float) -> Update:
-    return update._replace(
-        arrays={
-            name: np.where(np.isfinite(x), x.clip(-bound, bound), x) if x.dtype.kind == "f" else x
-            for name, x in update.arrays.items()
-        }
-    )
+        terms = msgspec.msgpack.encode(MeanTerms(weight_key, own.limit))
+        return reply_to_round(message, context, codec, update, own.trust, terms)
 
 
 def _checked_queries(types: Iterable[str]) -> frozenset[str]:
     listed = frozenset(types.replace(",", " ").split() if isinstance(types, str) else types)
     for kind in listed:
-        if not isinstance(kind, str) or kind.partition(".")[0] != "query":
+        if not isinstance(kind, str) or wire.category(kind) != MessageType.QUERY:
             raise UsageError(f"plain_queries holds types such as 'query.status', not {kind!r}")
     return listed
 

@@ -1,30 +1,23 @@
 """A node's side of a round of any codec: one Flower message in, one out."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 
-import msgspec
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from secagg.codecs.base import Codec
-from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.rewinding import once_per_round
 from secagg.errors import Reason, Refusal
-from secagg.parties import admission
-from secagg.parties.member import Member
+from secagg.parties.messages import REQUEST, Hello, MemberRequest, Step, decode
+from secagg.parties.node import Node
 from secagg.parties.refusals import refusal_for
-from secagg.parties.sender import Sender
-from secagg.parties.task_ledger import TaskLedger
-from secagg.parties.trust import Trust, own_settings
-from secagg.privacy.ledger import Ledger
-from secagg.protocol.committee.member import CommitteeMember
+from secagg.parties.trust import Trust
 
 _LOG = logging.getLogger("secagg.flower")
-_REQUEST = msgspec.msgpack.Decoder[wire.Request](wire.Request)
 _DEFAULT_TRUST = Trust()
 
 
@@ -76,13 +69,19 @@ def reply_to_round(
         raise Refusal(
             f"this node requires secure aggregation, and refuses a plain {kind!a}"
         ).because(Reason.PLAIN_REQUEST)
-    request = wire.decode(_REQUEST, wire.unpack(message.content))
-    if isinstance(request, wire.Hello):
-        payload = _introduce(request, context, trust, settings)
-    elif isinstance(request, wire.Duty):
-        payload = _serve(request, context, trust)
+    request, channel = decode(REQUEST, wire.unpack(message.content)), wire.channel(context.node_id)
+    if isinstance(request, Hello):
+        payload = Node(trust, channel).introduce(request, _run_config(context), settings)
     else:
-        payload = _step(request, message, context, trust, codec, value)
+        # Taken out, so that the app never sees the secrets, and a crash leaves none to use again.
+        saved = storage.take(context)
+        try:
+            if isinstance(request, MemberRequest):
+                payload = Node(trust, channel, saved).serve(request)
+            else:
+                payload = _step(request, message, context, trust, saved, codec, value)
+        finally:
+            storage.store(context, saved)
     return Message(RecordDict({wire.RECORD: wire.pack(payload)}), reply_to=message)
 
 
@@ -108,50 +107,12 @@ def _run_config(context: Context) -> bytes:
     return wire.fingerprint(sorted(context.run_config.items()))
 
 
-def _introduce(hello: wire.Hello, context: Context, trust: Trust, settings: bytes) -> bytes:
-    pinned = not trust.committee and trust.membership.pins_roster(series=True)
-    terms = wire.Terms(
-        trust.threat,
-        trust.min_contributors,
-        _keys(trust.roster if pinned else ()),
-        _run_config(context),
-        settings,
-        _keys(trust.committee),
-        trust.min_senders,
-    )
-    introduction = wire.Introduction(terms, senders=_keys(trust.roster if trust.serves else ()))
-    if trust.identity is not None:
-        channel = wire.channel(context.node_id)
-        introduction.identity = trust.identity.public.key
-        introduction.signature = admission.prove(trust.identity, hello.challenge, *channel)
-    return msgspec.msgpack.encode(introduction)
-
-
-def _keys(identities: Iterable[PublicIdentity]) -> tuple[bytes, ...]:
-    return tuple(sorted(identity.key for identity in identities))
-
-
-def _serve(duty: wire.Duty, context: Context, trust: Trust) -> bytes:
-    if trust.identity is None or not trust.serves:
-        raise Refusal("this node is not a member of a committee")
-    limits = own_settings(context.node_config, "max_values", "max_work")
-    limits["ledger"] = trust.ledger
-    saved, party = storage.take(context), (trust.identity, trust.roster)
-    own = saved.get("committee")
-    member = (
-        CommitteeMember.restore(own, *party, **limits) if own else CommitteeMember(*party, **limits)
-    )
-    try:
-        return member.respond(duty.request)
-    finally:
-        storage.store(context, saved | {"committee": member.save()})
-
-
 def _step(
-    step: wire.Step,
+    step: Step,
     message: Message,
     context: Context,
     trust: Trust,
+    saved: dict[str, bytes],
     codec: Callable[[bytes], Codec[object]],
     value: Callable[[Message], object],
 ) -> bytes:
@@ -160,11 +121,6 @@ def _step(
         message.content = RecordDict({k: v for k, v in message.content.items() if k != wire.RECORD})
         route = message.metadata.message_type, message.metadata.group_id
         round_context = wire.round_context(*route, _run_config(context), step.spec, message.content)
-    own = trust.ledger if trust.identity else Ledger(trust.ledger, str(context.node_id).encode())
-    ledger = TaskLedger(own, trust.identity, trust.label)
-    ledger.task = lambda: wire.task_of(message.metadata.message_type, message.content)
-    # Taken out, so that the app never sees the secrets, and a crash leaves none to use again.
-    saved = storage.take(context)
 
     def private_value() -> object:
         can_repeat = not (trust.committee or trust.threat.dropout)
@@ -175,26 +131,10 @@ def _step(
         except Refusal as refusal:
             raise Refusal(str(refusal)).because(Reason.FAILED) from None
 
-    try:
-        if trust.committee:
-            if step.spec is None or trust.identity is None:
-                raise Refusal("this node sends only in its committee's rounds")
-            sender = Sender(
-                trust.identity,
-                trust.committee,
-                min_senders=trust.min_senders,
-                ledger=ledger,
-                budget=trust.budget,
-            )
-            return sender.respond(
-                step.request, codec(step.spec), private_value, context=round_context
-            )
-        policy = trust.membership if step.spec is None else trust.policy(codec(step.spec))
-        state = saved.pop("series", None) or Member(trust.identity).save()
-        member = Member.restore(state, trust.identity, ledger=ledger, budget=trust.budget)
-        try:
-            return member.respond(step.request, policy, private_value, context=round_context)
-        finally:
-            saved["series"] = member.save()
-    finally:
-        storage.store(context, saved)
+    return Node(trust, wire.channel(context.node_id), saved).answer(
+        step,
+        codec,
+        private_value,
+        context=round_context,
+        task=lambda: wire.task_of(message.metadata.message_type, message.content),
+    )

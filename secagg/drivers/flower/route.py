@@ -2,40 +2,64 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
 from secagg.drivers.flower import wire
-from secagg.errors import BadMessage, PeerError
+from secagg.errors import BadMessage, PeerError, UsageError
+from secagg.parties.messages import Request, asks_input
 from secagg.parties.refusals import error_from
 
 _POLL_SECONDS = 1.0
+# Unmasking takes a node no time, so a straggler is waited for longer only if it is needed.
+_UNMASK_SECONDS = 60.0
 
 
-class Route(NamedTuple):
+class GridRoute(NamedTuple):
+    """A `Route` whose handler is a message type, and whose task is `content`."""
+
     grid: Grid
-    message_type: str
+    handler: str
     timeout: float | None
     group_id: str = ""
     ttl: float | None = None
+    content: RecordDict | None = None
+    renumbers: bool = True
+
+    def nodes(self) -> Iterable[int]:
+        return self.grid.get_node_ids()
+
+    def channel(self, node: int) -> tuple[str, bytes]:
+        return wire.channel(node)
+
+    def name(self, node: int, owner: object = None) -> str:
+        return f"node {node}, {owner}" if owner else f"node {node}"
+
+    def context(self, run_config: bytes, spec: bytes) -> bytes:
+        content = self.content or RecordDict()
+        if wire.RECORD in content:
+            raise UsageError(f"the record name {wire.RECORD!r} is reserved")
+        return wire.round_context(self.handler, self.group_id, run_config, spec, content)
+
+    def unmasking(self) -> list[Self]:
+        if self.timeout is not None and self.timeout <= _UNMASK_SECONDS:
+            return [self]
+        return [self._replace(timeout=_UNMASK_SECONDS), self]
 
     def exchange(
-        self,
-        requests: Mapping[int, wire.Request],
-        content: RecordDict | None = None,
-        at_once: int | None = None,
+        self, requests: Mapping[int, Request], at_once: int | None = None
     ) -> Iterator[tuple[int, bytes | PeerError]]:
-        """Yield each node's reply. With `at_once`, no more than so many are held at a time."""
+        content = self.content if any(map(asks_input, requests.values())) else None
         messages = [
             Message(
                 RecordDict(
                     {**(content or {}), wire.RECORD: wire.pack(msgspec.msgpack.encode(one))}
                 ),
                 node,
-                self.message_type,
+                self.handler,
                 group_id=self.group_id,
                 ttl=self.ttl,
             )

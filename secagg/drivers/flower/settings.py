@@ -4,13 +4,14 @@ import msgspec
 from flwr.app import RecordDict
 
 from secagg.codecs.base import Codec
+from secagg.drivers.flower import wire
 from secagg.drivers.flower.averaging import arrays_of
 from secagg.errors import Reason, Refusal, UsageError
 from secagg.parties.fedavg.settings import NormLimit, training_mean
 from secagg.parties.fedavg.update import Update, UpdateMean
 
 
-class Settings(msgspec.Struct, frozen=True):
+class MeanTerms(msgspec.Struct, frozen=True):
     """What a mod tells the server of its own terms for the mean."""
 
     weight_key: str
@@ -29,7 +30,7 @@ def mean_for(
     message_type: str, content: RecordDict, spec: Spec, limit: NormLimit | None
 ) -> Codec[Update]:
     """Return the codec of a round, the same on the server and on a node."""
-    if not message_type.startswith("train"):
+    if not wire.trains(message_type):
         if limit and limit.privacy:
             raise Refusal("with an epsilon this node sends no evaluation").because(
                 Reason.NO_EVALUATION
@@ -42,5 +43,5 @@ def mean_for(
     return training_mean(message_type, arrays_of(received), spec.fixed, limit)
 
 
-SETTINGS = msgspec.msgpack.Decoder(Settings)
+MEAN_TERMS = msgspec.msgpack.Decoder(MeanTerms)
 SPEC = msgspec.msgpack.Decoder(Spec)

@@ -3,75 +3,26 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import TypeVar
 
-import msgspec
-from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, RecordDict
 from flwr.common.constant import SType
 
-from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.flower.arrays import view_of
-from secagg.errors import BadMessage, UsageError
+from secagg.errors import BadMessage
 from secagg.parties.admission import task_context
 from secagg.parties.task_ledger import array_digest
-from secagg.protocol.messages import Bytes32, Count
-from secagg.protocol.threat import Threat
-
-T = TypeVar("T")
 
 RECORD = "secagg"
 
 _FORMAT = "secagg-2"
 
 
-class Terms(msgspec.Struct, frozen=True):
-    """A node's public settings. The server adopts them, and can never set them."""
-
-    threat: Threat
-    min_contributors: Count
-    roster_keys: tuple[Bytes32, ...]
-    """Sorted; empty if the node has no roster, or accepts any part of it."""
-    run_config: Bytes32
-    settings: bytes
-    committee_keys: tuple[Bytes32, ...] = ()
-    min_senders: Count | None = None
-
-    @property
-    def committee(self) -> list[PublicIdentity]:
-        return list(map(PublicIdentity, self.committee_keys))
-
-    @property
-    def roster(self) -> list[PublicIdentity]:
-        return list(map(PublicIdentity, dict.fromkeys(self.roster_keys)))
+def category(message_type: str) -> str:
+    return message_type.partition(".")[0]
 
 
-class Hello(msgspec.Struct, tag=True):
-    challenge: Bytes32
-
-
-class Introduction(msgspec.Struct):
-    terms: Terms
-    identity: Bytes32 | None = None
-    signature: bytes = b""
-    senders: tuple[Bytes32, ...] = ()
-    """From a committee member, its roster."""
-
-
-class Step(msgspec.Struct, tag=True):
-    request: bytes
-    spec: bytes | None = None
-    """Comes with the content, when an input is asked for."""
-    round: bytes = b""
-    """Comes with it too, and stays the same if one round asks for the input again."""
-
-
-class Duty(msgspec.Struct, tag=True):
-    """A request to a committee member."""
-
-    request: bytes
-
-
-Request = Hello | Step | Duty
+def trains(message_type: str) -> bool:
+    return category(message_type) == MessageType.TRAIN
 
 
 def channel(node: int) -> tuple[str, bytes]:
@@ -91,13 +42,6 @@ def unpack(content: RecordDict) -> bytes:
     if array.stype != _FORMAT:
         raise BadMessage(f"the message has format {array.stype!a:.40}, not {_FORMAT!a}")
     return array.data
-
-
-def decode(decoder: msgspec.msgpack.Decoder[T], payload: bytes) -> T:
-    try:
-        return decoder.decode(payload)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, UsageError):
-        raise BadMessage("the secagg record is malformed") from None
 
 
 def fingerprint(value: object) -> bytes:

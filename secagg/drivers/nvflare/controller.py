@@ -17,10 +17,12 @@ from nvflare.fuel.utils import fobs
 
 from secagg._checks import whole_number
 from secagg.drivers.nvflare import wire
-from secagg.drivers.nvflare.coordinator import Coordinator
-from secagg.errors import BadMessage, RangeTooSmall, RoundAborted, UsageError
+from secagg.drivers.nvflare.route import SiteRoute
+from secagg.errors import BadMessage, PeerError, RangeTooSmall, RoundAborted, UsageError
+from secagg.parties.coordinator import Coordinator
 from secagg.parties.fedavg.settings import training_mean
 from secagg.parties.fedavg.update import Update
+from secagg.parties.messages import decode
 from secagg.parties.refusals import error_from
 
 DEFAULT_TIMEOUT = 3600
@@ -70,10 +72,15 @@ class SecureFedAvg(FedAvg):
         return self._aggregate
 
     def _mean(self, model: FLModel, sites: list[str]) -> tuple[Update, int]:
-        coordinator = self._coordinator = self._coordinator or Coordinator(sites, self._exchange)
-        codec = training_mean(wire.TASK, wire.arrays_of(model), (), coordinator.terms.limit)
+        if self._coordinator is None:  # no site joins a running job
+            self._coordinator, self._sites = Coordinator(), sites
+        coordinator = self._coordinator
+        route = SiteRoute(self._sites, self._exchange, fobs.dumps(self._build_shareable(model)))
+        present = coordinator.introductions.attendance(route.nodes(), route)
+        limit = decode(wire.LIMIT, coordinator.terms_of(present, route).settings)
+        codec = training_mean(wire.TASK, wire.arrays_of(model), (), limit)
         try:
-            result = coordinator.run(codec, fobs.dumps(self._build_shareable(model)))
+            result = coordinator.run(codec, present, route)
         except RangeTooSmall as error:
             # With a dropout an input is never sent twice, but the next round has wider lanes.
             if (
@@ -84,11 +91,8 @@ class SecureFedAvg(FedAvg):
             self.warning(f"secagg: the model stays as it was, since {error}")
             return Update({}, 0, None), 0
         self._has_result = True
-        lost = {
-            coordinator.sites[i]: x for i, x in result.dropped.items() if i in coordinator.sites
-        }
-        for site, why in (coordinator.left_out | lost).items():
-            self.warning(f"secagg: {site} dropped out: {why}")
+        for site, why in result.dropped.items():
+            self.warning(f"secagg: {route.name(site)} dropped out: {why}")
         if blank := result.unusable + result.altered:
             self.warning(f"secagg: {blank} sites failed or diverged, and sent no change")
         return result.value, len(result.included)
@@ -106,7 +110,7 @@ class SecureFedAvg(FedAvg):
 
     def _exchange(
         self, tasks: Mapping[str, Mapping[str, bytes]]
-    ) -> Iterator[tuple[str, bytes | Exception]]:
+    ) -> Iterator[tuple[str, bytes | PeerError]]:
         results = SimpleQueue[tuple[str, Shareable]]()
 
         def receive(client_task: ClientTask, fl_ctx: FLContext) -> None:
@@ -131,7 +135,7 @@ class SecureFedAvg(FedAvg):
         return site in self.sample_clients() and not self.get_client_disconnect_time(site)
 
 
-def _reply_in(result: Shareable) -> bytes | Exception:
+def _reply_in(result: Shareable) -> bytes | PeerError:
     if isinstance(reply := result.get(wire.REPLY), bytes | bytearray | memoryview):
         return bytes(reply)
     if wire.REFUSAL in result:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import cache
 
 import msgspec
 from nvflare.apis.executor import Executor
@@ -15,12 +16,12 @@ from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.site import read_settings, require_no_bypass
 from secagg.drivers.nvflare.training import model_in, task_of, train
 from secagg.errors import Reason, Refusal
-from secagg.parties import admission
+from secagg.parties.admission import task_context
 from secagg.parties.fedavg.settings import training_mean
 from secagg.parties.fedavg.update import Update
-from secagg.parties.member import Member
+from secagg.parties.messages import REQUEST, Hello, MemberRequest, asks_input, decode
+from secagg.parties.node import Node
 from secagg.parties.refusals import refusal_for
-from secagg.parties.task_ledger import TaskLedger
 
 _LOG = logging.getLogger("secagg.nvflare")
 
@@ -37,7 +38,8 @@ class SecureExecutor(Executor):
     def __init__(self, trainer_id: str) -> None:
         super().__init__()
         self.trainer_id = trainer_id
-        self._member: Member | None = None
+        self._node: Node | None = None
+        self._weights: dict[str, float] = {}
         self._last: tuple[bytes, Update] | None = None
 
     def execute(
@@ -56,48 +58,36 @@ class SecureExecutor(Executor):
 
     def _reply(self, task: Shareable, fl_ctx: FLContext, abort_signal: Signal) -> bytes:
         require_no_bypass(self, fl_ctx)
-        if self._member is None:
-            self._trust, self._limit = read_settings(fl_ctx)
-            self._ledger = TaskLedger(self._trust.ledger, self._trust.identity, self._trust.label)
-            self._member = Member(self._trust.identity, ledger=self._ledger)
-        if wire.CHALLENGE in task:
-            return self._introduction(task[wire.CHALLENGE], fl_ctx.get_identity_name())
-        request, plain_task = bytes(task[wire.REQUEST]), task.get(wire.PLAIN_TASK)
-        if plain_task is None:
-            return self._member.respond(request, self._trust.membership, lambda: None)
-        codec, context = self._codec(plain_task), admission.task_context(plain_task)
-        self._ledger.task = lambda: task_of(plain_task)
+        if self._node is None:
+            self._settings = read_settings(fl_ctx)
+            self._node = Node(
+                self._settings.trust, (wire.DRIVER, fl_ctx.get_identity_name().encode())
+            )
+        request = decode(REQUEST, task[wire.REQUEST])
+        if isinstance(request, Hello):
+            limit = msgspec.msgpack.encode(self._settings.limit)
+            return self._node.introduce(request, wire.NO_RUN_CONFIG, limit, whole_roster=True)
+        if isinstance(request, MemberRequest):
+            return self._node.serve(request)
+        plain_task = task[wire.PLAIN_TASK] if asks_input(request) else b""
+        codec, context = cache(lambda: self._codec(plain_task)), task_context(plain_task)
 
         def update() -> Update:
             return train(self.trainer_id, plain_task, fl_ctx, abort_signal)
 
-        policy = self._trust.policy(codec)
-        return self._member.respond(
-            request, policy, lambda: self._input(update, codec, context), context=context
+        return self._node.answer(
+            request,
+            lambda _: codec(),
+            lambda: self._input(update, codec(), context),
+            context=context if plain_task else b"",
+            task=lambda: task_of(plain_task),
         )
 
-    def _introduction(self, challenge: bytes, site: str) -> bytes:
-        trust, me = self._trust, self._trust.identity
-        assert me is not None
-        keys = tuple(sorted(identity.key for identity in trust.roster))
-        terms = wire.Terms(trust.threat, trust.min_contributors, keys, self._limit)
-        proof = admission.prove(me, challenge, wire.DRIVER, site.encode())
-        return msgspec.msgpack.encode(wire.Introduction(terms, me.public.key, proof))
-
     def _codec(self, plain_task: bytes) -> Codec[Update]:
-        return training_mean(wire.TASK, model_in(plain_task), (), self._limit)
+        return training_mean(wire.TASK, model_in(plain_task), (), self._settings.limit)
 
     def _input(self, update: Callable[[], Update], codec: Codec[Update], context: bytes) -> Update:
         # A round may ask again, for wider lanes, and a script expects each round once.
         if self._last is None or self._last[0] != context:
-            try:
-                codec.check(trained := update())
-            except Exception:
-                # Without a dropout, or with noise, a failure shows no total.
-                if self._last is None or not self._trust.threat.dropout or codec.noised:
-                    raise
-                _LOG.exception("secagg: the script failed, so this site sends no change")
-                # With the usual weight, since a total that fell by it would name this site.
-                trained = Update({}, self._last[1].weight, None)
-            self._last = context, trained
+            self._last = context, self._settings.update(update, codec, self._weights, wire.TASK)
         return self._last[1]

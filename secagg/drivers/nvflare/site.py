@@ -1,7 +1,6 @@
 """A site's settings, from its own `local` folder. The job is the server's, and is never read."""
 
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 
 from nvflare.apis.executor import Executor
@@ -12,9 +11,9 @@ from nvflare.app_common.widgets.convert_to_fed_event import ConvertToFedEvent
 
 from secagg.drivers.nvflare.logs import require_private_logs
 from secagg.errors import Reason, Refusal, UsageError
-from secagg.parties.fedavg.settings import DEFAULT_BITS, NormLimit, threat_under
+from secagg.parties.fedavg.settings import NodeSettings
 from secagg.parties.keyfiles import read_text
-from secagg.parties.trust import Trust, own_settings
+from secagg.parties.trust import own_settings
 
 _FILE, _MAX_BYTES = "secagg.toml", 2**16
 _PATHS = ("identity", "roster", "ledger")
@@ -27,10 +26,10 @@ _TRUST = (
     "fixed_roster",
     "label",
 )
-_LIMIT = {"max_norm": None, "bits": DEFAULT_BITS, "epsilon": None, "delta": None, "rounds": None}
+_LIMIT = ("max_norm", "bits", "epsilon", "delta", "rounds")
 
 
-def read_settings(fl_ctx: FLContext) -> tuple[Trust, NormLimit | None]:
+def read_settings(fl_ctx: FLContext) -> NodeSettings:
     folder = Path(fl_ctx.get_prop(FLContextKey.WORKSPACE_OBJECT).get_site_config_dir())
     try:
         config = tomllib.loads(read_text(folder / _FILE, _MAX_BYTES))
@@ -46,8 +45,7 @@ def read_settings(fl_ctx: FLContext) -> tuple[Trust, NormLimit | None]:
         # The simulator gives every site a copy of one folder.
         own = Path(path.replace("{site}", fl_ctx.get_identity_name())).expanduser()
         config[f"secagg-{name}"] = str(folder / own)
-    trust, limit = Trust().configured(config), NormLimit.of(_LIMIT | own_settings(config, *_LIMIT))
-    return replace(trust, threat=threat_under(limit, trust.threat)), limit
+    return NodeSettings().configured(config)
 
 
 def require_no_bypass(executor: Executor, fl_ctx: FLContext) -> None:

@@ -12,13 +12,13 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http.limits import Limits
 from secagg.drivers.websocket import tls, wire
 from secagg.drivers.websocket.door import DEFAULT_PORT, Door, Role
-from secagg.drivers.websocket.kept_series import KeptSeries, Lineup
 from secagg.drivers.websocket.reports import Ending, Progress, announced
 from secagg.drivers.websocket.round_runner import Presence, RoundRunner
 from secagg.drivers.websocket.server_connection import ConnectionToClient
 from secagg.errors import BadMessage, RoundAborted, UsageError
 from secagg.parties.aborts import explained
 from secagg.parties.admission import task_context
+from secagg.parties.kept_series import KeptSeries, Lineup
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
 from secagg.protocol.round import checked_identities

@@ -1,19 +1,27 @@
-"""A client's settings for the mean, and the codec and threat that follow from them."""
+"""All of a FedAvg node's settings, and the codec and the update that follow from them."""
 
-from collections.abc import Collection
-from typing import Any
+import logging
+from collections.abc import Callable, Collection, Mapping, MutableMapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
 
 import msgspec
+import numpy as np
 
-from secagg._checks import positive_number, whole_number
+from secagg._checks import flag, positive_number, whole_number
 from secagg.codecs.base import Codec
-from secagg.errors import UsageError
+from secagg.errors import InputError, Refusal, UsageError
 from secagg.parties.fedavg.clipping import ClippedUpdateMean
 from secagg.parties.fedavg.update import Arrays, Update, UpdateMean
+from secagg.parties.settings import stated_privacy
+from secagg.parties.trust import Trust, own_settings
 from secagg.privacy import Privacy
-from secagg.protocol.threat import Threat, for_noised_sums
+from secagg.protocol.threat import for_noised_sums
 
 DEFAULT_BITS = 16
+
+_LOG = logging.getLogger("secagg")
 
 
 class NormLimit(msgspec.Struct, frozen=True):
@@ -21,22 +29,81 @@ class NormLimit(msgspec.Struct, frozen=True):
     bits: int
     privacy: Privacy | None
 
-    @classmethod
-    def of(cls, settings: dict[str, Any]) -> "NormLimit | None":
-        """Read a client's settings. One that would have no effect must not pass for protection."""
-        target = {key: settings[key] for key in ("epsilon", "delta", "rounds")}
+
+@dataclass(frozen=True)
+class NodeSettings:
+    """Each field but `trust` has a key of the same name in the node config."""
+
+    trust: Trust = field(default_factory=Trust)
+    max_norm: float | None = None
+    bits: int = DEFAULT_BITS
+    epsilon: float | None = None
+    delta: float | None = None
+    rounds: int | None = None
+    clip: bool = False
+    bound: float = 1000.0
+
+    def __post_init__(self) -> None:
+        flag("clip", self.clip)
+        object.__setattr__(self, "bound", positive_number("bound", self.bound))
+
+    def configured(self, node_config: Mapping[str, object]) -> Self:
+        """Return a copy in which whatever the node config sets takes precedence."""
+        own = replace(self, **own_settings(node_config, *(each.name for each in fields(self))))
+        limit, trust = own.limit, self.trust.configured(node_config)
+        if limit and limit.privacy:
+            trust = replace(trust, threat=for_noised_sums(trust.threat))
+        return replace(own, trust=trust)
+
+    @cached_property
+    def limit(self) -> NormLimit | None:
+        """A setting that would have no effect must not pass for protection."""
+        target = {key: getattr(self, key) for key in ("epsilon", "delta", "rounds")}
         stated = [key for key, value in target.items() if value is not None]
-        if stated and (len(stated) < len(target) or settings["max_norm"] is None):
+        if stated and (len(stated) < len(target) or self.max_norm is None):
             raise UsageError(f"{stated[0]} needs all of max_norm, epsilon, delta and rounds")
-        if settings["max_norm"] is None:
+        if self.max_norm is None:
             return None
-        privacy = Privacy(**target) if stated else None
-        bits = whole_number("bits", settings["bits"], 8, 32)
-        return cls(positive_number("max_norm", settings["max_norm"]), bits, privacy)
+        privacy, bits = stated_privacy(**target), whole_number("bits", self.bits, 8, 32)
+        return NormLimit(positive_number("max_norm", self.max_norm), bits, privacy)
 
+    def update(
+        self,
+        train: Callable[[], Update],
+        codec: Codec[Update],
+        weights: MutableMapping[str, Any],
+        handler: str,
+    ) -> Update:
+        """Return what the node sends. The driver keeps `weights`, each handler's last weight.
 
-def threat_under(limit: NormLimit | None, threat: Threat) -> Threat:
-    return for_noised_sums(threat) if limit and limit.privacy else threat
+        If training fails the node sends that weight with no change, because a total that fell by
+        it would tell whose training had failed.
+        """
+        # Otherwise a failure shows no total: it ends the round, or hides in the noise.
+        if codec.noised or not (self.trust.threat.dropout or self.trust.committee):
+            return self._trained(train)
+        try:
+            codec.check(update := self._trained(train))
+        except Exception:
+            if handler not in weights:
+                raise
+            _LOG.exception("secagg: the app failed, so this node sends no change")
+            return Update({}, weights[handler], None)
+        weights[handler] = update.weight
+        return update
+
+    def _trained(self, train: Callable[[], Update]) -> Update:
+        try:
+            update, bound = train(), self.bound
+        except Refusal as error:  # the app's own must not leave the round openly
+            raise InputError("the app failed") from error
+        if not self.clip:
+            return update
+        arrays = {
+            name: np.where(np.isfinite(x), x.clip(-bound, bound), x) if x.dtype.kind == "f" else x
+            for name, x in update.arrays.items()
+        }
+        return update._replace(arrays=arrays)
 
 
 def training_mean(

@@ -1,18 +1,15 @@
-"""The server's side of a committee round over a grid: members' keys, senders, members' answers."""
+"""The server's side of a committee round among nodes: members' keys, senders, members' answers."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from flwr.app import RecordDict
-
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.flower import wire
-from secagg.drivers.flower.introductions import Attendance
-from secagg.drivers.flower.route import Route
 from secagg.errors import PeerError, RoundAborted, TooFewClients
+from secagg.parties.introductions import Attendance
+from secagg.parties.messages import MemberRequest, Route, Step
 from secagg.protocol.committee.batch import Batch
 from secagg.protocol.committee.server import CommitteeServer
 from secagg.protocol.committee.terms import least_senders
@@ -26,7 +23,6 @@ def run_committee(
     codec: Codec[T],
     present: Attendance,
     route: Route,
-    content: RecordDict,
     spec: bytes,
     memory: dict[str, Any],
 ) -> Result[T]:
@@ -53,15 +49,13 @@ def run_committee(
             codec,
             min_senders=least,
             max_senders=len(senders),
-            context=wire.round_context(
-                route.message_type, route.group_id, terms.run_config, spec, content
-            ),
+            context=route.context(terms.run_config, spec),
             memory=memory,
         )
         seats = [member.node for member in members]
         while not server.done:
             if server.phase is Phase.INPUT:
-                left_out |= _collect(server, senders, seats, route, content, spec)
+                left_out |= _collect(server, senders, seats, route, spec)
             else:
                 left_out |= _ask_members(server, seats, route)
             server.advance()
@@ -76,7 +70,7 @@ def run_committee(
 
 
 def _ask_members(server: CommitteeServer[T], nodes: list[int], route: Route) -> dict[int, str]:
-    steps = {nodes[index]: wire.Duty(request) for index, request in server.requests()}
+    steps = {nodes[index]: MemberRequest(request) for index, request in server.requests()}
     for node, reply in route.exchange(steps):
         try:
             if isinstance(reply, PeerError):
@@ -95,12 +89,11 @@ def _collect(
     senders: Mapping[int, PublicIdentity | None],
     seats: list[int],
     route: Route,
-    content: RecordDict,
     spec: bytes,
 ) -> dict[int, str]:
     faults, verifying = dict.fromkeys(senders, "no reply"), True
-    steps, terms = dict.fromkeys(senders, wire.Step(server.call, spec)), server.terms
-    for node, reply in route.exchange(steps, content, terms.batch_size if terms.claim else None):
+    steps, terms = dict.fromkeys(senders, Step(server.call, spec)), server.terms
+    for node, reply in route.exchange(steps, terms.batch_size if terms.claim else None):
         try:
             if isinstance(reply, PeerError):
                 raise reply
@@ -115,8 +108,8 @@ def _collect(
 
 def _verified(server: CommitteeServer[T], batch: Batch, seats: list[int], route: Route) -> bool:
     """After a failure the uploads wait for phase "verify", which asks once more and names it."""
-    duties = {seats[index]: wire.Duty(request) for index, request in batch.requests()}
-    for node, reply in route.exchange(duties):
+    requests = {seats[index]: MemberRequest(request) for index, request in batch.requests()}
+    for node, reply in route.exchange(requests):
         if not isinstance(reply, PeerError):
             with suppress(PeerError):
                 batch.receive(seats.index(node), reply)

@@ -1,4 +1,4 @@
-"""Who the nodes on a grid are, and on which terms they take part. Each is asked once."""
+"""Who the nodes are, and on which terms they take part. Each is asked once."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -7,18 +7,17 @@ from typing import NamedTuple
 import msgspec
 
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.flower import wire
-from secagg.drivers.flower.route import Route
 from secagg.errors import BadMessage, PeerError
 from secagg.parties import admission
+from secagg.parties.messages import Hello, Introduction, NodeTerms, Route, decode
 from secagg.protocol.committee.terms import SenderRoster
 
-_INTRODUCTION = msgspec.msgpack.Decoder(wire.Introduction)
+_INTRODUCTION = msgspec.msgpack.Decoder(Introduction)
 
 
 class Introduced(NamedTuple):
     identity: PublicIdentity | None
-    terms: wire.Terms
+    terms: NodeTerms
     node: int
     senders: SenderRoster | None
     """The roster of a committee member."""
@@ -31,7 +30,7 @@ class Introduced(NamedTuple):
 class Attendance(NamedTuple):
     """The terms that most nodes have, the identities of those nodes, and why any other is out."""
 
-    terms: wire.Terms | None
+    terms: NodeTerms | None
     members: dict[int, PublicIdentity | None]
     left_out: dict[int, str]
     serving: dict[PublicIdentity, Introduced]
@@ -51,22 +50,22 @@ class Attendance(NamedTuple):
 class Introductions:
     def __init__(self, roster: Collection[PublicIdentity] | None) -> None:
         self._roster = roster
-        # By message type, since each handler of a node may have terms of its own.
+        # By handler.
         self._known: dict[str, dict[int, Introduced]] = {}
 
     def meet(
         self, nodes: Iterable[int], route: Route
     ) -> tuple[dict[int, Introduced], dict[int, str]]:
         """Return the nodes that have introduced themselves, latest last, and the others' faults."""
-        wanted, known = set(nodes), self._known.setdefault(route.message_type, {})
-        hello = wire.Hello(admission.new_challenge())
+        wanted, known = set(nodes), self._known.setdefault(route.handler, {})
+        hello = Hello(admission.new_challenge())
         faults = dict.fromkeys(sorted(wanted - known.keys()), "no reply")
         for node, reply in route.exchange(dict.fromkeys(faults, hello)):
             if isinstance(reply, PeerError):
                 faults[node] = str(reply)
                 continue
             try:
-                known[node] = self._checked(node, hello, reply)
+                known[node] = self._checked(node, hello, reply, route)
             except BadMessage as error:
                 faults[node] = str(error)
         met = {node: said for node, said in known.items() if node in wanted}
@@ -78,17 +77,20 @@ class Introductions:
         met, left_out = self.meet(nodes, route)
         serving = {said.identity: said for said in met.values() if said.identity and said.senders}
         met = {node: said for node, said in met.items() if said.sends}
-        # A restarted node has a new id, while the grid still lists its old one for a time.
-        latest = {said.identity or node: node for node, said in met.items()}
+        # Of two with one identity the newer counts, if it may be the other one restarted.
+        order = list(met) if route.renumbers else reversed(met)
+        holders = {met[node].identity or node: node for node in order}
         for node, said in met.items():
             if group and said.identity not in group:
                 left_out[node] = "it is not in the group"
-            elif latest[said.identity or node] != node:
-                left_out[node] = "a newer node has the same identity"
+            elif (holder := holders[said.identity or node]) != node:
+                left_out[node] = f"it has the same identity as {route.name(holder)}"
         votes = Counter(said.terms for node, said in met.items() if node not in left_out)
         terms = max(votes, key=votes.__getitem__, default=None)
+        keys = set(terms.roster_keys if terms else ())
         for node in met.keys() - left_out.keys():
-            if met[node].terms != terms:
+            who = met[node].identity
+            if met[node].terms != terms or (keys and who and who.key not in keys):
                 left_out[node] = "its roster, settings or run config differ from most nodes'"
                 self.forget([node])
         members = {node: met[node].identity for node in sorted(met) if node not in left_out}
@@ -100,13 +102,15 @@ class Introductions:
             for known in self._known.values():
                 known.pop(node, None)
 
-    def _checked(self, node: int, hello: wire.Hello, reply: bytes) -> Introduced:
-        said = wire.decode(_INTRODUCTION, reply)
+    def _checked(self, node: int, hello: Hello, reply: bytes, route: Route) -> Introduced:
+        said = decode(_INTRODUCTION, reply)
         identity = None if said.identity is None else PublicIdentity(said.identity)
         if identity is None:
             if said.terms.threat.server == "malicious":
                 raise BadMessage("it has no identity")
-        elif not admission.is_proof(said.signature, identity, hello.challenge, *wire.channel(node)):
+        elif not admission.is_proof(
+            said.signature, identity, hello.challenge, *route.channel(node)
+        ):
             raise BadMessage("it did not prove its identity")
         if self._roster is not None and identity not in self._roster and not _only_serves(said):
             raise BadMessage("its identity is not on the server's roster")
@@ -114,7 +118,7 @@ class Introductions:
         return Introduced(identity, said.terms, node, SenderRoster(listed) if listed else None)
 
 
-def _only_serves(said: wire.Introduction) -> bool:
+def _only_serves(said: Introduction) -> bool:
     """Any node can claim to be a member, so the claim must not let it send."""
     is_member = bool(said.senders) and said.identity in said.terms.committee_keys
     return is_member and said.identity not in said.senders
