@@ -8,7 +8,7 @@ from pathlib import Path
 from secagg.cli.tasks import FileTask
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity
-from secagg.errors import Refusal, UsageError
+from secagg.errors import Reason, Refusal, UsageError
 from secagg.privacy.ledger import Ledger
 
 _RISK = "a server that compares two rounds can work out the input of whoever is in only one"
@@ -49,10 +49,10 @@ class SentInputs(Ledger):
             return
         blocks = self._blocks(members_can_differ)
         if blocks and self._sent_of_old():
-            raise Refusal(self._refusal())
+            raise Refusal(self._refusal()).because(Reason.REPEATED_TASK)
         for entry in [self._label] if self._label else [self._layout, self._values]:
             if not self.add(entry) and blocks:
-                raise Refusal(self._refusal())
+                raise Refusal(self._refusal()).because(Reason.REPEATED_TASK)
         if self._label:  # or leaving the label out would make the same input a new task
             self.add(self._values)
             self.add(self._layout)
