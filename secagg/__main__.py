@@ -16,7 +16,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    if not all(map(find_spec, ("polars", "safetensors", "typer", "websockets"))):
+    if not all(map(find_spec, ("polars", "safetensors", "typer", "uvicorn"))):
         sys.exit(f"error: {MissingExtra('the secagg command', 'net')}")
     from secagg.cli.app import run  # noqa: PLC0415 (it needs the extra)
 

@@ -20,11 +20,11 @@ is a `Session`:
 array([3., 3.])
 """
 
+from secagg.drivers.http.committee.courier import Courier
+from secagg.drivers.http.committee.hub import CommitteeHub
+from secagg.drivers.http.committee.member import serve_as_member
 from secagg.drivers.http.errors import Disconnected, NotAdmitted
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.websocket.committee.courier import Courier
-from secagg.drivers.websocket.committee.hub import CommitteeHub
-from secagg.drivers.websocket.committee.member import serve_as_member
 from secagg.drivers.websocket.hub import Hub
 from secagg.drivers.websocket.offer import Offer, Receipt
 from secagg.drivers.websocket.reports import Progress

@@ -14,23 +14,23 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from secagg._checks import positive_number, whole_number
+from secagg._checks import positive_number
 from secagg._files import Reservation, require_new, write_new
+from secagg.cli import committee as stored
 from secagg.cli import committee_planning, parties, planning, spending
 from secagg.cli import options as o
 from secagg.cli.numerals import Mark
-from secagg.cli.parties import say, told_if_interrupted
+from secagg.cli.parties import introduce, say, told_if_interrupted
 from secagg.cli.rules import TrustOptions
 from secagg.cli.sent_inputs import SentInputs
 from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import FileTask, Reading, load_task
-from secagg.crypto.identity import Identity, PublicIdentity
+from secagg.crypto.identity import Identity
 from secagg.drivers.websocket.door import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
-from secagg.net import CommitteeHub, Courier, Hub, Limits, Session, serve_as_member
+from secagg.net import Courier, Hub, Session
 from secagg.parties import keyfiles
-from secagg.protocol.committee.terms import SenderRoster
 from secagg.protocol.policy import Policy
 from secagg.protocol.series import Series
 
@@ -48,6 +48,8 @@ _LOCAL_SERVER = f"ws://127.0.0.1:{DEFAULT_PORT}"
 _SENDERS_LEAVE = "a committee round, whose senders leave before there is a result"
 # The library names its own arguments; here they are options.
 _OPTIONS = {
+    "call abandon()": "run secagg abandon",
+    "give a roster": "give a --roster",
     "clip=True": "--clip",
     "epsilon and delta go": "--epsilon and --delta go",
     "epsilon=2, delta=1e-6": "--epsilon 2 --delta 1e-6",
@@ -104,8 +106,8 @@ def make_roster(
 @app.command()
 def serve(
     kind: o.Kind,
-    roster: o.Roster,
     out: Annotated[Path, Option(help="A new file for the result.")],
+    roster: Annotated[Path | None, o.ROSTER] = None,
     like: Annotated[
         Path | None, Option(help="A file with the inputs' labels, or shapes and dtypes.")
     ] = None,
@@ -143,6 +145,11 @@ def serve(
     committee: o.Committee = None,
     max_weight: o.MaxWeight = None,
     label: o.Label = "",
+    database: o.Database = None,
+    wanted: o.Wanted = None,
+    admit: o.Admit = None,
+    at_once: o.AtOnce = None,
+    place: o.Place = None,
 ) -> None:
     """Run one round as its server, and write the result."""
     status = ServeStatus()
@@ -165,7 +172,8 @@ def serve(
         )
         rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
         reading = Reading(columns=columns or (), ignore=ignore or (), shapes_only=True)
-        task, clients = load_task(settings, like, reading), keyfiles.read_roster(roster)
+        task = load_task(settings, like, reading)
+        clients = None if roster is None else keyfiles.read_roster(roster)
         task.check_output(out)
         status.out = stack.enter_context(Reservation(out, task.result_room))
         door: dict[str, Any] = {
@@ -175,30 +183,33 @@ def serve(
             "key": key,
             "proxy_certificate": proxy_certificate,
             "allow_plaintext": allow_plaintext,
-            "limits": Limits() if deadline is None else Limits(deadline=deadline),
+            "limits": stored.limits_of(deadline=deadline, senders=at_once, place=place),
         }
         common: dict[str, Any] = {
             "context": task.context(label),
             "wait": positive_number("--wait", wait),
         }
         if committee is None:
+            unused = {"database": database, "wanted": wanted, "admit": admit, "at_once": at_once}
+            forbid("a round with no committee", place_seconds=place, **unused)
+            if clients is None:
+                raise UsageError("serve needs --roster, or --committee for a committee round")
             threat, fewest = rules.among_clients(task.codec)
             Series(clients, threat=threat, min_contributors=fewest).start(task.codec)  # fail early
             common |= {"threat": threat, "min_contributors": fewest, "share": share}
             serving = partial(parties.serve, Hub(clients, **door), clients)
         else:
             forbid(_SENDERS_LEAVE, share=share)
-            members = keyfiles.read_roster(committee)
-            common["min_senders"] = whole_number(
-                "--min-senders", rules.with_committee(task.codec), 1, len(clients)
-            )
-            serving = partial(parties.serve_committee, CommitteeHub(members, clients, **door))
-            _introduce("committee", members)
+            common |= stored.sender_counts(rules.with_committee(task.codec), wanted, clients)
+            service = stored.CommitteeService(committee, clients, admit, database, out, **door)
+            serving = partial(service.serve)
         if like is not None:
             _describe(task, like)
-        _introduce("roster", clients)
+        if clients:
+            introduce("roster", clients)
         result = asyncio.run(serving(task, status.out, status, **common))
-        print(f"wrote {out}: the {kind} of {len(result.included)} of {len(clients)} inputs")
+        among = f" of {len(clients)}" if clients else ""
+        print(f"wrote {out}: the {kind} of {len(result.included)}{among} inputs")
 
 
 @app.command()
@@ -278,6 +289,7 @@ def join(
             forbid(_SENDERS_LEAVE, out=out)
             forbid("a sender, who needs only --committee", roster=roster)
             peers, least = keyfiles.read_roster(committee), rules.with_committee(codec)
+            url = o.LOCAL_SERVER if url == _LOCAL_SERVER else url
             joining = partial(
                 parties.send, Courier(url, identity, peers, min_senders=least, **link)
             )
@@ -305,7 +317,7 @@ def join(
                 spending.reported(record.budget(codec.privacy), codec, adds_noise=not committee)
             )
         _describe(task, file)
-        _introduce("committee" if committee else "roster", peers)
+        introduce("committee" if committee else "roster", peers)
         receipt = asyncio.run(joining(task, status, context=task.context(label), timeout=timeout))
         if committee is None:
             print(f"{file} is in the {kind} of {receipt.contributors} of {len(peers)} inputs")
@@ -319,28 +331,8 @@ def join(
             print(f"wrote {out}")
 
 
-@app.command()
-def member(
-    key: o.Key,
-    roster: Annotated[Path, Option(help="The senders' public keys, not from the server.")],
-    url: o.Url = _LOCAL_SERVER,
-    ca: o.Authority = None,
-    allow_plaintext: o.Plaintext = False,
-) -> None:
-    """Be a committee member in every round of a server, until stopped."""
-    identity, senders = keyfiles.read_identity(key), keyfiles.read_roster(roster)
-    _introduce("roster", senders)
-    serve_one_hub = partial(
-        serve_as_member,
-        url,
-        identity,
-        SenderRoster(senders),
-        ca=ca,
-        allow_plaintext=allow_plaintext,
-    )
-    _WARNINGS.setLevel(logging.INFO)  # a member has nothing else to show
-    logging.getLogger("secagg.net").setLevel(logging.INFO)
-    asyncio.run(parties.member(serve_one_hub))
+for _command in stored.member, stored.worker, stored.status, stored.abandon:
+    app.command()(_command)
 
 
 @app.command()
@@ -398,10 +390,6 @@ def _describe(task: FileTask, file: Path) -> None:
     say(f"read {task.summary} from {file}")
     for remark in task.remarks:
         say(f"  {remark}")
-
-
-def _introduce(what: str, keys: dict[PublicIdentity, str]) -> None:
-    say(f"{what} of {len(keys)}, fingerprint {keyfiles.fingerprint(keys)}")
 
 
 class _Warnings(logging.Handler):

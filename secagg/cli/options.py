@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from secagg.cli import settings
 from secagg.cli.rules import ThreatName
+from secagg.drivers.http.listener import DEFAULT_PORT
 
 
 def _agreed(help: str, *names: str) -> Any:
@@ -17,7 +18,6 @@ Kind = Annotated[
     settings.Kind, Argument(help="sum or mean of tables or arrays, or union of lists of ids.")
 ]
 ROSTER = _agreed("The parties' or senders' public keys.", "--roster")
-Roster = Annotated[Path, ROSTER]
 Bound = Annotated[float | None, _agreed("The largest magnitude of a float in any input.")]
 Precision = Annotated[float | None, _agreed("Largest error per input; by default bound / 2^40.")]
 Clip = Annotated[bool, _agreed("Clip to --bound or --max-norm; otherwise an error.", "--clip")]
@@ -56,4 +56,20 @@ Authority = Annotated[Path | None, Option(help="Certificates to trust, not the s
 Label = Annotated[str, _agreed("A name for this task, such as 2026-Q3.")]
 Plaintext = Annotated[
     bool, Option("--allow-plaintext", help="Do without TLS, even beyond this machine.")
+]
+
+
+def _stored(help: str, *names: str) -> Any:
+    return Option(*names, help=help, rich_help_panel="Serving a committee round")
+
+
+LOCAL_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
+Database = Annotated[
+    str | None, _stored("An SQLite file or a postgresql:// URL; by default beside --out.")
+]
+Wanted = Annotated[int | None, _stored("The most senders; by default the whole roster.")]
+Admit = Annotated[str | None, _stored("Who may send: MODULE:FUNCTION, or 'anyone'.")]
+AtOnce = Annotated[int | None, _stored("The most uploads held at once; by default 512.")]
+Place = Annotated[
+    float | None, _stored("How long a place is kept; by default 60.", "--place-seconds")
 ]

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,8 @@ from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import FileTask
 from secagg.crypto.identity import PublicIdentity
 from secagg.errors import Reason, Refusal, RoundAborted, SecAggError, UsageError
-from secagg.net import CommitteeHub, Courier, Disconnected, Hub, Progress, Receipt, Session
+from secagg.net import Courier, Disconnected, Hub, Progress, Receipt, Session
+from secagg.parties import keyfiles
 from secagg.protocol.messages import Phase
 from secagg.protocol.policy import Policy
 from secagg.protocol.result import Result
@@ -21,6 +22,10 @@ from secagg.protocol.threat import Threat
 def say(text: str) -> None:
     """Write one line to standard error, whatever a peer or a file put in it."""
     print("".join(c if c.isprintable() else " " for c in text), file=sys.stderr, flush=True)
+
+
+def introduce(what: str, keys: Mapping[PublicIdentity, str]) -> None:
+    say(f"{what} of {len(keys)}, fingerprint {keyfiles.fingerprint(keys)}")
 
 
 @contextmanager
@@ -81,41 +86,6 @@ async def serve(
     return result
 
 
-async def serve_committee(
-    hub: CommitteeHub,
-    task: FileTask,
-    out: Reservation,
-    status: ServeStatus,
-    *,
-    context: bytes,
-    min_senders: int,
-    wait: float,
-) -> Result[Any]:
-    def show(progress: Progress) -> None:
-        if progress.phase is Phase.INPUT:
-            status.inputs_asked_for = True
-            say(f"open for {wait:g} s, or until all {progress.waiting:,} senders have sent")
-        else:
-            say(f"phase {progress.phase}: waiting for {progress.waiting} members")
-
-    async with hub:
-        say(f"listening on {hub.url}")
-        result = await hub.run(
-            task.codec, min_senders=min_senders, wait=wait, context=context, on_progress=show
-        )
-        out.fill(task.saved(result))
-    for place, why in result.left_out.items():
-        say(f"left out {result.roster[place]}: {why}")
-    return result
-
-
-async def member(serve_one_hub: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        await serve_one_hub()
-        say("the server has finished; waiting for the next")
-        await asyncio.sleep(1)
-
-
 async def _gather(hub: Hub, roster: Mapping[PublicIdentity, str], wait: float) -> None:
     clock = asyncio.get_running_loop().time
     start_by, seen = clock() + wait, set[PublicIdentity]()
@@ -162,6 +132,8 @@ async def _included(sending: Awaitable[Receipt], status: JoinStatus, timeout: fl
         receipt = await asyncio.wait_for(sending, timeout)
         if receipt.included is None:
             raise Disconnected("the round ended while this client was cut off")
+        if isinstance(status.offer, Courier) and status.offer.rejected:
+            raise RoundAborted("the server rejected the input, since its proof of the norm failed")
         if not receipt.included:
             raise RoundAborted("the round went on without this client")
     except (SecAggError, TimeoutError) as error:

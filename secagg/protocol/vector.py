@@ -102,6 +102,10 @@ class RunningSum:
         for number, lanes in enumerate(self._blocks):
             add_packed(lanes, upload.blocks[number], self._vector.blocks[number].bits)
 
+    def packed(self) -> Iterator[memoryview]:
+        """Return the sum so far as the blocks of an upload."""
+        return map(pack, self._blocks, (block.bits for block in self._vector.blocks))
+
     def apply(self, masks: Masks) -> None:
         for number, lanes in enumerate(self._blocks):
             masks.apply(number, lanes, self._vector.blocks[number].wide)

@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import secagg
-from secagg.drivers.websocket import wire
-from secagg.drivers.websocket.client_connection import ConnectionToHub
-from secagg.net import CommitteeHub, Courier, serve_as_member
-from tests.net.kit import make_certificate
+from secagg.drivers.http.client import HttpClient
+from secagg.net import CommitteeHub, Courier, Limits, serve_as_member
+from tests.net.kit import LOOPBACK, make_certificate
 
 VALUES = 1_000
 
@@ -26,6 +25,17 @@ def value_of(place):
     return np.random.default_rng(place).integers(-(2**31), 2**31, VALUES)
 
 
+async def cut_off(client, target, headers, body):
+    """Send half of an upload, and hang up."""
+    port = int(client.url.rsplit(":", 1)[1])
+    _, writer = await asyncio.open_connection(LOOPBACK, port, ssl=client._tls)
+    lines = [f"POST {target} HTTP/1.1", *map(": ".join, headers.items())]
+    head = "\r\n".join([*lines, f"content-length: {len(body)}", "", ""])
+    writer.write(head.encode() + body[: len(body) // 2])
+    await writer.drain()
+    writer.transport.abort()
+
+
 async def crowd(senders, folder, at_once=200):
     """Of every ten senders, one is cut off for good and one is cut off and sends again."""
     certificate, key = make_certificate(folder)
@@ -35,16 +45,16 @@ async def crowd(senders, folder, at_once=200):
     lost, interrupted = set(present[::10]), set(present[1::10])
     expected = [place for place in present if place not in lost]
     codec, places = secagg.codecs.Sum(value_of(0)), asyncio.Semaphore(at_once)
-    to_cut, real_send = lost | interrupted, ConnectionToHub.send
+    to_cut, real_send = lost | interrupted, HttpClient._try_once
 
-    async def send(connection, message):
+    async def send(client, method, target, headers, body, most):
         place = getattr(asyncio.current_task(), "place", None)
-        if place in to_cut and isinstance(message, wire.Reply) and message.number == 2:
+        if place in to_cut and body:
             to_cut.remove(place)
-            connection.cut()
+            await cut_off(client, target, headers, body)
             if place in lost:
                 raise Gone
-        return await real_send(connection, message)
+        return await real_send(client, method, target, headers, body, most)
 
     async def sender(place):
         asyncio.current_task().place = place
@@ -54,8 +64,10 @@ async def crowd(senders, folder, at_once=200):
             with suppress(Gone):
                 assert (await courier.send(codec, value_of(place))).included
 
-    ConnectionToHub.send = send
-    hub = CommitteeHub(committee, roster, port=0, certificate=certificate, key=key)
+    HttpClient._try_once = send
+    # The places of those who are gone must expire, or the last senders would find none.
+    options = {"database": folder / "round.sqlite", "limits": Limits(place=1 + senders / 500)}
+    hub = CommitteeHub(committee, roster, port=0, certificate=certificate, key=key, **options)
     try:
         async with asyncio.TaskGroup() as parties, hub:
             for me in members:
@@ -64,7 +76,7 @@ async def crowd(senders, folder, at_once=200):
                 parties.create_task(sender(place))
             result = await hub.run(codec, min_senders=senders // 2, wanted=len(expected))
     finally:
-        ConnectionToHub.send = real_send
+        HttpClient._try_once = real_send
     assert result.included == expected and not to_cut
     np.testing.assert_array_equal(result.value, sum(map(value_of, expected)))
     return len(expected)

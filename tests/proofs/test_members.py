@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from secagg import BadMessage, CommitteeMember, Identity, Refusal, Sender, TooFewClients
 from secagg.crypto import entropy
 from secagg.privacy import MemoryLedger
-from secagg.protocol.committee import intake
+from secagg.protocol.committee import totals
 from secagg.protocol.committee.batch import Batch
 from secagg.protocol.committee.headers import HeaderList, row_of
 from secagg.protocol.committee.keys import SenderKeys
@@ -141,8 +141,8 @@ def test_an_answer_for_another_list_raises(round, compared, monkeypatch):
         with pytest.raises(TooFewClients):
             round.finish()
         return
-    read = intake.read_answer
-    monkeypatch.setattr(intake, "read_answer", lambda c, blocks, _: read(c, blocks, blocks[-1]))
+    read = totals.read_answer
+    monkeypatch.setattr(totals, "read_answer", lambda c, blocks, _: read(c, blocks, blocks[-1]))
     round.server.receive(0, other)
     assert abs(round.finish().value).max() > 2**28
 

@@ -40,7 +40,9 @@ class Limits:
     staging_bytes: int = 2**30
     """The room for unfinished uploads. One upload is let in whatever its size."""
     senders: int = 512
-    """How many senders a `CommitteeHub` is connected to at once. Others come back later."""
+    """How many senders' uploads a `CommitteeHub` holds at once. Others come back later."""
+    place: float = 60.0
+    """How long a sender's place is kept, besides a second for each 100 kB of its upload."""
 
     def __post_init__(self) -> None:
         if isinstance(self.deadline, Mapping) and (unknown := set(self.deadline) - set(EXCHANGES)):
@@ -52,6 +54,7 @@ class Limits:
         positive_number("idle", self.idle)
         whole_number("idle_connections", self.idle_connections, 1, 2**20)
         whole_number("requests_per_second", self.requests_per_second, 1, 2**30)
+        positive_number("place", self.place)
         positive_number("grace", self.grace)
         whole_number("staging_bytes", self.staging_bytes, 1, 2**60)
         whole_number("senders", self.senders, 1, 2**20)

@@ -31,6 +31,11 @@ def most_verified(terms: CommitteeTerms, max_work: int) -> int:
     return 2 * (max_work // _mask_work(terms))
 
 
+def most_senders(max_work: int) -> int:
+    """Return a number of senders that no round within `max_work` can pass."""
+    return max_work // _HEADER
+
+
 def _mask_work(terms: CommitteeTerms) -> int:
     return terms.vector.words + _HEADER + _BLOCK * len(terms.vector.blocks)
 

@@ -16,7 +16,7 @@ _EXACT_ROW, PROVED_ROW = (
     struct.Struct(f"{PUBLIC_KEY_BYTES}s{KEY_BYTES}s{SIGNATURE_BYTES}s{hashes}s")
     for hashes in (0, 2 * DIGEST_BYTES)
 )
-_ROWS_A_FRAME = 2**15
+ROWS_A_FRAME = 2**15
 
 
 def signed_header(identity: Identity, call: bytes, key: bytes, hashes: bytes = b"") -> Header:
@@ -59,7 +59,7 @@ class HeaderList:
     @classmethod
     def of(cls, terms: CommitteeTerms, rows: Mapping[bytes, bytes]) -> "HeaderList":
         order = sorted(rows)
-        parts = (order[at : at + _ROWS_A_FRAME] for at in range(0, len(order), _ROWS_A_FRAME))
+        parts = (order[at : at + ROWS_A_FRAME] for at in range(0, len(order), ROWS_A_FRAME))
         return cls(
             terms, [SenderList(memoryview(b"".join(map(rows.__getitem__, part)))) for part in parts]
         )
@@ -71,8 +71,8 @@ class HeaderList:
         rows = (self._row.iter_unpack(part.headers) for part in self.parts)
         return (Header(*row) for row in chain.from_iterable(rows))
 
-    def check(self, senders: SenderRoster, least: int, most: int) -> None:
-        """Refuse any list but one of so many distinct senders on the roster."""
+    def check(self, senders: SenderRoster | None, least: int, most: int) -> None:
+        """Refuse any list but one of so many distinct senders, who are on any roster."""
         if not least <= len(self) <= most:
             raise Refusal(
                 f"the list has {len(self):,} senders, and must have {least:,} to {most:,}"
@@ -81,7 +81,7 @@ class HeaderList:
         for header in self:
             if header.identity <= previous:
                 raise Refusal("the list of senders repeats one, or is out of order")
-            if header.identity not in senders.places:
+            if senders and header.identity not in senders.places:
                 raise Refusal("the list holds a sender that is not on this member's roster")
             previous = header.identity
 

@@ -1,60 +1,106 @@
 """Where senders' uploads come in. It gives their sum, and the headers of those that are in it."""
 
 from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
-
-from secagg.codecs.base import Lanes, Segment
 from secagg.crypto import entropy
 from secagg.crypto.agreement import KEY_BYTES, KeyPair
 from secagg.errors import BadMessage
 from secagg.protocol.committee.batch import Batch, ProvedUpload
 from secagg.protocol.committee.headers import header_is_signed, row_of
 from secagg.protocol.committee.terms import Opening, SenderRoster
-from secagg.protocol.committee.totals import FieldSum, answer_blocks, read_answer
+from secagg.protocol.committee.totals import Total
 from secagg.protocol.framing import Frame, read_frames
 from secagg.protocol.messages import Header, InputBlock
-from secagg.protocol.vector import RunningSum, StagedInput, Tally
+from secagg.protocol.vector import StagedInput
 
 
-class Intake:
+class ExactUpload(NamedTuple):
+    """A whole upload in a round without proofs, which needs no verdict."""
+
+    header: Header
+    first_part: StagedInput
+
+
+WholeUpload = ProvedUpload | ExactUpload
+
+
+class UploadCheck:
+    """All that a server can check of an upload by itself. It remembers nothing."""
+
+    def __init__(self, opening: Opening, senders: SenderRoster | None) -> None:
+        self.opening, self.terms = opening, opening.terms
+        self.senders = senders
+        self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
+
+    def read(self, message: bytes) -> WholeUpload:
+        """Return a sender's whole message, or raise `BadMessage`."""
+        reading = _Reading(self)
+        if not reading.add(message):
+            raise BadMessage("a sender's message is cut short")
+        return reading.whole()
+
+    def check_header(self, header: Header) -> None:
+        if self.senders and header.identity not in self.senders.places:
+            raise BadMessage("the sender is not on the roster")
+        if not header_is_signed(self.terms, self.opening.digest, header):
+            raise BadMessage("the sender's header is not signed for this call")
+        self._probe.agree(header.key)  # members would refuse the list
+
+
+class _Reading:
+    def __init__(self, check: UploadCheck) -> None:
+        self.header: Header | None = None
+        self._check = check
+        self._staged = StagedInput(check.terms.upload_blocks)
+
+    def add(self, frames: bytes) -> bool:
+        return [self._add(frame) for frame in read_frames(frames)][-1]
+
+    def whole(self) -> WholeUpload:
+        assert self.header is not None
+        if claim := self._check.terms.claim:
+            call = self._check.opening.digest
+            return ProvedUpload.checked(claim, call, self.header, self._staged.in_order())
+        return ExactUpload(self.header, self._staged)
+
+    def _add(self, frame: Frame) -> bool:
+        if frame.round_digest != self._check.terms.digest:
+            raise BadMessage("the sender's message belongs to another round")
+        message = frame.message()
+        if self.header is None and isinstance(message, Header):
+            self._check.check_header(message)
+            self.header = message
+            return False
+        if self.header is None or not isinstance(message, InputBlock):
+            raise BadMessage("a sender's message is a header and then its blocks")
+        return self._staged.add(message.number, message.lanes)
+
+
+class Intake(UploadCheck):
     """An identity's first well-formed upload gets the one verdict that it will ever have."""
 
-    def __init__(self, opening: Opening, seed: bytes, senders: SenderRoster) -> None:
-        self.opening, self.terms = opening, opening.terms
+    def __init__(self, opening: Opening, seed: bytes, senders: SenderRoster | None) -> None:
+        super().__init__(opening, senders)
         self.open = True
+        self.total = Total(self.terms)
         self.headers: dict[bytes, bytes] = {}
         """The row of each identity whose input is in the sum."""
         self.rejected: dict[bytes, str] = {}
         self.pending: dict[bytes, ProvedUpload] = {}
         self._seed = seed
-        self._senders = senders
-        self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
-        claim = self.terms.claim
-        self._sum = FieldSum(claim.field, claim.lanes) if claim else RunningSum(self.terms.vector)
 
-    def place_of(self, header: Header) -> int:
-        place = self._senders.places.get(header.identity)
-        if place is None:
-            raise BadMessage("the sender is not on the roster")
-        if not header_is_signed(self.terms, self.opening.digest, header):
-            raise BadMessage("the sender's header is not signed for this call")
-        self._probe.agree(header.key)  # members would refuse the list
-        return place
-
-    def add(self, header: Header, staged: StagedInput) -> None:
-        """Take a whole upload, whose header has passed `place_of`."""
-        identity, claim = header.identity, self.terms.claim
+    def add(self, reading: _Reading) -> None:
+        assert reading.header is not None
+        identity = reading.header.identity
         if identity in self.headers or identity in self.pending or identity in self.rejected:
             return
         if len(self.headers) + len(self.pending) == self.terms.summons.most:
             raise BadMessage("the round has as many senders as it can hold")
-        if isinstance(self._sum, RunningSum):
-            self._sum.add(staged)
-            self.headers[identity] = row_of(header)
-        elif claim:
-            call = self.opening.digest
-            self.pending[identity] = ProvedUpload.checked(claim, call, header, staged.in_order())
+        if isinstance(upload := reading.whole(), ProvedUpload):
+            self.pending[identity] = upload
+        else:
+            self._accept(upload)
 
     def batch(self) -> Batch:
         uploads = islice(self.pending.values(), self.terms.batch_size)
@@ -62,7 +108,6 @@ class Intake:
 
     def settle(self, batch: Batch) -> dict[bytes, str | None]:
         """Add the uploads that pass, and return each new verdict."""
-        assert isinstance(self._sum, FieldSum)
         verdicts = {}
         for upload, fault in batch.verdicts():
             identity = upload.header.identity
@@ -71,29 +116,14 @@ class Intake:
             if fault:
                 self.rejected[identity] = fault
             else:
-                self._sum.add(upload.first_part)
-                self.headers[identity] = row_of(upload.header)
+                self._accept(upload)
             del self.pending[identity]
             verdicts[identity] = fault
         return verdicts
 
-    @property
-    def answer_blocks(self) -> list[Segment]:
-        return answer_blocks(self.terms.claim) if self.terms.claim else self.terms.vector.blocks
-
-    def add_answer(self, answer: StagedInput, listed: bytes) -> None:
-        """Add a member's answer for the list whose hash is `listed`."""
-        if isinstance(self._sum, RunningSum):
-            self._sum.add(answer)
-        elif claim := self.terms.claim:
-            self._sum.add(read_answer(claim, answer.in_order(), listed))
-
-    def opened(self) -> tuple[list[Lanes], Tally]:
-        """Return the sum, once every member's answer is in it."""
-        if isinstance(self._sum, RunningSum):
-            return self._sum.opened(len(self.headers), self.terms.summons.least)
-        assert self.terms.claim is not None
-        return [self.terms.claim.field.centred(self._sum.reduced()).view(np.uint64)], Tally()
+    def _accept(self, upload: WholeUpload) -> None:
+        self.total.add(upload.first_part)
+        self.headers[upload.header.identity] = row_of(upload.header)
 
 
 class Upload:
@@ -110,30 +140,20 @@ class Upload:
     """
 
     def __init__(self, intake: Intake | None) -> None:
-        self.sender: int | None = None
-        """The sender's place on the roster, once its header has been checked."""
         self._intake = intake
-        self._header: Header | None = None
-        self._staged = StagedInput(intake.terms.upload_blocks if intake else ())
+        self._reading = _Reading(intake) if intake else None
+
+    @property
+    def sender(self) -> int | None:
+        """The sender's place on the roster, once its header has been checked."""
+        if self._intake and self._intake.senders and self._reading and self._reading.header:
+            return self._intake.senders.places[self._reading.header.identity]
+        return None
 
     def add(self, frames: bytes) -> bool:
         """Take whole frames in order, and say whether the message is now whole."""
-        intake = self._intake
-        if intake is None or not intake.open:
+        if not (self._intake and self._intake.open and self._reading):
             raise BadMessage("the round is not in phase 'input', and takes no senders")
-        whole = [self._add(intake, frame) for frame in read_frames(frames)][-1]
-        if whole:
-            assert self._header is not None
-            intake.add(self._header, self._staged)
+        if whole := self._reading.add(frames):
+            self._intake.add(self._reading)
         return whole
-
-    def _add(self, intake: Intake, frame: Frame) -> bool:
-        if frame.round_digest != intake.terms.digest:
-            raise BadMessage("the sender's message belongs to another round")
-        message = frame.message()
-        if self._header is None and isinstance(message, Header):
-            self.sender, self._header = intake.place_of(message), message
-            return False
-        if self._header is None or not isinstance(message, InputBlock):
-            raise BadMessage("a sender's message is a header and then its blocks")
-        return self._staged.add(message.number, message.lanes)

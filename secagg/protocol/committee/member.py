@@ -4,7 +4,7 @@ The rules that keep an input private:
 
 - Its key is never revealed, and it answers with that key once, even if its state is restored twice.
 - It answers only for a list of distinct senders on its own roster, as many as the summons asks for,
-  who have all signed this call.
+  who have all signed this call. With no roster it vouches for no number, and so needs an epsilon.
 - Its answer holds the whole noise, and opens the sum of that list alone.
 - It verifies only under the seed that the summons is bound to, so each mask meets three points.
 """
@@ -27,7 +27,13 @@ from secagg.protocol.client_state import read_secrets, write_secrets
 from secagg.protocol.committee.effort import MAX_VALUES, MAX_WORK, check_effort, most_verified
 from secagg.protocol.committee.headers import HeaderList
 from secagg.protocol.committee.member_work import MemberWork
-from secagg.protocol.committee.terms import CommitteeTerms, Opening, SenderRoster, checked_senders
+from secagg.protocol.committee.terms import (
+    CommitteeTerms,
+    Opening,
+    SenderRoster,
+    roster_digest,
+    roster_or_none,
+)
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import InputBlock, MaskKey, OpenCall, Query, SenderList, Summons
 from secagg.protocol.vector import checked_threads
@@ -41,6 +47,7 @@ class CommitteeMember:
 
     `senders` must come from someone other than the server. A member needs no codec: the senders
     check the lanes and the noise that it is asked for. `CommitteeServer` shows a whole round.
+    With `senders` of None, it serves only rounds with an epsilon that have no roster either.
 
     It refuses at once a round of more than `max_values` lanes, or one whose work could pass
     `max_work`: about the lanes times the most senders, of which a core does 10^9 a second.
@@ -60,7 +67,7 @@ class CommitteeMember:
     def __init__(
         self,
         identity: Identity,
-        senders: SenderRoster | Iterable[PublicIdentity],
+        senders: SenderRoster | Iterable[PublicIdentity] | None,
         *,
         ledger: File | Ledger | None = None,
         max_values: int = MAX_VALUES,
@@ -70,7 +77,7 @@ class CommitteeMember:
         if not isinstance(identity, Identity):
             raise UsageError(f"a member needs its own Identity, not {type(identity).__name__}")
         self._identity = identity
-        self._senders = checked_senders(senders)
+        self._senders = roster_or_none(senders)
         self._max_values = whole_number("max_values", max_values, 1, 2**63)
         self._max_work = whole_number("max_work", max_work, 1, 2**63)
         self._threads = checked_threads(threads)
@@ -115,7 +122,7 @@ class CommitteeMember:
         cls,
         saved: bytes,
         identity: Identity,
-        senders: SenderRoster | Iterable[PublicIdentity],
+        senders: SenderRoster | Iterable[PublicIdentity] | None,
         *,
         ledger: File | Ledger | None = None,
         max_values: int = MAX_VALUES,
@@ -151,9 +158,16 @@ class CommitteeMember:
             raise Refusal(f"the round cannot work: {error}") from None
         if self._identity.public not in terms.members:
             raise Refusal("the round's committee does not hold this member")
-        if summons.senders != self._senders.digest:
+        if summons.senders != roster_digest(self._senders):
             raise Refusal("the round's roster of senders is not this member's")
-        check_effort(terms, len(self._senders.identities), self._max_values, self._max_work)
+        # The server could make up any number of senders, so only noise can hide a real one.
+        if self._senders is None and (terms.claim is None or summons.least != 1):
+            raise Refusal(
+                "a member with no roster serves only rounds that have an epsilon, and that promise "
+                "no number of senders"
+            )
+        enrolled = len(self._senders.identities) if self._senders else summons.most
+        check_effort(terms, enrolled, self._max_values, self._max_work)
         return terms, terms.members.index(self._identity.public)
 
     def _advertise(self, terms: CommitteeTerms, me: int) -> MaskKey:

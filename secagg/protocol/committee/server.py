@@ -3,33 +3,29 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from secagg._checks import whole_number
 from secagg.codecs.base import Codec, Encoding
-from secagg.crypto import entropy
-from secagg.crypto.agreement import KEY_BYTES, KeyPair
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import BadMessage, TooFewClients, UsageError
+from secagg.errors import BadMessage, UsageError
 from secagg.protocol.committee.batch import Batch
 from secagg.protocol.committee.headers import HeaderList
 from secagg.protocol.committee.intake import Intake, Upload
-from secagg.protocol.committee.proofs.challenges import seed_hash
+from secagg.protocol.committee.proposal import (
+    Proposal,
+    key_row,
+    result_of,
+    too_few_members,
+    too_few_senders,
+)
 from secagg.protocol.committee.terms import (
     CommitteeTerms,
     Opening,
     SenderRoster,
     checked_committee,
     checked_senders,
-    claim_in,
-    encoding_for,
-    lanes_of,
-    least_senders,
-    stated_claim,
 )
 from secagg.protocol.framing import write_frame
-from secagg.protocol.messages import InputBlock, MaskKey, Message, Phase, Summons, write_table
+from secagg.protocol.messages import InputBlock, MaskKey, Message, Phase, write_table
 from secagg.protocol.result import Result
-from secagg.protocol.round import checked_codec
-from secagg.protocol.terms import context_digest
 from secagg.protocol.turns import Turns
 from secagg.protocol.vector import StagedInput
 
@@ -50,8 +46,7 @@ class _Steps(Generic[T]):
         self._terms = terms
         self._encoding = encoding
         self._seed = seed
-        self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
-        self._keys: dict[int, MaskKey] = {}
+        self._keys: dict[int, bytes] = {}
         self._staged: dict[int, StagedInput] = {}
 
     def request(self, phase: Phase, client: int) -> list[Message]:
@@ -65,12 +60,10 @@ class _Steps(Generic[T]):
         if isinstance(reply, InputBlock):
             return self._batch.accept(client, reply) if self._batch else self._answer(client, reply)
         assert isinstance(reply, MaskKey)
-        if not self._terms.key_is_signed(client, reply.mask_key, reply.signature):
-            raise BadMessage("the key is not signed by the identity on the committee")
-        if any(reply.mask_key == other.mask_key for other in self._keys.values()):
+        row = key_row(self._terms, client, reply)
+        if any(other.startswith(reply.mask_key) for other in self._keys.values()):
             raise BadMessage("a key has been advertised already")
-        self._probe.agree(reply.mask_key)
-        self._keys[client] = reply
+        self._keys[client] = row
         return True
 
     def discard_upload(self, client: int) -> None:
@@ -81,20 +74,17 @@ class _Steps(Generic[T]):
 
     def close(self, phase: Phase, remaining: Collection[int]) -> Phase | None:
         if len(remaining) < (members := self._terms.parties):
-            raise TooFewClients(
-                f"only {len(remaining)} of the committee's {members} members answered"
-            )
+            raise too_few_members(len(remaining), members)
         if phase is Phase.KEYS:
-            rows = {member: key.mask_key + key.signature for member, key in self._keys.items()}
-            self.intake = Intake(Opening(self._terms, write_table(rows)), self._seed, self.senders)
+            opening = Opening(self._terms, write_table(self._keys))
+            self.intake = Intake(opening, self._seed, self.senders)
         return self._verify_or_list() if phase in (Phase.INPUT, Phase.VERIFY) else None
 
     def result(self, dropped: Mapping[int, str]) -> Result[T]:
-        places, (sums, tally) = self.senders.places, self.intake.opened()
-        included = sorted(map(places.__getitem__, self.intake.headers))
-        rejected = {places[identity]: why for identity, why in self.intake.rejected.items()}
-        value = self._encoding.decode(sums, len(included) - tally.unusable)
-        return Result(value, included, self.senders.identities, rejected, *tally)
+        intake = self.intake
+        return result_of(
+            self._encoding, intake.total, self.senders, intake.headers, intake.rejected
+        )
 
     def _verify_or_list(self) -> Phase:
         intake, least = self.intake, self._terms.summons.least
@@ -104,17 +94,14 @@ class _Steps(Generic[T]):
         if self._batch:
             return Phase.VERIFY
         if len(intake.headers) < least:
-            besides = f", besides {len(intake.rejected)} whose proofs failed" * bool(
-                intake.rejected
-            )
-            raise TooFewClients(f"only {len(intake.headers)} sent{besides}; {least} are needed")
+            raise too_few_senders(len(intake.headers), len(intake.rejected), least)
         self._list = HeaderList.of(self._terms, intake.headers)
         return Phase.UNMASK
 
     def _answer(self, member: int, block: InputBlock) -> bool:
-        staged = self._staged.setdefault(member, StagedInput(self.intake.answer_blocks))
+        staged = self._staged.setdefault(member, StagedInput(self.intake.total.answer_blocks))
         if whole := staged.add(block.number, block.lanes):
-            self.intake.add_answer(self._staged.pop(member), self._list.digest)
+            self.intake.total.add_answer(self._staged.pop(member), self._list.digest)
         return whole
 
 
@@ -160,31 +147,10 @@ class CommitteeServer(Turns[T]):
         memory: dict[str, Any] | None = None,
     ) -> None:
         self.committee, roster = checked_committee(committee), checked_senders(senders)
-        enrolled = len(roster.identities)
-        most = whole_number(
-            "max_senders", enrolled if max_senders is None else max_senders, 1, enrolled
-        )
-        least = whole_number(
-            "min_senders", least_senders(checked_codec(codec), min_senders), 1, most
-        )
-        codec = codec.tuned_by({} if memory is None else memory, most, False)
-        round_id = entropy.random_bytes(32)
-        encoding = encoding_for(codec, round_id, len(self.committee), most)
-        seed = entropy.random_bytes(32) if encoding.squared_norm else b""
-        summons = Summons(
-            round_id,
-            b"".join(member.key for member in self.committee),
-            roster.digest,
-            least,
-            most,
-            codec.description,
-            codec.tuning,
-            context_digest(context),
-            *lanes_of(encoding),
-            stated_claim(claim_in(encoding, len(self.committee), most), seed_hash(seed)),
-        )
-        self.terms = CommitteeTerms(summons)
-        self._round = _Steps(self.terms, encoding, roster, seed)
+        memory = {} if memory is None else memory
+        new = Proposal(self.committee, roster, codec, min_senders, max_senders, context, memory)
+        self.terms = new.terms
+        self._round = _Steps(self.terms, new.encoding, roster, new.seed)
         self._intake: Intake | None = None
         super().__init__(self.terms, self._round)
 

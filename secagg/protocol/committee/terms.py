@@ -16,7 +16,7 @@ from secagg._checks import whole_number
 from secagg.codecs.base import MAX_LANES, Codec, Encoding, Segment, Setting
 from secagg.codecs.noise import Gaussian, Noise, NoiseRun, Skellam
 from secagg.crypto.agreement import KEY_BYTES
-from secagg.crypto.hashing import digest
+from secagg.crypto.hashing import DIGEST_BYTES, digest
 from secagg.crypto.identity import SIGNATURE_BYTES, Identity, PublicIdentity
 from secagg.errors import Refusal, UsageError
 from secagg.protocol.committee.proofs.claim import Claim, claim_of
@@ -54,6 +54,15 @@ class SenderRoster:
 
 def checked_senders(senders: SenderRoster | Iterable[PublicIdentity]) -> SenderRoster:
     return senders if isinstance(senders, SenderRoster) else SenderRoster(senders)
+
+
+def roster_or_none(senders: SenderRoster | Iterable[PublicIdentity] | None) -> SenderRoster | None:
+    return None if senders is None else checked_senders(senders)
+
+
+def roster_digest(senders: SenderRoster | None) -> bytes:
+    """Return what a summons states of its senders, which is zeros where there is no roster."""
+    return senders.digest if senders else bytes(DIGEST_BYTES)
 
 
 def checked_committee(committee: Iterable[PublicIdentity]) -> tuple[PublicIdentity, ...]:

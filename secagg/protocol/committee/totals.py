@@ -1,6 +1,6 @@
-"""Sums in the field of a proved round, and the members' answers that open them."""
+"""The sum of a committee round, in its ring or its field, and the answers that open it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from secagg.crypto.field import MOST_TERMS, Elements, Field
 from secagg.crypto.hashing import DIGEST_BYTES
 from secagg.errors import BadMessage
 from secagg.protocol.committee.proofs.claim import Claim
-from secagg.protocol.packing import unpack_blocks
-from secagg.protocol.vector import blocks_of
+from secagg.protocol.committee.terms import CommitteeTerms
+from secagg.protocol.packing import pack_blocks, unpack_blocks
+from secagg.protocol.vector import RunningSum, StagedInput, Tally, blocks_of
 
 
 class FieldSum:
@@ -32,6 +33,53 @@ class FieldSum:
     def reduced(self) -> Elements:
         self._total, self._terms = self._field.reduce(self._total), 1
         return self._total
+
+
+class Total:
+    """Masked inputs and members' answers, added up. `saved` is what `packed` gave earlier."""
+
+    def __init__(self, terms: CommitteeTerms, saved: Sequence[bytes] = ()) -> None:
+        self._terms = terms
+        claim = terms.claim
+        self._sum = FieldSum(claim.field, claim.lanes) if claim else RunningSum(terms.vector)
+        self.answer_blocks = answer_blocks(claim) if claim else terms.vector.blocks
+        if saved and claim:
+            self.add(unpack_blocks(map(memoryview, saved), self.answer_blocks[:-1]))
+        elif saved:
+            self.add(_staged(saved, self.answer_blocks))
+
+    def add(self, masked: Lanes | StagedInput) -> None:
+        """Add field elements in a proved round, and packed blocks in any other."""
+        if isinstance(masked, StagedInput):
+            assert isinstance(self._sum, RunningSum)
+            self._sum.add(masked)
+        else:
+            assert isinstance(self._sum, FieldSum)
+            self._sum.add(masked)
+
+    def add_answer(self, answer: StagedInput, listed: bytes) -> None:
+        """Add a member's answer for the list whose hash is `listed`."""
+        claim = self._terms.claim
+        self.add(read_answer(claim, answer.in_order(), listed) if claim else answer)
+
+    def packed(self) -> Iterator[memoryview]:
+        if isinstance(self._sum, RunningSum):
+            return self._sum.packed()
+        return pack_blocks(self._sum.reduced(), self.answer_blocks[:-1])
+
+    def opened(self, inputs: int) -> tuple[list[Lanes], Tally]:
+        """Return the sum of so many `inputs`, once every member's answer is in it."""
+        if isinstance(self._sum, RunningSum):
+            return self._sum.opened(inputs, self._terms.summons.least)
+        assert self._terms.claim is not None
+        return [self._terms.claim.field.centred(self._sum.reduced()).view(np.uint64)], Tally()
+
+
+def _staged(blocks: Iterable[bytes], expected: Sequence[Segment]) -> StagedInput:
+    staged = StagedInput(expected)
+    for number, block in enumerate(blocks):
+        staged.add(number, memoryview(block))
+    return staged
 
 
 def answer_blocks(claim: Claim) -> list[Segment]:

@@ -1,0 +1,70 @@
+"""Gathers senders' requests, so that many share one transaction and one query."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+from secagg.drivers.http import log
+from secagg.drivers.http.committee.stored_senders import Standing, Standings
+from secagg.drivers.http.errors import ErrorResponse
+
+J = TypeVar("J")
+
+Outcome = tuple[Standing, int] | ErrorResponse
+
+
+class Pace(NamedTuple):
+    """A batch leaves once it has `size` jobs, none has come for `gap` seconds, or at `longest`."""
+
+    size: int
+    gap: float
+    longest: float
+
+
+class Batcher(Generic[J]):
+    """Runs one batch at a time. An identity has one job here, whose outcome a repeat shares."""
+
+    def __init__(self, pace: Pace, run: Callable[[Mapping[bytes, J]], Awaitable[Standings]]):
+        self.outcomes: dict[bytes, asyncio.Future[Outcome]] = {}
+        self._pace, self._run = pace, run
+        self._jobs: dict[bytes, J] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(self, identity: bytes, job: J) -> asyncio.Future[Outcome]:
+        if identity not in self.outcomes:
+            self._jobs[identity] = job
+            self.outcomes[identity] = asyncio.get_running_loop().create_future()
+            self._task = self._task or asyncio.create_task(self._work())
+        return self.outcomes[identity]
+
+    async def finish(self) -> None:
+        if self._task:
+            await self._task
+
+    async def _work(self) -> None:
+        while self._jobs:
+            await self._gather()
+            await self._settle(list(islice(self._jobs, self._pace.size)))
+        self._task = None
+
+    async def _gather(self) -> None:
+        leave, seen = time.monotonic() + self._pace.longest, 0
+        while seen < len(self._jobs) < self._pace.size and time.monotonic() < leave:
+            seen = len(self._jobs)
+            await asyncio.sleep(self._pace.gap)
+
+    async def _settle(self, identities: list[bytes]) -> None:
+        outcome: Standings | ErrorResponse
+        try:
+            outcome = await self._run({who: self._jobs.pop(who) for who in identities})
+        except ErrorResponse as error:
+            outcome = ErrorResponse(error.status, error.cause, str(error))  # holds no uploads
+        except Exception:
+            log.exception("a batch failed")
+            outcome = ErrorResponse(500, "failed", "the server failed; its log says why")
+        for who in identities:
+            self.outcomes.pop(who).set_result(
+                (outcome.of[who], outcome.contributors) if isinstance(outcome, tuple) else outcome
+            )

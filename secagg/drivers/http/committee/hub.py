@@ -1,0 +1,279 @@
+"""The server of committee rounds."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Self, TypeVar
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from starlette.types import ASGIApp
+
+from secagg._checks import positive_number
+from secagg._files import File
+from secagg.codecs.base import Codec
+from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http import log, tls
+from secagg.drivers.http.app import service_app
+from secagg.drivers.http.committee import stored_rounds
+from secagg.drivers.http.committee.coordinator import Coordinator
+from secagg.drivers.http.committee.database import Database, Unavailable
+from secagg.drivers.http.committee.member_endpoints import MemberEndpoints
+from secagg.drivers.http.committee.schema import State
+from secagg.drivers.http.committee.sender_endpoints import Admit, SenderEndpoints
+from secagg.drivers.http.committee.served_round import ServedRounds
+from secagg.drivers.http.committee.wire import DEFAULT_NAME, checked_name
+from secagg.drivers.http.committee.worker import Worker
+from secagg.drivers.http.errors import ErrorResponse, finished
+from secagg.drivers.http.inputs import checked_bytes
+from secagg.drivers.http.limits import Limits
+from secagg.drivers.http.listener import DEFAULT_PORT, Listener
+from secagg.drivers.http.reports import Progress
+from secagg.drivers.http.signing import SignatureCheck
+from secagg.errors import RoundAborted, UsageError
+from secagg.parties.aborts import explained
+from secagg.parties.admission import task_context
+from secagg.protocol.committee.proposal import Proposal
+from secagg.protocol.committee.terms import SenderRoster, checked_committee, roster_or_none
+from secagg.protocol.result import Result
+from secagg.protocol.threat import MALICIOUS
+
+T = TypeVar("T")
+
+
+class CommitteeHub:
+    """A server for the members of `committee` and any of `senders`. It serves in `async with`.
+
+    Rounds live in `database`, an SQLite file or a PostgreSQL URL, and with None in memory. Hubs
+    that share a database all serve its rounds, whichever of them calls `run`.
+
+    With an epsilon `senders` may be None. `admit(identity, headers)`, which may be async, then
+    names the account of a sender that asks for a place, or returns None to refuse it. An account
+    has one upload in a round.
+
+    With a `port` of None the hub does not listen, and you mount its `app` in your own. `clock`
+    times each round's `wait` and places. The other arguments are those of a `Hub`.
+
+    >>> import secagg, secagg.net as net
+    >>> members, senders = ([secagg.Identity.generate() for _ in range(n)] for n in (2, 5))
+    >>> committee, roster = [me.public for me in members], [me.public for me in senders]
+    >>> codec = secagg.codecs.Sum(0.0)
+    >>> async def main():
+    ...     async with asyncio.TaskGroup() as group, CommitteeHub(committee, roster, port=0) as hub:
+    ...         for me in members:
+    ...             group.create_task(net.serve_as_member(hub.url, me, roster))
+    ...         for me in senders[:3]:
+    ...             courier = net.Courier(hub.url, me, committee, min_senders=3)
+    ...             group.create_task(courier.send(codec, 1.5))
+    ...         return await hub.run(codec, min_senders=3, wanted=3)
+    >>> asyncio.run(main())
+    Result(value=4.5, included=[0, 1, 2])
+    """
+
+    def __init__(
+        self,
+        committee: Iterable[PublicIdentity],
+        senders: SenderRoster | Iterable[PublicIdentity] | None,
+        *,
+        database: File | None = None,
+        admit: Admit | None = None,
+        host: str = "127.0.0.1",
+        port: int | None = DEFAULT_PORT,
+        certificate: File | None = None,
+        key: File | None = None,
+        proxy_certificate: File | None = None,
+        allow_plaintext: bool = False,
+        limits: Limits | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        if not (callable(admit) or (admit is None and senders is not None)):
+            raise UsageError("without a roster, admit must be a function that admits each sender")
+        self._names = dict(committee) if isinstance(committee, Mapping) else {}
+        limits = limits or Limits()
+        self._worker = worker = Worker(
+            Database(database), checked_committee(committee), roster_or_none(senders), limits
+        )
+        self._listener = None
+        if port is not None:
+            tls_files = certificate, key, proxy_certificate
+            self._listener = Listener(host, port, *tls_files, allow_plaintext, limits)
+        check = SignatureCheck(limits, tls.host_names(proxy_certificate or certificate))
+        self._rounds = ServedRounds(worker)
+        self._members = MemberEndpoints(worker, self._rounds, check)
+        routes = SenderEndpoints(worker, self._rounds, check, admit).routes + self._members.routes
+        registry = CollectorRegistry()
+        registry.register(_RoundMetrics(worker))
+        self.app: ASGIApp = service_app(routes, registry, self._check_health)
+        """The service as an ASGI app. It works under any path prefix."""
+        self._clock = clock
+        self._memory: dict[str, dict[str, Any]] = {}
+        self._running: dict[str, asyncio.Event] = {}
+        self._returned: dict[str, int] = {}
+        self._opened = self._has_run = False
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise UsageError("a hub listens once; make a new one")
+        self._opened, worker = True, self._worker
+        async with AsyncExitStack() as stack:
+            await worker.database.open()
+            stack.push_async_callback(worker.database.close)
+            await worker.refresh()
+            stack.push_async_callback(self._rounds.finish)
+            stack.callback(asyncio.create_task(worker.watch()).cancel)
+            if self._listener:
+                await self._listener.open(self.app)
+                stack.push_async_callback(self._listener.close)
+            worker.stopped, self._stack = None, stack.pop_all()
+        return self
+
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        worker = self._worker
+        # Members and senders must wait for a server that will be back, or for other workers.
+        goes_on = worker.database.durable and (worker.view.under_way or not self._has_run)
+        restarting = ErrorResponse(503, "stopping", "this worker is stopping")
+        worker.stop(restarting if goes_on else finished())
+        async with self._stack:
+            for ended in list(self._running.values()):
+                await ended.wait()
+            for name in [] if failure else list(self._returned):
+                with suppress(Unavailable):
+                    await self._mark_collected(name)
+            await self._members.wait_until_told(1.0)
+
+    @property
+    def url(self) -> str:
+        """The address that the hub listens on, with the real port once it is listening."""
+        if self._listener is None:
+            raise UsageError("a hub whose port is None has no address of its own")
+        return self._listener.url
+
+    async def run(
+        self,
+        codec: Codec[T],
+        *,
+        min_senders: int | None = None,
+        wanted: int | None = None,
+        wait: float = 600.0,
+        payload: bytes = b"",
+        context: bytes = b"",
+        name: str = DEFAULT_NAME,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Result[T]:
+        """Run one round, or raise `RoundAborted`. An exact sum needs `min_senders`.
+
+        The list of senders closes once it holds `wanted`, by default everyone, or `wait` seconds
+        after it opened. `on_progress` is called as each phase opens. Rounds with different names
+        may run at once.
+
+        With a database, the same arguments go on with a round that was interrupted. That includes
+        one whose result a program may not have stored, since it neither ran again nor closed well.
+        """
+        worker, name = self._worker, checked_name(name)
+        if worker.stopped:
+            raise UsageError("a hub runs rounds only inside its 'async with' block")
+        if name in self._running:
+            raise UsageError("a hub runs one round at a time under each name")
+        wait, payload = positive_number("wait", wait), checked_bytes("payload", payload)
+        context, memory = checked_bytes("context", context), self._memory.setdefault(name, {})
+
+        def propose() -> Proposal[T]:
+            bound, roster = task_context(payload, context), worker.senders
+            return Proposal(worker.committee, roster, codec, min_senders, wanted, bound, memory)
+
+        self._running[name], self._has_run = asyncio.Event(), True
+        try:
+            new = await asyncio.to_thread(propose)
+            coordinator = Coordinator(worker, new, self._clock, on_progress)
+            return await self._coordinate(coordinator, name, payload, wait)
+        finally:
+            self._running.pop(name).set()
+
+    async def abandon(self, name: str = DEFAULT_NAME) -> bool:
+        """End any unfinished round of this name, and say whether there was one.
+
+        Its inputs are lost, and what its senders have paid is not refunded.
+        """
+        self._worker.require_open()
+        return await self._worker.write(stored_rounds.abandon_named, name)
+
+    async def _coordinate(
+        self, coordinator: Coordinator[T], name: str, payload: bytes, wait: float
+    ) -> Result[T]:
+        await coordinator.patiently(lambda: self._mark_collected(name))
+        try:
+            result = await coordinator.run(name, payload, wait)
+        except BaseException as error:
+            kept = await self._keep_or_abandon(coordinator, name, error)
+            if isinstance(error, RoundAborted):
+                self._explain(error, kept)
+            raise
+        assert coordinator.stored is not None
+        self._returned[name] = coordinator.stored.number
+        log.info("the round ended with %d inputs", len(result.included))
+        return result
+
+    async def _keep_or_abandon(
+        self, coordinator: Coordinator[Any], name: str, error: BaseException
+    ) -> bool:
+        """Say whether the round stays, as a stored one does once senders have paid for it."""
+        worker = self._worker
+        round = coordinator.stored and worker.view.rounds.get(coordinator.stored.id)
+        if not round:
+            return False
+        with suppress(Unavailable):
+            if round.state == State.DONE:
+                if isinstance(error, RoundAborted) and not worker.stopped:
+                    await worker.write(stored_rounds.mark_collected, round.number)  # no use again
+                    return False
+                return worker.database.durable
+            durable = worker.database.durable
+            # A hub that merely stops must not end a round that other hubs are running.
+            if not durable or (isinstance(error, RoundAborted) and not worker.stopped):
+                return not await worker.write(stored_rounds.abandon, round.number, durable)
+        return True
+
+    def _explain(self, error: RoundAborted, kept: bool) -> None:
+        missing = {
+            self._names.get(self._worker.committee[index]) or f"member {index}": why
+            for index, why in sorted(error.dropped.items())
+        }
+        explained(error, missing, MALICIOUS, None)
+        if kept:
+            advice = "The round is still stored: run it again to go on, or call abandon()."
+            error.args = (f"{error}\n{advice}",)
+
+    async def _mark_collected(self, name: str) -> None:
+        if name in self._returned:
+            await self._worker.database.write(stored_rounds.mark_collected, self._returned[name])
+            del self._returned[name]
+
+    async def _check_health(self) -> None:
+        if self._worker.stopped:
+            raise ErrorResponse(503, "not-open", "the hub is not open")
+        if not self._worker.database.healthy:
+            raise Unavailable
+
+
+class _RoundMetrics(Collector):
+    """Counts for the newest round of each name. Every worker reports the same ones."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        worker = self._worker
+        newest = {round.name: round for round in worker.view.rounds.values()}
+        senders = GaugeMetricFamily("secagg_round_senders", "Senders", labels=["name", "kind"])
+        states = GaugeMetricFamily("secagg_round_state", "1 if so", labels=["name", "state"])
+        for name, round in newest.items():
+            for kind in "wanted", "accepted", "rejected":
+                senders.add_metric([name, kind], getattr(round, kind))
+            for state in State:
+                states.add_metric([name, state], round.state == state)
+        absent = len(worker.view.absent(worker.committee))
+        yield from (senders, states)
+        yield GaugeMetricFamily("secagg_members_away", "Members that do not poll", absent)
+        yield GaugeMetricFamily("secagg_database_up", "1 if so", worker.database.healthy)

@@ -1,0 +1,134 @@
+"""What one worker knows of the stored rounds. It can read all of that again after a restart."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+
+from sqlalchemy import Connection, Row, select
+
+from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.committee import stored_duties, stored_rounds
+from secagg.drivers.http.committee.database import Database, Unavailable
+from secagg.drivers.http.committee.schema import UNDER_WAY, State, duties, members, rounds
+from secagg.drivers.http.errors import ErrorResponse
+from secagg.drivers.http.limits import Limits
+from secagg.protocol.committee.terms import SenderRoster
+
+R = TypeVar("R")
+Arguments = TypeVarTuple("Arguments")
+
+# How soon one worker sees what another has stored, with a round under way and with none.
+_BUSY_POLL, _IDLE_POLL = 0.05, 0.25
+
+_ROUNDS = select(*stored_rounds.COUNTS)
+_DUTIES = select(*(column for column in duties.c if column.name != "data")).order_by(duties.c.since)
+_PRESENCE = select(members.c.identity, members.c.present_until)
+
+
+class View(NamedTuple):
+    """The small rows of the database, at one moment."""
+
+    rounds: dict[str, Row[Any]]
+    duties: dict[str, Row[Any]]
+    """Only those that belong to their round's present state."""
+    present_until: dict[bytes, float]
+
+    @property
+    def under_way(self) -> list[Row[Any]]:
+        return [round for round in self.rounds.values() if round.state in UNDER_WAY]
+
+    def duties_in(self, round: Row[Any]) -> list[Row[Any]]:
+        return [duty for duty in self.duties.values() if duty.round == round.number]
+
+    def absent(self, committee: Iterable[PublicIdentity]) -> list[int]:
+        now, until = time.time(), self.present_until
+        return [index for index, who in enumerate(committee) if until.get(who.key, 0) < now]
+
+
+def read_view(db: Connection) -> View:
+    stored = {round.id: round for round in db.execute(_ROUNDS.order_by(rounds.c.number))}
+    states = {round.number: round.state for round in stored.values()}
+    due = {duty.id: duty for duty in db.execute(_DUTIES) if states.get(duty.round) == duty.state}
+    return View(stored, due, dict(db.execute(_PRESENCE).all()))
+
+
+class Worker:
+    """Keeps a `View` fresh, so that any number of waiting requests cost the database nothing."""
+
+    def __init__(
+        self,
+        database: Database,
+        committee: Sequence[PublicIdentity],
+        senders: SenderRoster | None,
+        limits: Limits,
+    ) -> None:
+        self.database, self.committee = database, committee
+        self.senders, self.limits = senders, limits
+        self.view = View({}, {}, {})
+        self.stopped: ErrorResponse | None = ErrorResponse(503, "not-open", "the hub is not open")
+        """What every request is told while the worker does not serve."""
+        self.present_until: dict[bytes, float] = {}
+        """For each member that has polled this worker."""
+        self._news = asyncio.Event()
+
+    def require_open(self) -> None:
+        if (why := self.stopped) is not None:
+            raise ErrorResponse(why.status, why.cause, str(why))
+
+    def stop(self, why: ErrorResponse) -> None:
+        self.stopped = why
+        self._announce()
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_BUSY_POLL if self.view.under_way else _IDLE_POLL)
+            with suppress(Unavailable):
+                await self.refresh()
+
+    async def refresh(self) -> None:
+        if (view := await self.database.read(read_view)) != self.view:
+            self.view = view
+            self._announce()
+
+    async def write(self, job: Callable[[Connection, *Arguments], R], *arguments: *Arguments) -> R:
+        """Run a transaction that others here may be waiting for."""
+        outcome = await self.database.write(job, *arguments)
+        await self.refresh()
+        return outcome
+
+    async def news(self, seconds: float) -> None:
+        """Return when the view changes or the worker stops, or after `seconds`."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._news.wait()
+
+    async def wait_for(self, find: Callable[[], R | None], seconds: float) -> R | None:
+        """Return what `find` finds in the view, or None after `seconds`."""
+        give_up = time.monotonic() + seconds
+        while True:
+            self.require_open()
+            if (found := find()) is not None or (left := give_up - time.monotonic()) <= 0:
+                return found
+            await self.news(left)
+
+    async def note_presence(self, member: PublicIdentity) -> None:
+        span = self.limits.reconnect
+        until = self.present_until[member.key] = time.time() + span
+        if self.view.present_until.get(member.key, 0) < until - span / 4:
+            await self.write(stored_duties.store_presence, {member.key: until})
+
+    def away(self, round: Row[Any]) -> set[int]:
+        """Return the members that do not poll, or that leave a query unanswered."""
+        overdue = time.time() - self.limits.reconnect
+        slow = (
+            duty.member
+            for duty in self.view.duties_in(round)
+            if duty.state == State.INPUT and not duty.replied and duty.since < overdue
+        )
+        return {*self.view.absent(self.committee), *slow}
+
+    def _announce(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()

@@ -1,1 +1,0 @@
-"""Committee rounds: members stay connected, and senders come and go."""
