@@ -27,8 +27,8 @@ def exchanges() -> Iterator[Figure]:
         count = _flower(dropout, missing)
         yield Figure(f"exchanges in a Flower round, {name}", count, at_most=most)
         with tempfile.TemporaryDirectory() as ledger:
-            count = asyncio.run(_websocket(dropout, missing, ledger))
-        yield Figure(f"exchanges in a WebSocket round, {name}", count, at_most=most)
+            count = asyncio.run(_http(dropout, missing, ledger))
+        yield Figure(f"exchanges in an HTTP round, {name}", count, at_most=most)
 
 
 def _flower(dropout: float | None, missing: bool) -> int:
@@ -39,7 +39,7 @@ def _flower(dropout: float | None, missing: bool) -> int:
         return nodes.run(model)[1].exchanges
 
 
-async def _websocket(dropout: float | None, missing: bool, ledger: str) -> int:
+async def _http(dropout: float | None, missing: bool, ledger: str) -> int:
     """Count the requests that one client answers in a second round."""
     identities = [secagg.Identity.generate() for _ in range(CLIENTS)]
     roster, threat = [me.public for me in identities], secagg.Threat.malicious(dropout=dropout)

@@ -1,4 +1,4 @@
-"""Federated linear regression over WebSockets. Needs the `net` extra.
+"""Federated linear regression over HTTP. Needs the `net` extra.
 
 The server and five clients share this process and talk over loopback. To spread them out, run
 `server` and `client` on their own machines, give the `Hub` a host, certificate and key, and give

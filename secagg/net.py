@@ -25,10 +25,10 @@ from secagg.drivers.http.committee.hub import CommitteeHub
 from secagg.drivers.http.committee.member import serve_as_member
 from secagg.drivers.http.errors import Disconnected, NotAdmitted
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.websocket.hub import Hub
-from secagg.drivers.websocket.offer import Offer, Receipt
-from secagg.drivers.websocket.reports import Progress
-from secagg.drivers.websocket.session import Session
+from secagg.drivers.http.reports import Progress, Receipt
+from secagg.drivers.http.series.hub import Hub
+from secagg.drivers.http.series.offer import Offer
+from secagg.drivers.http.series.session import Session
 
 __all__ = [
     "CommitteeHub",

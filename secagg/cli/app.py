@@ -27,7 +27,7 @@ from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import FileTask, Reading, load_task
 from secagg.crypto.identity import Identity
-from secagg.drivers.websocket.door import DEFAULT_PORT
+from secagg.drivers.http.listener import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
 from secagg.net import Courier, Hub, Session
 from secagg.parties import keyfiles
@@ -44,7 +44,7 @@ app = typer.Typer(
 _COMMAND_ERROR: type[Any] = next(
     parent for parent in typer.BadParameter.__mro__ if parent.__name__ == "ClickException"
 )
-_LOCAL_SERVER = f"ws://127.0.0.1:{DEFAULT_PORT}"
+_LOCAL_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
 _SENDERS_LEAVE = "a committee round, whose senders leave before there is a result"
 # The library names its own arguments; here they are options.
 _OPTIONS = {

@@ -48,7 +48,7 @@ def play(folder, monkeypatch):
 
         def overhear(text):
             say(text)
-            if found := re.search(r"ws://[\d.:]+", text):
+            if found := re.search(r"http://[\d.:]+", text):
                 urls.put(found[0])
 
         monkeypatch.setattr(parties, "say", overhear)

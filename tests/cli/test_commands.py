@@ -7,7 +7,7 @@ import pytest
 
 import secagg
 from secagg import Threat, codecs
-from secagg.drivers.websocket import tls
+from secagg.drivers.http import tls
 
 JOIN = "--key ann.key --roster roster.txt"
 SEND = "--key ann.key --committee roster.txt"

@@ -27,7 +27,7 @@ def commands():
         if line.startswith("secagg serve"):
             line += " --port 8765"
         elif line.startswith(("secagg join", "secagg member")) and "--server" not in line:
-            line += f" --server {'ws' if 'join' in line and '--roster' in line else 'http'}://127.0.0.1:8765"
+            line += " --server http://127.0.0.1:8765"
         yield line
         for name, peer in PEERS:
             if name in line and "secagg roster" not in line:

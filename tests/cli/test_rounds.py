@@ -35,7 +35,7 @@ def test_processes_add_files_over_tls(folder):
         "serve sum --roster roster.txt --like ann.npy --out total.npy --share --port 0 "
         "--tls-cert hub.pem --tls-key hub-key.pem --wait 100"
     )
-    url = next(found[0] for line in server.stderr if (found := re.search(r"wss://[\d.:]+", line)))
+    url = next(found[0] for line in server.stderr if (found := re.search(r"https://[\d.:]+", line)))
     lines = [JOIN.format(kind="sum", name=name, suffix=".npy", url=url) for name in NAMES]
     clients = [start(f"{line} --ca hub.pem --out {i}.npy") for i, line in enumerate(lines)]
     for process in (*clients, server):

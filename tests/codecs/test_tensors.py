@@ -245,6 +245,6 @@ def test_encoding_holds_one_piece_at_a_time():
 
 
 def test_the_core_imports_no_heavy_library():
-    heavy = "{'torch', 'pandas', 'jax', 'flwr', 'websockets', 'hypothesis', 'randomgen', 'typer'}"
+    heavy = "{'torch', 'pandas', 'jax', 'flwr', 'httpx', 'hypothesis', 'randomgen', 'typer'}"
     script = f"import sys, secagg; secagg.secure_sum([1.0] * 3); print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -68,7 +68,7 @@ def add_files(suffix):
     files = f"--like ann{suffix} --out total{suffix}"
     processes = [start(f"secagg serve sum {task} {files} --host 127.0.0.1 --port 0 --wait 60")]
     try:
-        addresses = (re.search(r"ws://127\.0\.0\.1:\d+", line) for line in processes[0].stderr)
+        addresses = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in processes[0].stderr)
         url = next(filter(None, addresses))[0]
         for name in PARTIES:
             own = f"{name}{suffix} --key {name}.key"

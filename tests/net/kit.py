@@ -2,22 +2,23 @@
 
 import asyncio
 import datetime
+import hashlib
 import ipaddress
-import os
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from socket import create_server
 
+import httpx
 import numpy as np
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from websockets.asyncio.client import connect
-from websockets.exceptions import ConnectionClosed
 
 import secagg
-from secagg.drivers.websocket import tls, wire
+from secagg.drivers.http import tls
+from secagg.drivers.http.listener import Listener
+from secagg.drivers.http.series import wire
+from secagg.drivers.http.signing import signed_headers
 from secagg.net import Hub, Limits, Session
-from secagg.parties import admission
 
 LOOPBACK = "127.0.0.1"
 PATIENT = Limits(reconnect=100, grace=100)
@@ -31,7 +32,7 @@ def make_certificate(folder, name="hub"):
     address = x509.IPAddress(ipaddress.ip_address(LOOPBACK))
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([address, x509.DNSName(name)]), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem, paths = serialization.Encoding.PEM, (folder / f"{name}.pem", folder / f"{name}-key.pem")
@@ -56,7 +57,7 @@ class Relay:
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._carry, LOOPBACK, 0, ssl=self._tls_down)
-        scheme = "wss" if self._tls_down else self._scheme
+        scheme = "https" if self._tls_down else self._scheme
         self.url = f"{scheme}://{LOOPBACK}:{self._server.sockets[0].getsockname()[1]}"
         return self
 
@@ -99,39 +100,59 @@ class Relay:
         writer.close()
 
 
+class ByHand:
+    """Signs whatever it is given, and sends it once."""
+
+    def __init__(self, client, identity):
+        self.client, self._identity, self.session = client, identity, None
+
+    def build(self, method, target, body=b"", wait=0):
+        digest = hashlib.sha256(body).digest()
+        headers = signed_headers(self._identity, LOOPBACK, method, target, digest)
+        headers["prefer"] = f"wait={wait}"
+        return self.client.build_request(method, target, content=body, headers=headers)
+
+    async def send(self, method, target, body=b"", wait=0):
+        return await self.client.send(self.build(method, target, body, wait))
+
+    async def open(self):
+        self.session = (await self.send("POST", wire.SESSION)).json()["session"]
+        (await self.send("PUT", wire.Query(self.session).at(wire.SESSION))).raise_for_status()
+
+    async def hear(self, round=0, step=0):
+        target = wire.Heard(self.session, round, step).at(wire.NEWS)
+        while (response := await self.send("GET", target, wait=5)).status_code == 204:
+            pass
+        return wire.read_news([response.raise_for_status().content])
+
+    async def reply(self, round, step, part, body):
+        target = wire.Part(self.session, round, step, part).at(wire.REPLY)
+        return outcome_of(await self.send("POST", target, body))
+
+
+def outcome_of(response):
+    return response.status_code, response.json()["cause"] if response.is_error else None
+
+
 @asynccontextmanager
-async def by_hand(url, identity=None, *, ca=None, resume=None):
-    """Open a bare connection, and with an identity answer the challenge."""
-    context = tls.client_context(ca) if ca else None
-    options = {"subprotocols": [wire.SUBPROTOCOL], "proxy": None, "max_size": None}
-    socket = await connect(url, ssl=context, **options)
+async def by_hand(url, identity, *, ca=None, opens=True):
+    verify = tls.client_context(ca) if ca else False
+    async with httpx.AsyncClient(base_url=url, verify=verify, trust_env=False, timeout=60) as raw:
+        party = ByHand(raw, identity)
+        if opens:
+            await party.open()
+        yield party
+
+
+@asynccontextmanager
+async def serving(app):
+    """Serve any ASGI app on loopback, and give its address."""
+    listener = Listener(LOOPBACK, 0, None, None, None, False, Limits())
+    await listener.open(app)
     try:
-        nonce = (await hear(socket, wire.Challenge)).nonce
-        if identity is not None:
-            binding = tls.peer_binding(socket.transport.get_extra_info("ssl_object"))
-            signature = admission.prove(identity, nonce, wire.DRIVER, binding)
-            hello = wire.Hello(identity.public.key, signature, os.urandom(16), resume)
-            await socket.send(wire.encode(hello))
-            await hear(socket, wire.Welcome)
-        yield socket
+        yield listener.url
     finally:
-        wire.cut(socket)
-
-
-async def hear(socket, kind):
-    while not isinstance(message := wire.from_server.decode(await socket.recv()), kind):
-        pass
-    return message
-
-
-async def close_code_after(socket, data):
-    """Send `data`; return the code with which the hub closes, or None if it just hangs up."""
-    try:
-        await socket.send(data)
-        while True:
-            await socket.recv()
-    except ConnectionClosed as closed:
-        return closed.rcvd and closed.rcvd.code
+        await listener.close()
 
 
 class Group:

@@ -20,17 +20,16 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import numpy as np
-from websockets.exceptions import ConnectionClosed
 
 import secagg
-from secagg.drivers.websocket import wire
+from secagg.drivers.http.series import wire
 from secagg.net import NotAdmitted, Session
 from tests.net import soak_parties
-from tests.net.kit import LOOPBACK, Relay, by_hand, close_code_after, make_certificate
+from tests.net.kit import LOOPBACK, Relay, by_hand, make_certificate
 
 FAULTS = ("killed", "frozen", "paused", "cut", "cut off", "rude")
 # An undisturbed client's round is about this many pieces of traffic.
-PIECES = 12
+PIECES = 14
 MAX_GROWTH = {"MiB": 2, "files": 3, "tasks": 6}
 
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -92,9 +91,14 @@ class Victim:
         os.kill(self.process.pid, signal.SIGCONT)
 
     async def _rant(self):
-        size = random.choice([100, wire.MAX_MESSAGE_BYTES + 1])
-        async with by_hand(self._hub_url, self._identity, ca=self._ca) as socket:
-            await close_code_after(socket, b"\xc1" * size)
+        size = random.choice([100, wire.MAX_PART_BYTES + 1])
+        async with by_hand(self._hub_url, self._identity, ca=self._ca) as rude:
+            target = wire.Heard(rude.session, 0, 0).at(wire.NEWS)
+            if (response := await rude.send("GET", target)).status_code == 200:
+                head = wire.read_news([response.content]).head
+                step = head.request.step if head.request else 0
+                status, _ = await rude.reply(head.offer.round, step, 0, b"\xc1" * size)
+                assert status in (204, 400, 409, 413)
 
     def disarm(self):
         self._relay.on_data = lambda upward, size: None
@@ -117,14 +121,13 @@ class Victim:
 
 
 async def intrude(url, ca):
-    """Send a stranger, an oversized frame and garbage, and see each refused."""
+    """Send a stranger, an unsigned request and garbage, and see each refused."""
     with suppress(NotAdmitted):
         async with Session(url, secagg.Identity.generate(), ca=ca):
             raise AssertionError("a stranger was admitted")
-    for data in (bytes(100_000), b"\xc1" * 50):
-        with suppress(ConnectionClosed):
-            async with by_hand(url, ca=ca) as socket:
-                await close_code_after(socket, data)
+    async with by_hand(url, secagg.Identity.generate(), ca=ca, opens=False) as stranger:
+        assert (await stranger.send("POST", wire.REPLY, bytes(100_000))).status_code == 403
+        assert (await stranger.client.post(wire.REPLY, content=b"\xc1" * 50)).status_code == 401
     reader, writer = await asyncio.open_connection(LOOPBACK, int(url.rsplit(":", 1)[1]))
     writer.write(b"not TLS at all\r\n" * 30)
     with suppress(ConnectionError):

@@ -1,19 +1,18 @@
 """Short limits fall only on clients that never answer, so load cannot change an outcome."""
 
 import asyncio
+import tracemalloc
 from contextlib import AsyncExitStack
-from socket import SO_SNDBUF, SOL_SOCKET
 
 import pytest
-from websockets.asyncio.server import serve
-from websockets.frames import Frame, Opcode
+from starlette.responses import JSONResponse, Response
 
 import secagg
-from secagg.drivers.websocket import wire
-from secagg.drivers.websocket.round_runner import RoundRunner
+from secagg.drivers.http.series import wire
+from secagg.drivers.http.series.round_runner import RoundRunner
 from secagg.net import Hub, Limits, Receipt, Session
 from secagg.protocol.vector import Vector
-from tests.net.kit import LOOPBACK, PATIENT, Group, Relay, by_hand, close_code_after, hear
+from tests.net.kit import PATIENT, Group, Relay, by_hand, serving
 
 PHASES = ["keys", "shares", "input", "confirm"]
 
@@ -95,10 +94,11 @@ async def test_a_client_reconnects_in_every_phase_whichever_message_is_lost(upwa
 async def test_a_broken_upload_resumes_without_masking_again(monkeypatch):
     group, maskings, real = Group(3, size=3 * 2**20), [], Vector.masked_blocks
     monkeypatch.setattr(Vector, "masked_blocks", lambda *a: maskings.append(1) or real(*a))
-    upload = 3 * 2**20 * 34 // 8
+    upload, cuts = 3 * 2**20 * 34 // 8, []
 
     def on_data(upward, size):
-        if relay.connections == 1 and relay.uploaded > 0.9 * upload:
+        if not cuts and relay.uploaded > 0.9 * upload:
+            cuts.append(1)
             relay.cut()
 
     async with Hub(group.roster, port=0, limits=PATIENT) as hub, Relay(hub.url) as relay:
@@ -106,8 +106,8 @@ async def test_a_broken_upload_resumes_without_masking_again(monkeypatch):
         clients = asyncio.gather(group.client(0, relay.url), group.start([1, 2], hub.url))
         report, _ = await asyncio.gather(group.run(hub), clients)
     group.check(report, [0, 1, 2])
-    assert relay.connections == 2 and len(maskings) == 3
-    assert relay.uploaded < 1.85 * upload
+    assert cuts and len(maskings) == 3
+    assert relay.uploaded < 1.4 * upload
 
 
 async def test_a_client_notices_a_silent_line_and_dials_again():
@@ -116,7 +116,8 @@ async def test_a_client_notices_a_silent_line_and_dials_again():
     async def go_silent(phase):
         if phase == "input":
             relay.flowing.clear()
-            while relay.connections == 1:
+            before = relay.connections
+            while relay.connections < before + 2:
                 await asyncio.sleep(0.01)
             relay.flowing.set()
 
@@ -151,65 +152,113 @@ async def test_uploads_take_turns_and_frozen_ones_starve_nobody(hurry):
     assert turns == [2, 3, 4, 5, 6]
 
 
-RUDENESS = {
-    "garbage": (lambda request: b"\xc1", "a message is malformed"),
-    "text": (lambda request: "hello", "a message is text, not binary"),
-    "oversized": (lambda request: bytes(wire.MAX_MESSAGE_BYTES + 1), "a message is too large"),
-    "bad frame": (
-        lambda request: wire.encode(wire.Reply(request.round, request.step, 0, bytes(100))),
-        "these bytes are not a secagg message",
-    ),
-}
-
-
-@pytest.mark.parametrize("kind", RUDENESS)
-async def test_a_rude_member_loses_only_its_own_place(kind):
-    group, (write, reason) = Group(dropout=0.3), RUDENESS[kind]
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [(b"", "a message is cut short"), (bytes(100), "these bytes are not a secagg message")],
+)
+async def test_a_rude_member_loses_only_its_own_place(body, reason):
+    group = Group(dropout=0.3)
     async with Hub(group.roster, port=0) as hub, by_hand(hub.url, group.identities[3]) as rude:
         running, clients = asyncio.create_task(group.run(hub)), group.start(range(3), hub.url)
-        request = await hear(rude, wire.Request)
-        sending = asyncio.create_task(close_code_after(rude, write(request)))
+        await rude.hear()
+        assert await rude.reply(1, 1, 0, body) == (400, "bad-message")
         report, _ = await asyncio.gather(running, clients)
-    await sending
+        hub.set_roster([])
     group.check(report, [0, 1, 2])
     assert report.dropped == {3: reason}
 
 
-async def test_stale_replies_are_ignored_and_a_restart_loses_the_place():
+async def test_repeats_and_stale_replies_do_nothing_and_a_restart_loses_the_place():
     group = Group(dropout=0.3)
     member = secagg.Member(group.identities[3])
     async with Hub(group.roster, port=0, limits=PATIENT) as hub:
         running, clients = asyncio.create_task(group.run(hub)), group.start(range(3), hub.url)
-        async with by_hand(hub.url, group.identities[3]) as socket:
-            request = await hear(socket, wire.Request)
-            keys = wire.Reply(
-                request.round, 0, 0, member.respond(request.frame, group.policy, list)
-            )
-            stale = [
-                wire.Reply(bytes(16), 0, 0, b"old"),
-                wire.Reply(request.round, 1, 0, b"early"),
-                wire.Decline(bytes(16)),
-            ]
-            for message in (*stale, keys, keys):
-                await socket.send(wire.encode(message))
-            assert (await hear(socket, wire.Request)).step == 1
-        async with by_hand(hub.url, group.identities[3]):
+        async with by_hand(hub.url, group.identities[3]) as party:
+            news = await party.hear()
+            assert await party.hear() == news
+            keys = member.respond(news.frames, group.policy, list)
+            await party.send("POST", wire.InRound(party.session, 7).at(wire.DECLINE))
+            for _ in range(2):
+                assert await party.reply(1, 1, 0, keys) == (204, None)
+            assert (await party.hear(1, 1)).head.request.step == 2
+            assert await party.reply(1, 1, 0, keys) == (204, None)
+            assert await party.reply(1, 1, 1, keys) == (409, "not-awaited")
+            await party.open()
             report, _ = await asyncio.gather(running, clients)
+        hub.set_roster([])
     assert report.dropped == {3: "restarted during the round"}
 
 
-async def test_a_member_that_never_reads_is_cut_off():
+async def test_members_that_never_read_share_one_payload_and_are_cut_off():
+    group, payload = Group(9), bytes(2**25)
+    limits = Limits(stall=0.3, reconnect=0.05)
+    async with Hub(group.roster, port=0, limits=limits) as hub, AsyncExitStack() as stack:
+        deaf = [await stack.enter_async_context(by_hand(hub.url, me)) for me in group.identities]
+        running = asyncio.create_task(group.run(hub, payload=payload))
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        for party in deaf:
+            asking = party.build("GET", wire.Heard(party.session, 0, 0).at(wire.NEWS), wait=20)
+            stack.push_async_callback((await party.client.send(asking, stream=True)).aclose)
+        with pytest.raises(secagg.TooFewClients) as caught:
+            await running
+        assert tracemalloc.get_traced_memory()[1] < len(payload) / 2
+    assert set(caught.value.dropped.values()) == {"not connected in phase 'keys'"}
+
+
+async def test_a_client_that_dies_while_it_trains_is_not_waited_for():
+    group = Group(dropout=0.3)
+    async with Hub(group.roster, port=0, limits=Limits(reconnect=1)) as hub:
+        async with Relay(hub.url) as relay:
+            session = await Session(relay.url, group.identities[3]).__aenter__()
+            running, clients = asyncio.create_task(group.run(hub)), group.start(range(3), hub.url)
+            await session.next_offer()
+            await hub._board.wait_until(lambda: hub._board.members[group.roster[3]].requests, 60)
+        report, *_ = await asyncio.gather(running, clients, session.__aexit__())
+    assert report.dropped == {3: "not connected in phase 'keys'"}
+
+
+async def test_a_client_that_is_silent_while_it_trains_keeps_its_place(monkeypatch):
+    """As when its training blocks its loop."""
+    monkeypatch.setattr("secagg.drivers.http.series.link._LINGER_SECONDS", 100)
     group = Group(3)
-    async with (
-        Hub(group.roster, port=0, limits=Limits(deadline=0.001)) as hub,
-        by_hand(hub.url, group.identities[0]) as deaf,
-    ):
-        deaf.transport.pause_reading()
-        for _ in range(5):
-            with pytest.raises(secagg.TooFewClients):
-                await group.run(hub, payload=bytes(2**25))
-        while hub.connected:
-            await asyncio.sleep(0.01)
+    group.values[0], value = lambda: asyncio.sleep(0.3, value), group.values[0]
+    async with Hub(group.roster, port=0, limits=Limits(reconnect=0.01)) as hub:
+        clients = group.start(range(3), hub.url)
+        await hub.wait_for_clients()
+        assert (await group.run(hub)).value[0] == 111
+        await clients
+
+
+async def test_clients_go_on_with_a_hub_that_has_restarted():
+    group, asked = Group(3), asyncio.Event()
+    hubs = [Hub(group.roster, port=None) for _ in range(2)]
+
+    async def client(index, url):
+        async with Session(url, group.identities[index], silence=0.6) as session:
+            return [
+                await offer.contribute(group.policy, group.values[index], on_phase=asked_now)
+                async for offer in session
+            ]
+
+    def asked_now(phase):
+        asked.set()
+
+    async def newest(scope, receive, send):
+        await hubs[0].app(scope, receive, send)
+
+    async with serving(newest) as url:
+        async with hubs[0] as first, hubs[1] as second:
+            clients = [asyncio.create_task(client(0, url))]
+            lost = asyncio.create_task(group.run(first))
+            await asked.wait()
+            del hubs[0]
+            clients += [asyncio.create_task(client(index, url)) for index in (1, 2)]
+            group.check(await group.run(second), [0, 1, 2])
+            lost.cancel()
+            first.set_roster([])
+        receipts = await asyncio.gather(*clients)
+    assert receipts[0] == [Receipt(None, 0, b""), Receipt(True, 3, b"")]
 
 
 async def test_a_client_that_misses_the_end_is_told_so(hurry):
@@ -238,19 +287,6 @@ async def test_a_client_that_misses_the_end_is_told_so(hurry):
         assert (await away).included is None
 
 
-async def test_pings_from_a_stranger_that_never_reads_cannot_fill_the_server(monkeypatch):
-    monkeypatch.setattr(wire, "HANDSHAKE_SECONDS", 1_000)
-    ping = Frame(Opcode.PING, bytes(125)).serialize(mask=True)
-    async with Hub([], port=0) as hub, by_hand(hub.url) as deaf:
-        deaf.transport.pause_reading()
-        (far,) = hub._door._strangers
-        far.transport.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_SNDBUF, 4_096)
-        while not far.transport.is_closing():
-            assert far.transport.get_write_buffer_size() < 2**20
-            deaf.transport.write(ping * 100)
-            await asyncio.sleep(0)
-
-
 async def test_closing_the_hub_aborts_a_running_round():
     group = Group()
     async with Hub(group.roster, port=0, limits=Limits(reconnect=0.1)) as hub:
@@ -260,20 +296,16 @@ async def test_closing_the_hub_aborts_a_running_round():
         await running
 
 
-@pytest.mark.parametrize(
-    "messages",
-    [
-        [b"\xc1"],
-        [wire.encode(wire.Chunk(b"x"))],
-        [wire.encode(wire.Begin(bytes(16), "", bytes(32), 1)), wire.encode(wire.Chunk(b"xx"))],
-    ],
-)
-async def test_a_client_leaves_a_server_that_talks_nonsense(messages):
-    async def babble(socket):
-        for data in (*map(wire.encode, [wire.Challenge(bytes(32)), wire.Welcome()]), *messages):
-            await socket.send(data)
-        await socket.wait_closed()
+OFFER = wire.Head(offer=wire.Begin(1, "", "0" * 64, 1))
 
-    async with serve(babble, LOOPBACK, 0, subprotocols=[wire.SUBPROTOCOL]) as server:
-        error = await Group().client(0, f"ws://{LOOPBACK}:{server.sockets[0].getsockname()[1]}")
-    assert isinstance(error, secagg.BadMessage)
+
+@pytest.mark.parametrize(
+    "body", [b"", b"\xc1" * 9, *(b"".join(wire.News(OFFER, b"", x).pieces()) for x in (b"", b"xx"))]
+)
+async def test_a_client_leaves_a_server_that_talks_nonsense(body):
+    async def babble(scope, receive, send):
+        named = JSONResponse({"session": "0" * 32 + "-1"})
+        await (named if scope["path"] == wire.SESSION else Response(body))(scope, receive, send)
+
+    async with serving(babble) as url:
+        assert isinstance(await Group().client(0, url), secagg.BadMessage)

@@ -1,4 +1,4 @@
-"""Round after round on the same connections."""
+"""Round after round in the same sessions."""
 
 import asyncio
 import logging
@@ -8,10 +8,10 @@ import pytest
 
 import secagg
 from secagg.codecs import ModelMean, Weighted
-from secagg.drivers.websocket.round_runner import RoundRunner
+from secagg.drivers.http.series.round_runner import RoundRunner
 from secagg.net import Hub, Limits, Session
 from secagg.privacy.ledger import MemoryLedger
-from tests.net.kit import PATIENT, Group, federation, leave_at
+from tests.net.kit import PATIENT, Group, federation, leave_at, serving
 
 
 async def test_a_round_takes_one_exchange_once_under_way():
@@ -20,6 +20,30 @@ async def test_a_round_takes_one_exchange_once_under_way():
         for phases in (["keys", "input"], ["input"], ["input"]):
             group.check(await parties.play(), [0, 1, 2, 3])
             assert list(parties.phases.values()) == [phases] * 4
+
+
+async def test_that_exchange_is_one_request_when_rounds_follow_at_once(monkeypatch):
+    monkeypatch.setattr("secagg.drivers.http.series.link._LINGER_SECONDS", 100)
+    group, requests = Group(), []
+    hub = Hub(group.roster, port=None)
+
+    async def counted(scope, receive, send):
+        requests.append(scope["path"])
+        await hub.app(scope, receive, send)
+
+    async def client(url, index):
+        async with Session(url, group.identities[index], silence=100) as session:
+            async for offer in session:
+                await offer.contribute(group.policy, group.values[index])
+
+    async with serving(counted) as url, asyncio.TaskGroup() as clients, hub:
+        for index in range(4):
+            clients.create_task(client(url, index))
+        await group.run(hub)
+        requests.clear()
+        for _ in range(3):
+            group.check(await group.run(hub), [0, 1, 2, 3])
+    assert requests == ["/series/reply"] * 3 * 4
 
 
 async def test_with_a_dropout_it_takes_two_or_three_with_someone_missing():
@@ -71,11 +95,12 @@ async def test_a_range_that_proves_small_is_asked_again_and_other_terms_keep_the
 async def test_an_offer_gives_another_codec_its_value_once_only(monkeypatch):
     real = RoundRunner.run
 
-    async def twice(runner):
-        await real(runner)
-        runner._offer = lambda seat: None
+    async def twice(runner, on_open):
+        await real(runner, on_open)
         runner._round._begin()
-        return await real(runner)
+        with monkeypatch.context() as patch:
+            patch.setattr(runner._round, "advance", lambda: patch.undo())
+            return await real(runner, on_open)
 
     monkeypatch.setattr(RoundRunner, "run", twice)
     async with federation(Group()) as parties:
@@ -112,7 +137,7 @@ async def test_a_client_with_no_usable_value_answers_like_any_other(caplog, drop
         assert outcome.unusable == 1 and outcome.value[0] == 111
     else:
         assert "1 of 4 clients had no usable input" in str(outcome)
-    assert "BINARY" not in caplog.text
+    assert "7777" not in "".join(r.getMessage() for r in caplog.records if r.name == "secagg.net")
     caplog.clear()
 
 
@@ -155,7 +180,7 @@ async def test_a_client_that_still_trains_has_not_stalled(monkeypatch):
     group, real, faults = Group(), RoundRunner._next_limit, []
 
     def next_limit(runner, seat, deadline):
-        faults.append((seat.joined, real(runner, seat, deadline)[1]))
+        faults.append((bool(seat.parts), real(runner, seat, deadline)[1]))
         return real(runner, seat, deadline)
 
     async with federation(group, Limits(staging_bytes=1, stall=100)) as parties:

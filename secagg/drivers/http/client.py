@@ -33,7 +33,12 @@ _NEVER_VERIFIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx wants one for
 class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    body: bytes
+    pieces: list[bytes]
+    """The body as it came. A reader that splits a large one can copy it once only."""
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.pieces)
 
     def json(self, kind: type[M]) -> M:
         try:
@@ -224,7 +229,7 @@ async def _pieces(body: bytes) -> AsyncIterator[bytes]:
         yield body[start : start + _CHUNK_BYTES]
 
 
-async def _read(response: httpx.Response, most: int) -> bytes:
+async def _read(response: httpx.Response, most: int) -> list[bytes]:
     stated = response.headers.get("content-length", "")
     pieces, size = [], 0
     async for piece in response.aiter_raw():
@@ -232,9 +237,9 @@ async def _read(response: httpx.Response, most: int) -> bytes:
         size += len(piece)
         if size > most or (stated.isdecimal() and int(stated) > most):
             if not response.is_success:
-                return b""
+                return []
             raise BadMessage(f"the server sends more than the {most:,} bytes that are allowed")
-    return b"".join(pieces)
+    return pieces
 
 
 def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationError | None:

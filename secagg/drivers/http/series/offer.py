@@ -1,72 +1,28 @@
-"""One round on a client."""
+"""One round of a series on a client."""
 
 import asyncio
 import inspect
 from collections.abc import Callable, Iterator
 
-from secagg.drivers.http.reports import Receipt as Receipt
-from secagg.drivers.websocket import wire
-from secagg.drivers.websocket.answers import Answer, Input, bound_context, task_of
-from secagg.drivers.websocket.client_connection import ConnectionToHub
-from secagg.errors import (
-    BadMessage,
-    CapacityExceeded,
-    CorruptRound,
-    RangeTooSmall,
-    RoundAborted,
-    TooFewClients,
-    UsageError,
-)
+from secagg.drivers.http.inputs import Input, checked_bytes, task_of
+from secagg.drivers.http.reports import Receipt
+from secagg.drivers.http.series import wire
+from secagg.drivers.http.series.link import Link, Mailbox
+from secagg.errors import BadMessage, UsageError
+from secagg.parties.admission import task_context
 from secagg.parties.member import Member
 from secagg.parties.task_ledger import TaskLedger
+from secagg.protocol.client_turns import check_task
 from secagg.protocol.framing import read_frames
 from secagg.protocol.messages import EXCHANGES, Call, Message, Phase, Setup
 from secagg.protocol.policy import Policy
+from secagg.protocol.terms import context_digest
 
-_ABORTS = {
-    kind.__name__: kind for kind in (TooFewClients, CorruptRound, CapacityExceeded, RangeTooSmall)
-}
 _PHASES: dict[type[Message], Phase] = {
     Setup: Phase.KEYS,
     Call: Phase.INPUT,
     **{request: phase for phase, (request, _) in EXCHANGES.items()},
 }
-
-
-class Mailbox:
-    """The newest word from the server on one round. Nothing queues here."""
-
-    def __init__(self, begin: wire.Begin, connection: ConnectionToHub) -> None:
-        self.begin = begin
-        self.round = begin.round
-        self.connection = connection
-        self.request: wire.Request | None = None
-        self.ending: Receipt | Exception | None = None
-        self.declined = False
-        self.changed = asyncio.Event()
-
-    async def ask(self, request: wire.Request, connection: ConnectionToHub) -> None:
-        self.request, self.connection = request, connection
-        self.changed.set()
-        if self.declined:
-            await self.decline()
-
-    async def decline(self) -> None:
-        self.declined = True
-        if self.ending is None:
-            await self.connection.send(wire.Decline(self.round))
-
-    def end(self, ending: Receipt | Exception) -> None:
-        if self.ending is None:
-            self.ending = ending
-            self.changed.set()
-
-
-def ending_of(end: wire.End, payload: bytes) -> Receipt | RoundAborted:
-    if not end.abort:
-        return Receipt(end.included, end.contributors, payload)
-    reason = "".join(letter if letter.isprintable() else "?" for letter in end.reason)
-    return _ABORTS.get(end.abort, RoundAborted)(reason)
 
 
 class Offer:
@@ -77,17 +33,15 @@ class Offer:
     ...         await offer.contribute(policy, lambda: train(offer.payload))
     """
 
-    def __init__(
-        self, mailbox: Mailbox, member: Member, ledger: TaskLedger, payload: bytes
-    ) -> None:
+    def __init__(self, link: Link, mailbox: Mailbox, member: Member, ledger: TaskLedger) -> None:
         self.clipped = 0
         """How many values of the input were clipped. The count never leaves this client."""
         self.sent = False
         """Whether any of the masked input may have left this client."""
-        self._mailbox = mailbox
+        self._link, self._mailbox = link, mailbox
         self._member = member
         self._ledger = ledger
-        self._payload = payload
+        self._payload = mailbox.payload
         self._was_read = False
         self._failure: Exception | None = None
         self._spent = False
@@ -119,7 +73,7 @@ class Offer:
             raise UsageError("this offer has been answered already")
         self._spent = True
         try:
-            bound = await asyncio.to_thread(self._checked_context, policy, context)
+            bound = await self._checked_context(policy, context)
             own = Input(policy.codec.repeatable)
             # Now, and not when it is due: uploads take turns, and training must not.
             await own.make(value)
@@ -132,7 +86,7 @@ class Offer:
                 lambda request: self._respond(request, policy, own, bound), on_phase
             )
         except BaseException:
-            await self._mailbox.decline()
+            await self._link.decline(self._mailbox)
             raise
         if (failure := self._failure or own.error) is not None:
             raise failure
@@ -144,12 +98,18 @@ class Offer:
         """Tell the server not to wait. It does nothing once the offer has been answered."""
         if not self._spent:
             self._spent = True
-            await self._mailbox.decline()
+            await self._link.decline(self._mailbox)
 
-    def _checked_context(self, policy: Policy, context: bytes) -> bytes:
+    async def _checked_context(self, policy: Policy, context: bytes) -> bytes:
+        """Refuse other terms at once. The protocol would too, but only as the others upload."""
         if not isinstance(policy, Policy):
             raise UsageError(f"a client needs a Policy, not {type(policy).__name__}")
-        return bound_context(self._mailbox.begin, self._payload, policy.codec, context)
+        task, begin = (self._payload, checked_bytes("context", context)), self._mailbox.begin
+        small = len(self._payload) <= wire.SMALL_PAYLOAD_BYTES
+        bound = task_context(*task) if small else await asyncio.to_thread(task_context, *task)
+        offered = bytes.fromhex(begin.context)
+        check_task(begin.codec, offered, policy.codec.description, context_digest(bound))
+        return bound
 
     def _respond(
         self, request: bytes, policy: Policy, own: Input, context: bytes
@@ -159,33 +119,44 @@ class Offer:
         if own.times_given > before:
             self.sent, self.clipped = True, self._member.clipped
             self._failure = self._member.failure
-        return frames
+        yield from frames
 
     async def _converse(
         self,
         respond: Callable[[bytes], Iterator[bytes]],
         on_phase: Callable[[Phase], object] | None,
     ) -> Receipt | Exception:
-        mailbox, answer = self._mailbox, None
+        mailbox = self._mailbox
         while mailbox.ending is None:
-            request, mailbox.request, connection = mailbox.request, None, mailbox.connection
+            step, request, mailbox.request = mailbox.step, mailbox.request, None
             if request is None:
-                mailbox.changed.clear()
-                await mailbox.changed.wait()
+                await self._link.hear()
                 continue
-            if answer is None or request.step != answer.step:
-                if on_phase and inspect.isawaitable(called := on_phase(_phase_of(request))):
-                    await called
-                answer = Answer(request.step, await asyncio.to_thread(respond, request.frame))
-            await answer.send(
-                connection, request.round, request.received, lambda: mailbox.ending is None
-            )
+            phase = _phase_of(request)
+            if on_phase and inspect.isawaitable(called := on_phase(phase)):
+                await called
+            if mailbox.ending is None:
+                await self._upload(step, wire.parts_of(respond(request)))
         return mailbox.ending
 
+    async def _upload(self, step: int, parts: Iterator[tuple[bytes, bool]]) -> None:
+        """Each part is made once, since masking twice would leak, while the one before goes up."""
+        self._link.expect_reply()
+        number, (body, last) = 0, await asyncio.to_thread(parts.__next__)
+        while not last:
+            wanted, (body, last) = await asyncio.gather(
+                self._link.reply(self._mailbox, step, number, body, False),
+                asyncio.to_thread(parts.__next__),
+            )
+            if not wanted:
+                return
+            number += 1
+        await self._link.reply(self._mailbox, step, number, body, True)
 
-def _phase_of(request: wire.Request) -> Phase:
+
+def _phase_of(request: bytes) -> Phase:
     """By the message itself, so that a server cannot pass an input off as another phase."""
-    *_, frame = read_frames(request.frame)
+    *_, frame = read_frames(request)
     if frame.kind not in _PHASES:
         raise BadMessage("the server's request is out of turn")
     return _PHASES[frame.kind]

@@ -1,0 +1,1 @@
+"""Rounds among clients, served by one process. docs/network.md has the interface."""

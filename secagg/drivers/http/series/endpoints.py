@@ -1,0 +1,180 @@
+"""The requests that a hub answers. Each is signed, and can be repeated."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+from prometheus_client import CollectorRegistry, Gauge
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from secagg.crypto import entropy
+from secagg.drivers.http.app import binary, hold_seconds, json, nothing_yet, service_app
+from secagg.drivers.http.errors import ErrorResponse, finished, not_admitted
+from secagg.drivers.http.series import wire
+from secagg.drivers.http.series.board import Board
+from secagg.drivers.http.series.presence import Presence
+from secagg.drivers.http.series.round_runner import not_awaited
+from secagg.drivers.http.signing import SignatureCheck, Signed
+
+Q = TypeVar("Q", bound=wire.Query)
+
+_PIECE_BYTES = 2**18
+
+
+class Endpoints:
+    def __init__(self, board: Board, hosts: frozenset[str]) -> None:
+        self._board = board
+        self._check = SignatureCheck(board.limits, hosts)
+        self._hub_id, self._sessions = entropy.random_bytes(16).hex(), 0
+
+    def app(self) -> Starlette:
+        registry, board = CollectorRegistry(), self._board
+        clients = Gauge("secagg_clients", "Clients that are connected", registry=registry)
+        clients.set_function(lambda: sum(map(Presence.is_here, board.members.values())))
+        rounds = Gauge("secagg_rounds_ended", "Rounds that have ended", registry=registry)
+        rounds.set_function(lambda: board.ending.round if board.ending else 0)
+        endpoints = [
+            ("POST", wire.SESSION, self._name_session),
+            ("PUT", wire.SESSION, self._open_session),
+            ("DELETE", wire.SESSION, self._close_session),
+            ("GET", wire.NEWS, self._news),
+            ("POST", wire.REPLY, self._reply),
+            ("POST", wire.DECLINE, self._decline),
+        ]
+        return service_app(endpoints, registry)
+
+    async def _name_session(self, request: Request) -> Response:
+        """A name does nothing until it is signed, so a recorded request displaces nobody."""
+        self._check(request, self._board.members.__contains__)
+        if self._board.finished:
+            raise finished()
+        self._sessions += 1
+        return json({"session": f"{self._hub_id}-{self._sessions}"})
+
+    async def _open_session(self, request: Request) -> Response:
+        signed, query = self._read(request, wire.Query)
+        if (number := self._number(query)) > self._board.members[signed.who].session:
+            self._board.open_session(signed.who, number)
+        with self._member(signed, query).visit():
+            return nothing_yet()
+
+    async def _close_session(self, request: Request) -> Response:
+        signed, query = self._read(request, wire.Query)
+        member = self._board.members[signed.who]
+        if self._number(query) == member.session and member.session_is_open:
+            member.close_session()
+        return nothing_yet()
+
+    async def _decline(self, request: Request) -> Response:
+        """It takes no reason, since a reason could tell of the input."""
+        signed, query = self._read(request, wire.InRound)
+        with self._member(signed, query).visit():
+            if (runner := self._board.runner) and runner.begin.round == query.round:
+                runner.expel(signed.who, "declined")
+        return nothing_yet()
+
+    async def _news(self, request: Request) -> Response:
+        signed, heard = self._read(request, wire.Heard)
+        with self._member(signed, heard).visit():
+            return await self._held(signed, heard)
+
+    async def _reply(self, request: Request) -> Response:
+        signed, part = self._read(request, wire.Part)
+        with self._member(signed, part).visit():
+            if (runner := self._board.runner) is None:
+                raise not_awaited()
+            # A body that is out of turn is never read, so it takes no memory.
+            if runner.wants(signed.who, part):
+                await runner.receive(signed.who, part, await signed.body(wire.MAX_PART_BYTES))
+            del runner
+            if not part.listen:
+                return nothing_yet()
+            return await self._held(signed, wire.Heard(part.session, part.round, part.step))
+
+    async def _held(self, signed: Signed, heard: wire.Heard) -> Response:
+        member, loop = self._member(signed, heard), asyncio.get_running_loop()
+        until = time.monotonic() + hold_seconds(signed.request)
+        alarm = loop.call_later(until - time.monotonic(), member.news.set)
+        watcher = asyncio.create_task(_call_when_cut(signed.request, member.news.set))
+        try:
+            while (news := self._board.news_for(signed.who, heard)) is None:
+                if time.monotonic() >= until - 0.02:  # a timer may be early by the clock's tick
+                    return nothing_yet()
+                member.news.clear()
+                await member.news.wait()
+                if watcher.done():
+                    raise ClientDisconnect
+                self._member(signed, heard)
+        finally:
+            alarm.cancel()
+            watcher.cancel()
+        pieces, last = news.pieces(), news.head.finished
+        if sum(map(len, pieces)) > _PIECE_BYTES:
+            return _Download(pieces, member, last)
+        if last:
+            member.close_session()
+        return binary(b"".join(pieces))
+
+    def _read(self, request: Request, kind: type[Q]) -> tuple[Signed, Q]:
+        signed = self._check(request, self._board.members.__contains__)
+        self._board.members[signed.who].require_room()
+        try:
+            return signed, msgspec.convert(dict(request.query_params), kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise ErrorResponse(400, "bad-query", f"the query is wrong: {error!s:.200}") from None
+
+    def _number(self, query: wire.Query) -> int:
+        hub_id, _, number = query.session.partition("-")
+        if hub_id != self._hub_id or int(number) > self._sessions:
+            raise _unknown_session()
+        return int(number)
+
+    def _member(self, signed: Signed, query: wire.Query) -> Presence:
+        member, number = self._board.members.get(signed.who), self._number(query)
+        if member is None:
+            raise not_admitted()
+        if number < member.session:
+            raise ErrorResponse(409, "replaced", "another client has connected with this identity")
+        # A hub that has finished repeats its last news to a client that missed it.
+        if number > member.session or not (member.session_is_open or self._board.finished):
+            raise _unknown_session()
+        return member
+
+
+class _Download(Response):
+    """Large news, in pieces, so that all clients share one copy of a payload."""
+
+    def __init__(self, pieces: list[bytes], member: Presence, last: bool) -> None:
+        super().__init__(None, headers=binary(b"").headers)
+        self.headers["content-length"] = str(sum(map(len, pieces)))
+        self._pieces, self._member, self._last = pieces, member, last
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with suppress(ClientDisconnect), self._member.visit():
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            for whole in self._pieces:
+                for start in range(0, len(whole), _PIECE_BYTES):
+                    if await Request(scope, receive).is_disconnected():
+                        raise ClientDisconnect
+                    piece = whole[start : start + _PIECE_BYTES]
+                    await send({"type": "http.response.body", "body": piece, "more_body": True})
+                    await asyncio.sleep(0)  # a fast reader must not keep the loop to itself
+            await send({"type": "http.response.body"})
+            if self._last:
+                self._member.close_session()
+
+
+async def _call_when_cut(request: Request, call: Callable[[], None]) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    call()
+
+
+def _unknown_session() -> ErrorResponse:
+    return ErrorResponse(404, "unknown-session", "that session is not open; open a new one")

@@ -1,0 +1,254 @@
+"""The server of a series: it admits the members of its roster, and runs rounds among them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+from secagg._files import File
+from secagg.codecs.base import Codec
+from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http import log, tls
+from secagg.drivers.http.inputs import checked_bytes
+from secagg.drivers.http.limits import Limits
+from secagg.drivers.http.listener import DEFAULT_PORT, Listener
+from secagg.drivers.http.reports import Progress
+from secagg.drivers.http.series import wire
+from secagg.drivers.http.series.board import Board, Ending
+from secagg.drivers.http.series.endpoints import Endpoints
+from secagg.drivers.http.series.presence import Presence
+from secagg.drivers.http.series.round_runner import RoundRunner
+from secagg.errors import RoundAborted, UsageError
+from secagg.parties.aborts import explained
+from secagg.parties.admission import task_context
+from secagg.parties.kept_series import KeptSeries, Lineup
+from secagg.protocol.messages import Phase
+from secagg.protocol.result import Result
+from secagg.protocol.round import checked_identities
+from secagg.protocol.series import SeriesRound
+from secagg.protocol.terms import context_digest
+from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat
+
+T = TypeVar("T")
+
+
+class Hub:
+    """A server that admits the identities on `roster`. It listens inside `async with`.
+
+    `certificate` and `key` are PEM files that turn TLS on. Without them `host` must be loopback,
+    unless `allow_plaintext` is set. Behind a proxy that ends TLS, give the `proxy_certificate`
+    that clients see. Port 0 picks a free port, and with None the hub does not listen: mount its
+    `app` instead. If `roster` maps identities to names, errors use them. `secagg.net` shows a
+    whole round.
+
+    >>> import secagg
+    >>> async def main():
+    ...     async with Hub([secagg.Identity.generate().public], port=0) as hub:
+    ...         return await hub.wait_for_clients(timeout=0)
+    >>> asyncio.run(main())
+    ()
+    """
+
+    def __init__(
+        self,
+        roster: Iterable[PublicIdentity],
+        *,
+        host: str = "127.0.0.1",
+        port: int | None = DEFAULT_PORT,
+        certificate: File | None = None,
+        key: File | None = None,
+        proxy_certificate: File | None = None,
+        allow_plaintext: bool = False,
+        limits: Limits | None = None,
+    ) -> None:
+        self._limits = limits = limits or Limits()
+        self._listener = None
+        if port is not None:
+            self._listener = Listener(
+                host, port, certificate, key, proxy_certificate, allow_plaintext, limits
+            )
+        elif certificate is not None or key is not None:
+            raise UsageError("a hub with no port speaks no TLS; give it a proxy_certificate")
+        self._board = Board(limits)
+        self.app = Endpoints(self._board, tls.host_names(proxy_certificate or certificate)).app()
+        """The hub as an ASGI app. It must be served on the event loop that runs the rounds."""
+        self._series = KeptSeries()
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="secagg")
+        self._rounds, self._opened, self._busy = 0, False, False
+        self.set_roster(roster)
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise UsageError("a hub listens once; make a new one")
+        if self._listener:
+            await self._listener.open(self.app)
+        self._opened = True
+        for member in self._board.members.values():
+            member.seen_at = time.monotonic()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        interrupted = kind is not None and not issubclass(kind, Exception)
+        self._board.finished = True
+        self._board.announce()
+        try:
+            # A result on its way down gets as long as an input has on its way up.
+            within = 1.0 if interrupted else self._limits.deadline_of(Phase.INPUT)
+            await self._see_off(time.monotonic() + within)
+        finally:
+            self._tidy()
+            if self._listener:
+                await self._listener.close(self._limits.reconnect if not interrupted else 1.0)
+
+    @property
+    def url(self) -> str:
+        """The address that the hub listens on, with the real port once it is listening."""
+        if self._listener is None:
+            raise UsageError("a hub with no port has the address of the app that mounts it")
+        return self._listener.url
+
+    @property
+    def connected(self) -> tuple[PublicIdentity, ...]:
+        """The members that are there now, in the roster's order."""
+        return tuple(who for who, member in self._board.members.items() if member.is_here())
+
+    def set_roster(self, roster: Iterable[PublicIdentity]) -> None:
+        """Replace the roster. Whoever is left out loses its session and its place at once."""
+        self._board.admit(checked_identities(roster))
+        self._names: dict[PublicIdentity, str] = dict(roster) if isinstance(roster, Mapping) else {}
+        if self._listener:
+            self._listener.expected = 2 * len(self._board.members)
+
+    async def wait_for_clients(
+        self, count: int | None = None, *, timeout: float | None = 600.0
+    ) -> tuple[PublicIdentity, ...]:
+        """Return `connected` once it has `count` members (by default all) or the time is up."""
+        board = self._board
+        await board.wait_until(
+            lambda: len(self.connected) >= (len(board.members) if count is None else count), timeout
+        )
+        return self.connected
+
+    async def run(
+        self,
+        codec: Codec[T],
+        *,
+        payload: bytes = b"",
+        share: Callable[[Result[T]], bytes] | None = None,
+        clients: Iterable[PublicIdentity] | None = None,
+        threat: Threat = MALICIOUS,
+        context: bytes = b"",
+        min_contributors: int = MIN_CONTRIBUTORS,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Result[T]:
+        """Run one round among `clients`, by default the whole roster, or raise `RoundAborted`.
+
+        Every client is needed, unless `threat` and the clients' policies state a dropout.
+        `payload`, such as a model, goes out with the offer and is bound into the round. `share`
+        is called in a thread, and the bytes that it returns go to the included clients.
+        """
+        if not self._opened or self._board.finished:
+            raise UsageError("a hub runs rounds only inside its 'async with' block")
+        if self._busy:
+            raise UsageError("a hub runs one round at a time")
+        payload, context = checked_bytes("payload", payload), checked_bytes("context", context)
+        roster = checked_identities(self._board.members if clients is None else clients)
+        self._busy = True
+        try:
+            lineup = Lineup(roster, threat, min_contributors)
+            round, bound = await self._start(lineup, roster, codec, payload, context)
+            members = self._presence_of(roster)
+            self._rounds += 1
+            begin = wire.Begin(self._rounds, codec.description, bound.hex(), len(payload))
+            runner = RoundRunner(
+                round, members, begin, payload, self._limits, self._worker, on_progress
+            )
+            return await self._play(runner, roster, share)
+        except RoundAborted as error:
+            # After the ending is fixed: who was missing, and why, is not the clients' business.
+            missing = {
+                self._names.get(roster[index]) or f"client {index} ({roster[index]})": why
+                for index, why in sorted(error.dropped.items())
+            }
+            explained(error, missing, threat, f"Threat.{threat.server}(dropout=)")
+            raise
+        finally:
+            self._busy = False
+            self._tidy()
+            # If the caller starts another round at once, its offer goes out with this one's end.
+            asyncio.get_running_loop().call_soon(lambda: self._busy or self._board.announce())
+
+    async def _start(
+        self,
+        lineup: Lineup,
+        roster: tuple[PublicIdentity, ...],
+        codec: Codec[T],
+        payload: bytes,
+        context: bytes,
+    ) -> tuple[SeriesRound[T], bytes]:
+        """Return the round and the digest of its context."""
+        members = self._presence_of(roster).values()
+        if len(payload) > wire.SMALL_PAYLOAD_BYTES or not all(map(Presence.is_here, members)):
+            self._board.announce()
+        if self._series.continues(lineup):
+            # Whether the prepared keys are still good shows only when whoever just left is back.
+            for member, since in [(m, m.away_from) for m in members if not m.is_here()]:
+                left = since + self._limits.reconnect - time.monotonic()
+                await self._board.wait_until(member.is_here, left)
+        returned = set(self._board.restarted)
+        restarted = not returned.isdisjoint(roster)
+
+        def start() -> tuple[SeriesRound[T], bytes]:
+            bound = task_context(payload, context)
+            return self._series.start(lineup, codec, bound, restarted=restarted), context_digest(
+                bound
+            )
+
+        started = await asyncio.get_running_loop().run_in_executor(self._worker, start)
+        self._board.restarted -= returned
+        return started
+
+    def _presence_of(self, roster: tuple[PublicIdentity, ...]) -> dict[PublicIdentity, Presence]:
+        if not all(who in self._board.members for who in roster):
+            raise UsageError("a round's clients must all be on the hub's roster")
+        return {who: self._board.members[who] for who in roster}
+
+    async def _play(
+        self,
+        runner: RoundRunner[T],
+        roster: tuple[PublicIdentity, ...],
+        share: Callable[[Result[T]], bytes] | None,
+    ) -> Result[T]:
+        number = runner.begin.round
+        self._board.runner, ending = runner, Ending(number)
+        log.info("a round of %d clients begins", len(roster))
+        try:
+            result = await runner.run(self._board.announce)
+            ending = Ending(number, {roster[i] for i in result.included}, "", "")
+            log.info("the round ended with %d of %d inputs", len(result.included), len(roster))
+            if share is not None:
+                shared = await asyncio.to_thread(share, result)
+                ending.payload = checked_bytes("what share returns", shared)
+            return result
+        except RoundAborted as error:
+            ending = Ending(number, abort=type(error).__name__, reason=str(error))
+            log.info("the round was aborted: %s", error)
+            raise
+        finally:
+            self._board.runner, self._board.ending = None, ending
+
+    async def _see_off(self, until: float) -> None:
+        """Wait for each client that is there to fetch its last news, unless it has gone silent."""
+        for member in list(self._board.members.values()):
+            while member.is_here():
+                silent = member.seen_at + self._limits.reconnect
+                left = (until if member.requests else min(until, silent)) - time.monotonic()
+                if left <= 0:
+                    break
+                await self._board.next_change(left)
+            member.close_session()
+
+    def _tidy(self) -> None:
+        if self._board.finished and not self._busy:
+            self._worker.shutdown(wait=False)

@@ -1,0 +1,90 @@
+"""The client of a series: it stays with one hub, and hands out the rounds that it is offered."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Self
+
+from secagg._checks import whole_number
+from secagg._files import File
+from secagg.crypto.identity import Identity
+from secagg.drivers.http.client import HttpClient
+from secagg.drivers.http.errors import Finished
+from secagg.drivers.http.series.link import Link
+from secagg.drivers.http.series.offer import Offer
+from secagg.errors import UsageError
+from secagg.parties.member import Member
+from secagg.parties.task_ledger import TaskLedger
+from secagg.privacy import Budget
+from secagg.privacy.ledger import Ledger
+
+
+class Session:
+    """A client of a `Hub`, open inside `async with`. It repeats any request that breaks.
+
+    `ca` is a PEM file of certificates to trust in place of the system's. An `http://` address must
+    be loopback, unless `allow_plaintext` is set. A request that is silent for `silence` seconds
+    counts as broken, and after `patience` seconds of those the session raises `Disconnected`.
+    `ledger` and `budget` are those of the `Member` that it keeps. `headers` go with every request,
+    for a proxy that wants a token.
+
+    >>> async def take_part(identity, policy, value):
+    ...     async with Session("https://hub.example:8765", identity, ca="hub.pem") as session:
+    ...         offer = await session.next_offer()
+    ...         return await offer.contribute(policy, value)
+    """
+
+    def __init__(
+        self,
+        url: str,
+        identity: Identity,
+        *,
+        ca: File | None = None,
+        allow_plaintext: bool = False,
+        patience: float = 60.0,
+        silence: float = 30.0,
+        max_payload: int = 2**31,
+        ledger: File | Ledger | None = None,
+        budget: Budget | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        if not isinstance(identity, Identity):
+            raise UsageError(f"a session needs its own Identity, not {type(identity).__name__}")
+        http = HttpClient(url, identity, ca, allow_plaintext, patience, silence, headers)
+        self._link = Link(http, whole_number("max_payload", max_payload, 0, 2**60))
+        self._ledger = TaskLedger(ledger, identity)
+        self._member = Member(identity, ledger=self._ledger, budget=budget)
+        self._opened = False
+        self._taken: Offer | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise UsageError("a session opens once; make a new one")
+        await self._link.open()
+        self._opened = True
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._link.close()
+
+    async def __aiter__(self) -> AsyncIterator[Offer]:
+        """Yield offers until the server has finished."""
+        while True:
+            try:
+                offer = await self.next_offer()
+            except Finished:
+                return
+            yield offer
+
+    async def next_offer(self) -> Offer:
+        """Decline the last offer if it is unanswered, and wait for a round that is still open."""
+        if not self._opened:
+            raise UsageError("a session has offers only inside its 'async with' block")
+        if self._taken is not None:
+            await self._taken.decline()
+            self._taken = None
+        while (mailbox := self._link.mailbox) is None or mailbox.taken:
+            if self._link.failure is not None:
+                raise self._link.failure
+            await self._link.hear()
+        mailbox.taken = True
+        self._taken = Offer(self._link, mailbox, self._member, self._ledger)
+        return self._taken
