@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: honest week nvflare million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd
+.PHONY: honest week nvflare million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -72,6 +72,21 @@ soak: $(READY)
 # A committee round over TLS: 5,000 of 10,000 senders come, and some are cut off mid-upload.
 crowd: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.net.crowd
+
+# Server, worker, members and database are killed 200 times, on SQLite and PostgreSQL. Linux only.
+kills: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.net.kills
+
+# The stored rounds' checks on a PostgreSQL server of their own. Needs its programs, and nginx.
+postgres: $(READY)
+	OMP_NUM_THREADS=1 SECAGG_TEST_POSTGRES=1 $(BIN)/pytest -q tests/net/test_stored_rounds.py
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.net.kills 100 postgres
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.service workers
+
+# A sender's cost to the HTTP service, and then 100,000 senders. About fifteen minutes. Linux only.
+service: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.service cpu
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.service many
 
 test-long: $(READY)
 	$(BIN)/python -m tests.testing.long_run

@@ -163,8 +163,9 @@ def member(
         say("with no --roster, this member serves only rounds that have an epsilon and no roster")
     else:
         introduce("roster", names)
-    for part in log, *log.handlers:
-        part.setLevel(logging.INFO)  # a member has nothing else to show
+    log.setLevel(logging.INFO)  # a member has nothing else to show
+    for handler in log.handlers:
+        handler.setLevel(logging.INFO)
     asyncio.run(serve_every_hub())
 
 

@@ -198,7 +198,7 @@ async def test_bad_requests_name_their_cause_and_change_nothing():
             (other, "POST", f"{own.round}/upload?ticket={own.ticket}", (409, "no-place")),
             (other, "DELETE", f"{own.round}/place?ticket=%C3%A9", (409, "no-place")),
             (own, "POST", "/rounds/0/place", (404, "no-round")),
-            (own, "PUT", f"{own.round}/place", (405, "no-endpoint")),
+            (own, "PUT", f"{own.round}/place", (404, "no-endpoint")),
             (other, "GET", "/duties", (403, "not-admitted")),
             (stranger, "GET", "/calls/default", (403, "not-admitted")),
             (stranger, "POST", f"{own.round}/place", (403, "not-admitted")),

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from functools import cache, partial
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from secagg.drivers.http import log
 from secagg.drivers.http.errors import ErrorResponse
@@ -30,7 +30,7 @@ def service_app(
     endpoints: Iterable[tuple[str, str, Endpoint]],
     registry: CollectorRegistry,
     check_health: Callable[[], Awaitable[object]] | None = None,
-) -> Starlette:
+) -> ASGIApp:
     """Serve `endpoints`, each a method, a path and a function, beside /health and /metrics.
 
     An endpoint refuses by raising `ErrorResponse`, or `BadMessage` for a 400. `check_health` raises
@@ -50,20 +50,24 @@ def service_app(
         await _respond(health, request)
         return Response(generate_latest(registry), 200, _NO_STORE, CONTENT_TYPE_LATEST)
 
-    def route(method: str, path: str, endpoint: Endpoint) -> Route:
-        async def counted(request: Request) -> Response:
-            response = await _respond(endpoint, request)
-            responses.labels(f"{method} {path}", response.status_code).inc()
-            return response
-
-        return Route(path, counted, methods=[method])
-
     every = [*endpoints, ("GET", "/health", health), ("GET", "/metrics", metrics)]
-    app = Starlette(
-        routes=[route(*each) for each in every], exception_handlers={HTTPException: _no_endpoint}
-    )
-    app.router.redirect_slashes = False
-    return app
+    routes = [
+        Route(path, _Counted(endpoint, f"{method} {path}", responses), methods=[method])
+        for method, path, endpoint in every
+    ]
+    # A bare router: a whole Starlette app would only handle errors a second time.
+    return Router([*routes, Route("/{rest:path}", _Counted(_no_endpoint, "other", responses))])
+
+
+class _Counted:
+    def __init__(self, endpoint: Endpoint, name: str, responses: Counter) -> None:
+        self._endpoint = endpoint
+        self._counter = cache(partial(responses.labels, name))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await _respond(self._endpoint, Request(scope, receive))
+        self._counter(response.status_code).inc()
+        await response(scope, receive, send)
 
 
 def binary(body: bytes, headers: Mapping[str, str] = _NO_STORE) -> Response:
@@ -107,9 +111,8 @@ async def _respond(endpoint: Endpoint, request: Request) -> Response:
         return _error(500, "failed", "the server failed; its log says why")
 
 
-async def _no_endpoint(_: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return _error(error.status_code, "no-endpoint", "the server has no such path and method")
+async def _no_endpoint(_: Request) -> Response:
+    return _error(404, "no-endpoint", "the server has no such path and method")
 
 
 def _error(status: int, cause: str, text: str) -> Response:

@@ -9,10 +9,10 @@ import asyncio
 import hashlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import NamedTuple
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from secagg.crypto.identity import PUBLIC_KEY_BYTES, Identity, PublicIdentity
 from secagg.drivers.http import tls
@@ -49,28 +49,30 @@ class Signed(NamedTuple):
 
     async def body(self, most: int) -> bytes:
         """Return the body that was signed, or refuse one of more than `most` bytes."""
-        body = b"".join([piece async for piece in self._pieces(most)])
+        body = b"".join(await self._pieces(most))
         if await body_digest(body) != self.digest:
             raise ErrorResponse(400, "wrong-digest", "the body is not the one that was signed")
         return body
 
-    async def _pieces(self, most: int) -> AsyncIterator[bytes]:
+    async def _pieces(self, most: int) -> list[bytes]:
         stated, size = self.request.headers.get("content-length", ""), 0
         if stated.isdecimal() and (len(stated) > 20 or int(stated) > most):
             raise _too_large(most)
-        stream = self.request.stream()
-        while True:
+        pieces, more = [], True
+        while more:
             try:
                 async with asyncio.timeout(self.stall):
-                    piece = await anext(stream, None)
+                    message = await self.request.receive()
             except TimeoutError:
                 text = f"the body stood still for {self.stall:g} seconds"
                 raise ErrorResponse(408, "stalled", text) from None
-            if piece is None:
-                return
-            if (size := size + len(piece)) > most:
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            pieces.append(message.get("body", b""))
+            size, more = size + len(pieces[-1]), message.get("more_body", False)
+            if size > most:
                 raise _too_large(most)
-            yield piece
+        return pieces
 
 
 class SignatureCheck:

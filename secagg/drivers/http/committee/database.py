@@ -52,7 +52,7 @@ class Database:
 
     async def open(self, create: bool = True) -> None:
         if self._sqlite and self._url.database:
-            _make_private(Path(self._url.database), create)
+            _require_file(Path(self._url.database), create)
         self._engine = self._new_engine()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="secagg-database")
         try:
@@ -78,7 +78,7 @@ class Database:
 
     async def _run(self, writes: bool, job: Callable[..., R], arguments: tuple[Any, ...]) -> R:
         try:
-            outcome = await self._in_thread(self._transaction, writes, job, arguments)
+            outcome: R = await self._in_thread(self._transaction, writes, job, arguments)
         except DBAPIError as error:
             if self.healthy:
                 log.warning("cannot use the database: %s; trying again", _cause(error))
@@ -102,6 +102,8 @@ class Database:
         if create and not self._sqlite:  # workers may start together
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
         schema.prepare(connection, create)
+        if create and self._sqlite and self._url.database:
+            _make_private(self._url.database)
 
     def _new_engine(self) -> Engine:
         options: dict[str, Any]
@@ -151,18 +153,21 @@ def _url_of(place: File | None) -> URL:
     return URL.create("sqlite", database=str(user_path(place).absolute()))
 
 
-def _make_private(path: Path, create: bool) -> None:
-    """The file holds the proofs' seed. SQLite gives its side files the same mode."""
+def _require_file(path: Path, create: bool) -> None:
     try:
         # Closing any descriptor of a file drops the process's locks on it, so none is opened twice.
         if create and not path.exists():
             path.touch(0o600)
-        is_file = path.stat() and path.is_file()
+        path.stat()
     except OSError as error:
         raise UsageError(f"cannot use the database {path}: {error.strerror}") from None
-    if create and is_file:
-        with suppress(PermissionError):  # a file system without modes
-            path.chmod(0o600)
+
+
+def _make_private(path: str) -> None:
+    """The file will hold the proofs' seed, and may have been made by someone else."""
+    for file in path, f"{path}-wal", f"{path}-shm":
+        with suppress(PermissionError, FileNotFoundError):  # some file systems have no modes
+            os.chmod(file, 0o600)
 
 
 def _cause(error: DBAPIError) -> str:

@@ -120,7 +120,7 @@ class CommitteeHub:
         async with AsyncExitStack() as stack:
             await worker.database.open()
             stack.push_async_callback(worker.database.close)
-            await worker.refresh()
+            await worker.refresh_when_possible()
             stack.push_async_callback(self._rounds.finish)
             stack.callback(asyncio.create_task(worker.watch()).cancel)
             if self._listener:

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Row
 from starlette.requests import Request
@@ -56,7 +56,7 @@ class SenderEndpoints:
                     return round
             return None
 
-        if (found := await worker.wait_for(open_round, 0)) is None:
+        if (found := open_round()) is None:
             if self._early > worker.limits.senders // 2:
                 raise busy("no round is open, and many senders are waiting for one")
             self._early += 1
@@ -148,7 +148,7 @@ class SenderEndpoints:
             text = "another identity of this account has had a place in the round"
             raise ErrorResponse(403, "account-used", text)
         ticket = round.ticket(who.key) if standing is Standing.PLACED else ""
-        return app.json(StandingBody(standing.value, contributors, ticket))
+        return app.json(StandingBody(cast(Any, standing), contributors, ticket))
 
     async def _account(
         self, who: PublicIdentity, request: Request, round: ServedRound

@@ -21,7 +21,8 @@ _REPLIES = select(duties.c.member, duties.c.data).where(
 
 def request_of(db: Connection, duty: str) -> bytes | None:
     """Return None if the duty has been done."""
-    return db.scalar(_REQUEST, {"duty": duty})
+    request: bytes | None = db.scalar(_REQUEST, {"duty": duty})
+    return request
 
 
 def store_reply(db: Connection, duty: str, reply: bytes, now: float) -> None:

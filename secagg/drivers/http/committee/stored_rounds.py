@@ -106,8 +106,12 @@ def begin(
     stated = summons.committee, summons.senders, summons.codec.encode(), summons.context
     arguments = digest("stored-round", *stated, new.least, summons.most)
     named = select(rounds).where(rounds.c.name == name).order_by(rounds.c.number.desc())
-    last, *older = db.execute(named.with_for_update()).all() or [None]
-    if last and not last.collected and last.state != State.ABORTED:
+    earlier = db.execute(named.with_for_update()).all()
+    if (
+        (last := earlier[0] if earlier else None)
+        and not last.collected
+        and last.state != State.ABORTED
+    ):
         if last.arguments == arguments:
             change(db, last.number, wait=wait)
             own = duties.c.round == last.number
@@ -120,7 +124,7 @@ def begin(
                 f"the database holds an unfinished round with other terms and {last.accepted:,} "
                 "inputs; give the same terms to finish it, or call abandon()"
             )
-    for old in older:  # the last one stays, for senders that have not had their receipts
+    for old in earlier[1:]:  # the last one stays, for senders that have not had their receipts
         for table in senders, parts, duties:
             db.execute(table.delete().where(table.c.round == old.number))
         db.execute(rounds.delete().where(rounds.c.number == old.number))
@@ -196,7 +200,7 @@ def verdicts(db: Connection, number: int) -> tuple[Sequence[bytes], dict[bytes, 
     of_round = select(senders.c.identity).where(senders.c.round == number)
     of_round = of_round.order_by(senders.c.identity)
     faulty = of_round.add_columns(senders.c.fault).where(senders.c.fault.is_not(None))
-    rejected = dict(db.execute(faulty).all())
+    rejected: dict[bytes, str] = dict(db.execute(faulty).all())
     return db.scalars(of_round.where(senders.c.header.is_not(None))).all(), rejected
 
 

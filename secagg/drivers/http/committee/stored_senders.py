@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import BindParameter, Connection, Row, bindparam, select
 
 from secagg.drivers.http.committee import stored_rounds
 from secagg.drivers.http.committee.schema import State, duties, senders
@@ -14,7 +14,7 @@ from secagg.protocol.committee.terms import CommitteeTerms
 from secagg.protocol.committee.totals import Total
 
 _OF_ROUND = senders.c.round == bindparam("of")
-_AMONG = bindparam("among", expanding=True)
+_AMONG: BindParameter[Any] = bindparam("among", expanding=True)
 _KNOWN = select(senders.c.identity, senders.c.expires, senders.c.fault).where(
     _OF_ROUND, senders.c.identity.in_(_AMONG)
 )

@@ -1,6 +1,7 @@
 """What one worker knows of the stored rounds. It can read all of that again after a restart."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -19,8 +20,9 @@ from secagg.protocol.committee.terms import SenderRoster
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
 
-# How soon one worker sees what another has stored, with a round under way and with none.
+# How soon one worker sees what another has stored, while that happens often, and otherwise.
 _BUSY_POLL, _IDLE_POLL = 0.05, 0.25
+_SHARED_SECONDS = 5.0
 
 _ROUNDS = select(*stored_rounds.COUNTS)
 _DUTIES = select(*(column for column in duties.c if column.name != "data")).order_by(duties.c.since)
@@ -72,6 +74,7 @@ class Worker:
         self.present_until: dict[bytes, float] = {}
         """For each member that has polled this worker."""
         self._news = asyncio.Event()
+        self._writing, self._others_wrote = 0, -math.inf
 
     def require_open(self) -> None:
         if (why := self.stopped) is not None:
@@ -83,19 +86,33 @@ class Worker:
 
     async def watch(self) -> None:
         while True:
-            await asyncio.sleep(_BUSY_POLL if self.view.under_way else _IDLE_POLL)
-            with suppress(Unavailable):
-                await self.refresh()
+            # A worker sees its own writes at once, so only others' make it worth looking often.
+            recent = time.monotonic() - self._others_wrote < _SHARED_SECONDS
+            await asyncio.sleep(_BUSY_POLL if recent else _IDLE_POLL)
+            before = self.view
+            await self.refresh_when_possible()
+            if self.view is not before and not self._writing:
+                self._others_wrote = time.monotonic()
 
     async def refresh(self) -> None:
         if (view := await self.database.read(read_view)) != self.view:
             self.view = view
             self._announce()
 
+    async def refresh_when_possible(self) -> None:
+        while True:
+            with suppress(Unavailable):
+                return await self.refresh()
+            await asyncio.sleep(_IDLE_POLL)
+
     async def write(self, job: Callable[[Connection, *Arguments], R], *arguments: *Arguments) -> R:
         """Run a transaction that others here may be waiting for."""
-        outcome = await self.database.write(job, *arguments)
-        await self.refresh()
+        self._writing += 1
+        try:
+            outcome = await self.database.write(job, *arguments)
+            await self.refresh()
+        finally:
+            self._writing -= 1
         return outcome
 
     async def news(self, seconds: float) -> None:
