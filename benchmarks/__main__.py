@@ -21,6 +21,7 @@ from benchmarks import (
     memory,
     models,
     proofs,
+    resume,
     scale,
     sweeps,
     unions,
@@ -31,6 +32,7 @@ from benchmarks.figures import Figure
 
 CASES = {
     "exchanges": exchanges.exchanges,
+    "resume": resume.cut_upload,
     "accuracy": fedavg.accuracy,
     "resnet": fedavg.resnet,
     "deployed": deployed.deployed,

@@ -179,9 +179,13 @@ class SeriesRound(Generic[T]):
 
     def receive(self, index: int, reply: bytes) -> None:
         """Take a reply, or some whole frames of one. `BadMessage` costs its sender's place."""
+        self._receive_frames(index, read_frames(reply))
+
+    def _receive_frames(self, index: int, frames: Iterable[Frame]) -> None:
+        """For a driver that has split a reply already, so that it is hashed once only."""
         index = self._current.checked_index(index)
         try:
-            for frame in read_frames(reply):
+            for frame in frames:
                 # Here too, since the next round's keys leave this round before it ends.
                 if (index, frame.checksum) not in self._accepted_frames:
                     self._accept(index, frame)

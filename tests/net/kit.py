@@ -19,6 +19,7 @@ from secagg.drivers.http.listener import Listener
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.signing import signed_headers
 from secagg.net import Hub, Limits, Session
+from secagg.protocol.framing import read_frames
 
 LOOPBACK = "127.0.0.1"
 PATIENT = Limits(reconnect=100, grace=100)
@@ -108,6 +109,8 @@ class ByHand:
 
     def build(self, method, target, body=b"", wait=0):
         digest = hashlib.sha256(body).digest()
+        with suppress(secagg.BadMessage):
+            digest = wire.digest_of([frame.checksum for frame in read_frames(body)])
         headers = signed_headers(self._identity, LOOPBACK, method, target, digest)
         headers["prefer"] = f"wait={wait}"
         return self.client.build_request(method, target, content=body, headers=headers)

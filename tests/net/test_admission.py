@@ -10,6 +10,8 @@ from secagg.drivers.http import tls
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.presence import MOST_REQUESTS
 from secagg.net import Disconnected, Hub, Limits, NotAdmitted, Session
+from secagg.protocol.framing import write_frame
+from secagg.protocol.messages import Unprepared
 from tests.net.kit import LOOPBACK, Group, Relay, by_hand, make_certificate, outcome_of, serving
 
 ME = secagg.Identity.generate()
@@ -18,6 +20,7 @@ BRIEF = Limits(reconnect=0.05)
 
 async def test_bad_requests_name_their_cause_and_change_nothing():
     group, checked = Group(), []
+    frames = [write_frame(Unprepared(), client, bytes(32)) for client in (0, 1)]
 
     async def intrude(phase):
         """Client 0 is waited for meanwhile, and most of these are in its own name."""
@@ -30,16 +33,25 @@ async def test_bad_requests_name_their_cause_and_change_nothing():
         ):
             own.session = token = session._link._session
             due = wire.Part(token, 1, step, 0).at(wire.REPLY)
-            forged, damaged = stranger.build("POST", due, b"x"), own.build("POST", due, b"x")
+            forged, swapped = stranger.build("POST", due, b"x"), own.build("POST", due, frames[0])
             forged.headers["secagg-identity"] = group.roster[0].key.hex()
-            damaged = own.client.build_request("POST", due, content=b"y", headers=damaged.headers)
+            swapped = own.client.build_request(
+                "POST", due, content=frames[1], headers=swapped.headers
+            )
             foreign = wire.InRound("0" * 32 + "-1", 1).at(wire.DECLINE)
             unnamed = wire.Query(token.split("-")[0] + "-999").at(wire.SESSION)
             cases = [
                 (own.client.build_request("POST", due), 401, "unsigned"),
                 (forged, 401, "wrong-signature"),
                 (stranger.build("POST", due, b"x"), 403, "not-admitted"),
-                (damaged, 400, "wrong-digest"),
+                (swapped, 400, "wrong-digest"),
+                (own.build("POST", due, b"\xc1" + frames[0]), 400, "bad-message"),
+                (
+                    own.build("POST", due, frames[0].replace(bytes(32), b"1" * 32)),
+                    400,
+                    "bad-message",
+                ),
+                (own.build("POST", due), 400, "bad-message"),
                 (own.build("POST", due, bytes(wire.MAX_PART_BYTES + 1)), 413, "too-large"),
                 (own.build("POST", due.replace("part=0", "part=1"), b"x"), 409, "out-of-order"),
                 (own.build("POST", due.replace("round=1", "round=2"), b"x"), 409, "not-awaited"),
@@ -49,7 +61,7 @@ async def test_bad_requests_name_their_cause_and_change_nothing():
                 (own.build("GET", wire.NEWS), 400, "bad-query"),
                 (own.build("POST", foreign), 404, "unknown-session"),
                 (own.build("PUT", unnamed), 404, "unknown-session"),
-                (own.build("GET", due), 405, "no-endpoint"),
+                (own.build("GET", "/series"), 404, "no-endpoint"),
             ]
             for request, *expected in cases:
                 assert outcome_of(await own.client.send(request)) == tuple(expected)

@@ -11,6 +11,8 @@ import secagg
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.round_runner import RoundRunner
 from secagg.net import Hub, Limits, Receipt, Session
+from secagg.protocol.framing import write_frame
+from secagg.protocol.messages import Unprepared
 from secagg.protocol.vector import Vector
 from tests.net.kit import PATIENT, Group, Relay, by_hand, serving
 
@@ -152,20 +154,17 @@ async def test_uploads_take_turns_and_frozen_ones_starve_nobody(hurry):
     assert turns == [2, 3, 4, 5, 6]
 
 
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [(b"", "a message is cut short"), (bytes(100), "these bytes are not a secagg message")],
-)
-async def test_a_rude_member_loses_only_its_own_place(body, reason):
+async def test_a_rude_member_loses_only_its_own_place():
+    body = write_frame(Unprepared(), 3, bytes(32))
     group = Group(dropout=0.3)
     async with Hub(group.roster, port=0) as hub, by_hand(hub.url, group.identities[3]) as rude:
         running, clients = asyncio.create_task(group.run(hub)), group.start(range(3), hub.url)
         await rude.hear()
-        assert await rude.reply(1, 1, 0, body) == (400, "bad-message")
+        assert await rude.reply(1, 1, 0, body) == (400, "bad-reply")
         report, _ = await asyncio.gather(running, clients)
         hub.set_roster([])
     group.check(report, [0, 1, 2])
-    assert report.dropped == {3: reason}
+    assert report.dropped == {3: "the reply belongs to another round"}
 
 
 async def test_repeats_and_stale_replies_do_nothing_and_a_restart_loses_the_place():

@@ -49,10 +49,17 @@ class Signed(NamedTuple):
 
     async def body(self, most: int) -> bytes:
         """Return the body that was signed, or refuse one of more than `most` bytes."""
-        body = b"".join(await self._pieces(most))
-        if await body_digest(body) != self.digest:
-            raise ErrorResponse(400, "wrong-digest", "the body is not the one that was signed")
+        body = await self.unchecked_body(most)
+        self.require_digest(await body_digest(body))
         return body
+
+    async def unchecked_body(self, most: int) -> bytes:
+        """For an endpoint with a digest of its own, which it must pass to `require_digest`."""
+        return b"".join(await self._pieces(most))
+
+    def require_digest(self, digest: bytes) -> None:
+        if digest != self.digest:
+            raise ErrorResponse(400, "wrong-digest", "the body is not the one that was signed")
 
     async def _pieces(self, most: int) -> list[bytes]:
         stated, size = self.request.headers.get("content-length", ""), 0

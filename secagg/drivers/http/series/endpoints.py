@@ -8,10 +8,9 @@ from typing import TypeVar
 
 import msgspec
 from prometheus_client import CollectorRegistry, Gauge
-from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from secagg.crypto import entropy
 from secagg.drivers.http.app import binary, hold_seconds, json, nothing_yet, service_app
@@ -21,6 +20,7 @@ from secagg.drivers.http.series.board import Board
 from secagg.drivers.http.series.presence import Presence
 from secagg.drivers.http.series.round_runner import not_awaited
 from secagg.drivers.http.signing import SignatureCheck, Signed
+from secagg.protocol.framing import Frame, read_frames
 
 Q = TypeVar("Q", bound=wire.Query)
 
@@ -33,7 +33,7 @@ class Endpoints:
         self._check = SignatureCheck(board.limits, hosts)
         self._hub_id, self._sessions = entropy.random_bytes(16).hex(), 0
 
-    def app(self) -> Starlette:
+    def app(self) -> ASGIApp:
         registry, board = CollectorRegistry(), self._board
         clients = Gauge("secagg_clients", "Clients that are connected", registry=registry)
         clients.set_function(lambda: sum(map(Presence.is_here, board.members.values())))
@@ -91,7 +91,7 @@ class Endpoints:
                 raise not_awaited()
             # A body that is out of turn is never read, so it takes no memory.
             if runner.wants(signed.who, part):
-                await runner.receive(signed.who, part, await signed.body(wire.MAX_PART_BYTES))
+                await runner.receive(signed.who, part, await _signed_frames(signed))
             del runner
             if not part.listen:
                 return nothing_yet()
@@ -168,6 +168,14 @@ class _Download(Response):
             await send({"type": "http.response.body"})
             if self._last:
                 self._member.close_session()
+
+
+async def _signed_frames(signed: Signed) -> list[Frame]:
+    body = await signed.unchecked_body(wire.MAX_PART_BYTES)
+    small, reading = len(body) <= wire.SMALL_PAYLOAD_BYTES, read_frames(body)
+    frames = list(reading) if small else await asyncio.to_thread(lambda: list(reading))
+    signed.require_digest(wire.digest_of(frame.checksum for frame in frames))
+    return frames
 
 
 async def _call_when_cut(request: Request, call: Callable[[], None]) -> None:

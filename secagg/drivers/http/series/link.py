@@ -27,7 +27,7 @@ _ABORTS = {
 # meanwhile, by which the hub sees that it lives. One that is masking gets ten times as long.
 _LINGER_SECONDS = 0.1
 # The hub has gone on without this reply, and the news will say how.
-_PASSED_OVER = "not-awaited", "bad-message", "unknown-session"
+_PASSED_OVER = "not-awaited", "bad-reply", "unknown-session"
 
 
 @dataclass
@@ -86,15 +86,17 @@ class Link:
     def expect_reply(self) -> None:
         self._listen_in(10 * _LINGER_SECONDS)
 
-    async def reply(self, mailbox: Mailbox, step: int, part: int, body: bytes, last: bool) -> bool:
+    async def reply(self, mailbox: Mailbox, step: int, number: int, part: wire.Upload) -> bool:
         """Send a part of a reply, and say whether the hub still wants the rest."""
         if mailbox.ending is not None:
             return False
-        listen = last and self._listening is None
-        target = wire.Part(mailbox.session, mailbox.begin.round, step, part, listen).at(wire.REPLY)
+        listen = part.last and self._listening is None
+        target = wire.Part(mailbox.session, mailbox.begin.round, step, number, listen).at(
+            wire.REPLY
+        )
         if listen:
-            self._listen(target, body)
-        return listen or await self._while_open(mailbox, self._post(target, body))
+            self._listen(target, part)
+        return listen or await self._while_open(mailbox, self._post(target, part))
 
     async def decline(self, mailbox: Mailbox) -> None:
         if mailbox.ending is None:
@@ -107,9 +109,9 @@ class Link:
         await asyncio.wait([task])
         return not task.cancelled() and task.result()
 
-    async def _post(self, target: str, body: bytes = b"") -> bool:
+    async def _post(self, target: str, part: wire.Upload | None = None) -> bool:
         try:
-            await self._http.request("POST", target, body)
+            await self._ask("POST", target, part)
         except Exception as error:
             if not _is_passed_over(error):
                 self._fail(error)
@@ -121,11 +123,13 @@ class Link:
         await self._http.request("PUT", wire.Query(self._session).at(wire.SESSION))
         self._round = 0
 
-    def _listen(self, target: str | None = None, body: bytes = b"") -> asyncio.Task[None]:
+    def _listen(
+        self, target: str | None = None, part: wire.Upload | None = None
+    ) -> asyncio.Task[None]:
         if self._listening is None:
             if self._linger:
                 self._linger.cancel()
-            self._listening = asyncio.create_task(self._await_news(target, body))
+            self._listening = asyncio.create_task(self._await_news(target, part))
         return self._listening
 
     def _rest(self) -> None:
@@ -138,10 +142,15 @@ class Link:
         if self.failure is None and self._listening is None:
             self._linger = asyncio.get_running_loop().call_later(seconds, self._listen)
 
-    async def _await_news(self, target: str | None, body: bytes) -> None:
+    async def _await_news(self, target: str | None, part: wire.Upload | None) -> None:
         try:
-            news = await self._ask("POST", target, body) if target else None
-            del body
+            try:
+                news = await self._ask("POST", target, part) if target else None
+            except ErrorResponse as error:
+                if not _is_passed_over(error):
+                    raise
+                news = None
+            del part
             while news is None:
                 step, ended = (self.mailbox.step, False) if self.mailbox else (0, True)
                 heard = wire.Heard(self._session, self._round, step, ended)
@@ -159,14 +168,12 @@ class Link:
         finally:
             self._rest()
 
-    async def _ask(self, method: str, target: str, body: bytes = b"") -> wire.News | None:
+    async def _ask(
+        self, method: str, target: str, part: wire.Upload | None = None
+    ) -> wire.News | None:
+        body, digest = (part.body, part.digest) if part else (b"", None)
         most = self._max_payload + wire.MAX_OVERHEAD_BYTES
-        try:
-            response = await self._http.request(method, target, body, most=most)
-        except ErrorResponse as error:
-            if body and _is_passed_over(error):
-                return None
-            raise
+        response = await self._http.request(method, target, body, most=most, digest=digest)
         return None if response.status == 204 else wire.read_news(response.pieces)
 
     def _take(self, news: wire.News) -> None:

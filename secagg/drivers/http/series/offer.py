@@ -136,22 +136,22 @@ class Offer:
             if on_phase and inspect.isawaitable(called := on_phase(phase)):
                 await called
             if mailbox.ending is None:
-                await self._upload(step, wire.parts_of(respond(request)))
+                await self._upload(step, wire.uploads_of(respond(request)))
         return mailbox.ending
 
-    async def _upload(self, step: int, parts: Iterator[tuple[bytes, bool]]) -> None:
+    async def _upload(self, step: int, parts: Iterator[wire.Upload]) -> None:
         """Each part is made once, since masking twice would leak, while the one before goes up."""
         self._link.expect_reply()
-        number, (body, last) = 0, await asyncio.to_thread(parts.__next__)
-        while not last:
-            wanted, (body, last) = await asyncio.gather(
-                self._link.reply(self._mailbox, step, number, body, False),
+        number, part = 0, await asyncio.to_thread(parts.__next__)
+        while not part.last:
+            wanted, part = await asyncio.gather(
+                self._link.reply(self._mailbox, step, number, part),
                 asyncio.to_thread(parts.__next__),
             )
             if not wanted:
                 return
             number += 1
-        await self._link.reply(self._mailbox, step, number, body, True)
+        await self._link.reply(self._mailbox, step, number, part)
 
 
 def _phase_of(request: bytes) -> Phase:

@@ -17,6 +17,7 @@ from secagg.drivers.http.reports import Progress, report
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.presence import Presence
 from secagg.errors import BadMessage
+from secagg.protocol.framing import Frame
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
 from secagg.protocol.series import SeriesRound
@@ -116,7 +117,7 @@ class RoundRunner(Generic[T]):
             raise ErrorResponse(409, "out-of-order", f"part {due} of this reply is due")
         return True
 
-    async def receive(self, who: PublicIdentity, part: wire.Part, frames: bytes) -> None:
+    async def receive(self, who: PublicIdentity, part: wire.Part, frames: list[Frame]) -> None:
         """Take a part. Its client waits for the response meanwhile, which is the back-pressure."""
         if not self.wants(who, part):
             return
@@ -126,7 +127,7 @@ class RoundRunner(Generic[T]):
             whole = await self._work(lambda: self._accept(seat.index, frames))
         except BadMessage as error:
             self.expel(who, str(error).removeprefix(f"client {seat.index}: "))
-            raise
+            raise ErrorResponse(400, "bad-reply", str(error)) from None
         if part.step == self._step:
             seat.request, seat.heard_at = None if whole else seat.request, time.monotonic()
             seat.changed.set()
@@ -208,8 +209,8 @@ class RoundRunner(Generic[T]):
         self._sufficient = False
         return dict(self._round.requests())
 
-    def _accept(self, index: int, frames: bytes) -> bool:
-        self._round.receive(index, frames)
+    def _accept(self, index: int, frames: list[Frame]) -> bool:
+        self._round._receive_frames(index, frames)
         if whole := not self._round.awaits(index):
             self._sufficient = self._round.sufficient
         return whole

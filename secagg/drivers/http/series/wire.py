@@ -1,5 +1,6 @@
 """What a hub and its clients send each other, around the protocol's own frames."""
 
+import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Annotated, NamedTuple
@@ -8,6 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Meta, Struct
 
+from secagg.crypto.hashing import DIGEST_BYTES
 from secagg.errors import BadMessage
 from secagg.protocol.framing import MAX_FRAME_BYTES
 from secagg.protocol.messages import Description
@@ -124,14 +126,31 @@ def read_news(pieces: Iterable[bytes]) -> News:
     return news
 
 
-def parts_of(frames: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """Join frames into as few bodies as will hold them, and say of each whether it is the last."""
+class Upload(NamedTuple):
+    """The body of one part of a reply."""
+
+    body: bytes
+    digest: bytes
+    last: bool
+
+
+def digest_of(checksums: Iterable[bytes]) -> bytes:
+    """Return what is signed for a part. Each frame ends in its SHA-256, which the hub checks."""
+    return hashlib.sha256(b"".join(checksums)).digest()
+
+
+def uploads_of(frames: Iterable[bytes]) -> Iterator[Upload]:
+    """Join frames into as few parts as will hold them."""
     held: list[bytes] = []
     size = 0
+
+    def upload(last: bool) -> Upload:
+        return Upload(b"".join(held), digest_of(frame[-DIGEST_BYTES:] for frame in held), last)
+
     for frame in frames:
         if size + len(frame) > MAX_PART_BYTES:
-            yield b"".join(held), False
+            yield upload(False)
             held, size = [], 0
         held.append(frame)
         size += len(frame)
-    yield b"".join(held), True
+    yield upload(True)
