@@ -23,7 +23,7 @@ RUN_BY = {
     "fedrec.md": ("sh sh python sh", "fedrec/test_user_pages.py"),
     "flower.md": ("python sh python", "flower/test_page.py"),
     "guide.md": ("python python python python", "examples/test_library_examples.py"),
-    "network.md": ("python python", "net/test_page.py"),
+    "network.md": ("python python python", "net/test_page.py"),
     "nvflare.md": ("sh toml json json python", "nvflare/simulation.py"),
     "privacy.md": ("sh", "fedrec/test_user_pages.py"),
     "recipes.md": ("python toml sh python", "fedrec/test_research_pages.py"),

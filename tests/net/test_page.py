@@ -2,10 +2,13 @@
 
 import asyncio
 import re
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import secagg
-from tests.net.kit import Group, on_loopback
+from secagg.drivers.http.listener import Listener
+from secagg.net import Limits
+from tests.net.kit import LOOPBACK, Group, on_loopback
 
 PAGE = Path(__file__).parents[2] / "docs/network.md"
 
@@ -20,6 +23,20 @@ async def test_the_page(certificate, monkeypatch):
     clients = (page["client"](me, roster, codec, int) for me in everyone)
     result, *_ = await asyncio.gather(page["server"](roster, codec, b"7"), *clients)
     assert result.value == 21
+    clients = asyncio.gather(*(page["client"](me, roster, codec, int) for me in everyone))
+    page["URL"] += "/sums"
+
+    @asynccontextmanager
+    async def serve(app):
+        files = page["TLS"]["certificate"], page["TLS"]["key"], None
+        listener = Listener(LOOPBACK, page["TLS"]["port"], *files, False, Limits())
+        await listener.open(app)
+        yield
+        await listener.close()
+
+    assert (await page["mounted"](roster, codec, serve)).value == 21
+    await clients
+    page["URL"] = page["URL"].removesuffix("/sums")
     result, *_ = await asyncio.gather(
         page["committee_server"](roster[:2], roster, codec, b"5"),
         *(page["member"](me, roster) for me in everyone[:2]),
