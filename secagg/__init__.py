@@ -32,7 +32,6 @@ from secagg.parties.member import Member
 from secagg.parties.sender import Sender
 from secagg.privacy import Budget, Privacy
 from secagg.protocol.client import Client
-from secagg.protocol.committee.batch import Batch
 from secagg.protocol.committee.intake import Upload
 from secagg.protocol.committee.member import CommitteeMember
 from secagg.protocol.committee.server import CommitteeServer
@@ -49,7 +48,6 @@ from secagg.protocol.threat import Plan, Threat, plan
 __all__ = [
     "MAX_FRAME_BYTES",
     "BadMessage",
-    "Batch",
     "Budget",
     "BudgetSpent",
     "CapacityExceeded",

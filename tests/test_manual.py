@@ -29,7 +29,7 @@ RUN_BY = {
     "recipes.md": ("python toml sh python", "fedrec/test_research_pages.py"),
     "reproducing.md": ("sh", "fedrec/test_research_pages.py"),
     "results.md": ("sh", "fedrec/test_research_pages.py"),
-    "testing.md": ("python python python python python python", "testing/test_manual.py"),
+    "testing.md": ("python python python python python python python", "testing/test_manual.py"),
 }
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

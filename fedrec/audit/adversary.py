@@ -79,10 +79,10 @@ class _Colluded(codecs.Codec[Any]):
             runs = encoding.noise
             encoding.noise = [r._replace(noise=r.noise and r.noise.in_steps(step)) for r in runs]
         if self._raw:
-            half = 2 ** (encoding.segments[0].bits - 1)
+            spare = 64 - encoding.segments[0].bits
 
             def signed(sums: Sequence[Any], contributors: int) -> Any:
-                return (sums[0].astype(np.int64) + half) % (2 * half) - half
+                return sums[0].astype(np.int64) << spare >> spare
 
             encoding.decode = signed  # type: ignore[method-assign]
         return encoding
