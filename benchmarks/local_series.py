@@ -15,6 +15,7 @@ class Measured(NamedTuple):
     value: Any
     server: Usage
     clients: list[Usage]
+    exchanges: int
 
     @property
     def cpu(self) -> float:
@@ -42,7 +43,11 @@ class LocalSeries:
             with usage.timing():
                 policies.append(secagg.Policy(series.roster, codec(), threat=series.threat))
 
+        exchanges = 0
+
         def exchange(requests: dict[int, bytes]) -> Iterator[tuple[int, bytes]]:
+            nonlocal exchanges
+            exchanges += 1
             for index in sorted(requests.keys() - silent):
                 with clients[index].timing():
                     reply = self._members[index].respond(
@@ -55,7 +60,7 @@ class LocalSeries:
         with server.timing():
             result = series.run(codec(), exchange, context=context)
         server.cpu -= sum(usage.cpu for usage in clients) - before
-        return Measured(result.value, server, clients)
+        return Measured(result.value, server, clients, exchanges)
 
 
 @contextmanager

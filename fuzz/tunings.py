@@ -49,6 +49,6 @@ def check(data):
 
 def seeds():
     for exponent in (-64, 3, 24, 80):
-        for widths in (b"\0\0\0", b"\1\1\2", b"\2\1\3", b"\3\3\3"):
+        for widths in (b"\0\0\0", b"\1\1\2", b"\2\1\3", b"\3\3\3", b"\4\4\2"):
             yield bytes([62, 20]) + exponent.to_bytes(signed=True) + widths
     yield bytes([62, 20])

@@ -56,6 +56,8 @@ def test_the_series_go_as_the_specification_says():
     repeats = ["kii", "ii", "ii", "ii", "ii", "i TooFewClients", "i", "i RoundAborted"]
     assert story("model mean mishaps") == repeats
     assert story("model mean with dropouts") == ["ksicu", "kksic RangeTooSmall"]
+    assert story("model mean in checked lanes") == ["ksic", "ic", *["ic RangeTooSmall"] * 2]
+    assert story("model mean by rows") == ["ki", "ii", "ii"]
     blank = {"included": [0, 1, 2, 3], "tally": [1, 1], "value": [[pytest.approx(4 / 3), 0.5]]}
     assert SERIES["mishaps"]["outcomes"][1] == blank
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from secagg.codecs.fields import PIECE, Field
 
 # Joining copies, which for a larger tensor costs more than the calls that it saves.
-_SMALL = 2**12
+SMALL = 2**12
 
 
 @dataclass
@@ -47,7 +47,7 @@ def batched(fields: Sequence[Field], joint_norm: bool) -> tuple[list[Batch], lis
     places = []
     for f in fields:
         size = f.size
-        alone = size > _SMALL or (f.max_norm is not None and not joint_norm)
+        alone = size > SMALL or (f.max_norm is not None and not joint_norm)
         settings = f.bound, f.precision, f.by_default, f.max_norm, f.noise
         kind = f.path if alone else (f.leaf.dtype, f.leaf.library, settings)
         number = filling.get(kind)

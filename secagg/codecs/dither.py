@@ -45,12 +45,15 @@ class Roundoff(NamedTuple):
         """Return an array for such spreads: of singles, where their squares fit."""
         return np.empty(size, np.float32 if self.widest(bits) <= _SHORT_FILL_SUFFICES else float)
 
-    def spread(self, values: NDArray[Any], scale: float, out: NDArray[Any]) -> NDArray[Any]:
+    def spread(
+        self, values: NDArray[Any], scale: float | NDArray[Any], out: NDArray[Any]
+    ) -> NDArray[Any]:
         """Write the roundoff of scale x values, with either sign, to `out`."""
         slope = self.unit * scale
         if self.least_normal > _FAR:
             values = np.maximum(np.abs(values, dtype=np.float32), self.least_normal)
-        single = values.dtype == out.dtype == np.float32 and _FAR < slope < 1 / _FAR
+        single = values.dtype == out.dtype == np.float32
+        single = single and _FAR < np.min(slope) <= np.max(slope) < 1 / _FAR
         np.multiply(values, slope, out=out, dtype=np.float32 if single else np.float64)
         return out
 
@@ -70,6 +73,17 @@ def roundoff_of(dtype: str, library: str = "numpy") -> Roundoff:
 _NARROWER = {8: Roundoff(2.0**-8, 0.0), 11: roundoff_of("float16"), 24: roundoff_of("float32")}
 
 
+def may_be_widened(floats: NDArray[Any], starts: NDArray[Any]) -> NDArray[np.bool_]:
+    """Say which of the tensors that begin at `starts` are worth a call of `roundoff_in`."""
+    words = floats.view(f"u{floats.itemsize}")
+    possible: NDArray[np.bool_] = words[starts] & 0x1FFF == 0
+    if possible.any():
+        used = np.bitwise_or.reduceat(words, starts)
+        digits = np.finfo(floats.dtype).nmant + 1
+        possible &= np.isin(used & -used, [2 ** (digits - few) for few in _NARROWER])
+    return possible
+
+
 def roundoff_in(values: NDArray[Any], own: Roundoff) -> Roundoff:
     """Return `own`, or the roundoff of a narrower dtype from which the values were widened.
 
@@ -79,8 +93,6 @@ def roundoff_in(values: NDArray[Any], own: Roundoff) -> Roundoff:
     if len(values) < _LEAST_FRACTIONS or values.dtype not in (np.float32, np.float64):
         return own
     words, digits = values.view(f"u{values.itemsize}"), 24 if values.itemsize == 4 else 53
-    if words.item(0) & 0x1FFF:
-        return own
     used = int(np.bitwise_or.reduce(words))
     last = used & -used
     narrower = _NARROWER.get(digits + 1 - last.bit_length())

@@ -7,37 +7,29 @@ lanes were wide and fine enough, and returns nothing else.
 
 import copy
 import hashlib
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from secagg._checks import is_number
 from secagg.codecs import wide
-from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe, lift
-from secagg.codecs.changes import Change, Floats, Received
-from secagg.codecs.dither import Dither, Roundoff
-from secagg.codecs.fields import PIECE, pieces_of
+from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe
+from secagg.codecs.changes import Change, Flags, Floats, Received
+from secagg.codecs.model_lanes import USABLE, ModelLanes, Total, Upload
 from secagg.codecs.tensors import Weighted
-from secagg.codecs.trees import flatten, label_of
+from secagg.codecs.trees import label_of
 from secagg.codecs.widths import History, Ranges, Width
 from secagg.crypto import entropy
 from secagg.crypto.wide import WIDE_BITS
 from secagg.errors import InputError, RangeTooSmall, RoundAborted
 
 _WEIGHT_STEP = 2.0**-64
-# Of a tensor's range, what a change may use. The rest takes up the clients' rounding.
-_USABLE = 1 - 2**-10
 # The worst error that a result may have: four float32 epsilons of its tensor's largest value.
 _TOLERANCE = 2.0**-21
 # A sum of nothing but zeros is taken for no change if its error is at most this.
 _NEGLIGIBLE = 2.0**-44
-# What a tensor's flags tell: that someone sent it, kept its gaps, or passed its range.
-_SENT, _KEPT, _PASSED = range(3)
 
 
 class Diverged(InputError):
@@ -50,8 +42,9 @@ class ModelMean(Codec[Weighted]):
     The result is within a few float32 roundings of each tensor's largest value, in the model's
     dtypes. A weight is any number from 0. A tensor that a client leaves out counts as unchanged,
     and one that all leave out is left out of the result. A model that has diverged, to NaN or by
-    more than 2^40 times, is an `InputError`. In a `Series` a value takes 32 bits once the series
-    is under way; in a lone round it takes 128.
+    more than 2^40 times, is an `InputError`. In a lone round a value takes 128 bits. In a
+    `Series` that is under way it takes 32, or 43 with a stated dropout. Without one, a table in
+    which few rows change is sent as those rows.
 
     >>> import secagg
     >>> model = {"w": np.zeros(2, np.float32), "mask": np.array([0, -np.inf])}
@@ -64,24 +57,15 @@ class ModelMean(Codec[Weighted]):
     repeatable = True
 
     def __init__(self, model: object) -> None:
-        tensors, self._rebuild = flatten(model)
-        self._tensors = [Received(path, tensors[path]) for path in sorted(tensors, key=json.dumps)]
-        layout = [[tensor.path, tensor.leaf.shape] for tensor in self._tensors]
-        hashed = hashlib.sha256(json.dumps(layout, separators=(",", ":")).encode())
-        self._layout = hashed.hexdigest()
+        self._model = Received(model)
         # A change means nothing against another model, so its values are part of the agreement.
-        names = {dtype: dtype.name for dtype in {tensor.values.dtype for tensor in self._tensors}}
-        for tensor in self._tensors:
-            hashed.update(f"{names[tensor.values.dtype]}{tensor.leaf.labels or ''}".encode())
-            hashed.update(tensor.values.data)
-        self.description = describe("model mean", model=hashed.hexdigest())
-        self._ranges = Ranges.widest(len(self._tensors))
+        self.description = describe("model mean", model=self._model.digest())
+        self._ranges = Ranges.widest(len(self._model.paths))
         self._history = History()
 
     def tuned_by(self, memory: dict[str, Any], clients: int, can_repeat: bool) -> Self:
-        history = memory.setdefault(self._layout, History())
-        outlines = [tensor.outline for tensor in self._tensors]
-        tuned = self.tuned(bytes(history.choose(outlines, clients, can_repeat)))
+        history = memory.setdefault(hashlib.sha256(self._model.layout).hexdigest(), History())
+        tuned = self.tuned(bytes(history.choose(self._model.outline, clients, can_repeat)))
         tuned._history = history
         return tuned
 
@@ -89,142 +73,93 @@ class ModelMean(Codec[Weighted]):
         if not tuning:
             return self
         tuned = copy.copy(self)
-        tuned.tuning, tuned._ranges = tuning, Ranges.parse(tuning, len(self._tensors))
+        tuned.tuning, tuned._ranges = tuning, Ranges.parse(tuning, self._model.outline)
         return tuned
 
     def check(self, value: object) -> None:
-        _ModelEncoding(self, clients=1).checked(value)
+        _ModelEncoding(self, Setting(1, 1, b"")).checked(value)
 
     def encoding(self, setting: Setting) -> Encoding[Weighted]:
-        return _ModelEncoding(self, setting.clients)
-
-
-class _Slot(NamedTuple):
-    place: int
-    tensor: Received
-    limit: float
-    """The largest change that its lanes hold."""
-    step: float
-    """Of weight x change."""
+        return _ModelEncoding(self, setting)
 
 
 class _ModelEncoding(Encoding[Weighted]):
-    """The segments are the total weight, the flags, and the tensors of each width in turn."""
+    """The segments are the total weight, the flags, and the lanes of the tensors.
 
-    def __init__(self, codec: ModelMean, clients: int) -> None:
-        self._codec = codec
-        self._clients = clients
-        self._most_weight = 2.0**codec._ranges.weight_exponent
-        self._slots: list[_Slot] = []
-        self._groups: dict[Width, list[_Slot]] = {width: [] for width in Width}
-        half_rings = {width: 2.0 ** (width.bits(clients) - 1) for width in Width}
-        for place, (tensor, width) in enumerate(
-            zip(codec._tensors, codec._ranges.widths, strict=True)
-        ):
-            reach = 2.0 ** width.reach(tensor.outline.peak)
-            step = self._most_weight * reach / half_rings[width]
-            self._slots.append(_Slot(place, tensor, reach * _USABLE if width else 0, step))
-            self._groups[width].append(self._slots[-1])
-        self._frozen = self._groups.pop(Width.FROZEN)
-        self._lanes = [
-            Segment(sum(slot.tensor.outline.size for slot in group), width.bits(clients))
-            for width, group in self._groups.items()
-        ]
-        self.segments = [Segment(1, WIDE_BITS), Segment(3 * len(self._slots), 64), *self._lanes]
+    A tensor's flags tell that someone sent it, kept its gaps, or passed its limit.
+    """
 
-    def checked(self, value: object) -> tuple[float, dict[int, Change]]:
+    def __init__(self, codec: ModelMean, setting: Setting) -> None:
+        self._model, self._history, self._clients = codec._model, codec._history, setting.clients
+        self._lanes = ModelLanes(self._model, codec._ranges, setting)
+        flags = Segment(3 * len(self._model.paths), 64)
+        self.segments = [Segment(1, WIDE_BITS), flags, *self._lanes.segments]
+
+    def checked(self, value: object) -> tuple[float, Change]:
         if not isinstance(value, Weighted):
             raise InputError("the ModelMean codec takes Weighted(model, weight)")
-        weight = checked_weight(value.weight, self._clients)
-        changes = self._changes(value.value) if weight else {}
-        for place, change in changes.items():
-            _, tensor, limit, _ = self._slots[place]
-            if change.largest > limit and change.largest > _limit(Width.WIDE, tensor):
-                raise Diverged(f"{label_of(tensor.path)} has diverged, to NaN or far out of range")
-        return weight, changes
+        weight, model = checked_weight(value.weight, self._clients), self._model
+        if not weight:
+            return weight, Change(len(model.paths))
+        change = model.change_to(value.value, self._lanes.limits)
+        if (diverged := change.largest > model.outline.reaches(Width.WIDE) * USABLE).any():
+            label = label_of(model.paths[diverged.argmax()])
+            raise Diverged(f"{label} has diverged, to NaN or far out of range")
+        return weight, change
 
     def encode(self, value: object) -> Encoded:
-        weight, changes = self.checked(value)
-        flags = np.zeros((3, len(self._slots)), bool)
-        sent = list(changes)
-        flags[_SENT, sent] = True
-        flags[_KEPT, sent] = [change.keeps_gaps for change in changes.values()]
-        flags[_PASSED, sent] = [changes[place].largest > self._slots[place].limit for place in sent]
-        return Encoded(self._pieces(weight, flags, changes))
+        return Encoded(self._pieces(*self.checked(value)))
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> Weighted:
         weight = wide.to_integers(sums[0])[0] * _WEIGHT_STEP
         if weight == 0:
             raise RoundAborted("the included clients all have weight 0, so there is no mean")
-        flags = sums[1].reshape(3, -1) != 0
-        if self._slots and not flags[_SENT].any():
+        model, (sent, kept, passed) = self._model, sums[1].reshape(3, -1) != 0
+        if len(sent) and not sent.any():
             raise RoundAborted("no client sent a tensor, so there is no mean")
-        history, short = self._codec._history, np.flatnonzero(flags[_PASSED]).tolist()
-        overweight = bool(self._slots) and weight > self._most_weight
-        # In steps: all clients round the same way, or their dither adds up to five deviations.
-        rounding = max(contributors / 2, 5 * math.sqrt(contributors))
-        tensors, largest = {}, [0.0] * len(self._slots)
-        for slot, steps, wide_lanes in () if short or overweight else self._steps(sums[2:]):
-            changes = (piece * (slot.step / weight) for piece in steps)
-            tensor, peak, change = slot.tensor.moved_by(changes, flags[_KEPT, slot.place])
-            error = rounding * slot.step / weight if slot.limit else 0
-            finest = wide_lanes and (
-                weight >= self._most_weight / 2**10 or (change == 0 and error <= _NEGLIGIBLE)
-            )
-            if flags[_SENT, slot.place] and error > _TOLERANCE * peak and not finest:
-                short.append(slot.place)
-            tensors[slot.tensor.path] = tensor if flags[_SENT, slot.place] else _LEFT_OUT
-            largest[slot.place] = change
-        if short or overweight:
-            history.fell_short(weight, short)
-            raise RangeTooSmall("the changes or the total weight did not fit this round's lanes")
-        history.succeeded(weight, largest)
-        return Weighted(_pruned(self._codec._rebuild(tensors)), weight)
+        if passed.any() or (len(sent) and weight > self._lanes.most_weight):
+            raise self._too_small(weight, passed)
+        total = Total(self._lanes, sums[2:])
+        if total.wrapped or total.crowded:
+            raise self._too_small(weight, self._lanes.checked & total.wrapped)
+        tensors, (peaks, largest) = [], np.zeros((2, len(sent)))
+        for batch in model.batches:
+            own, changes = batch.places, total.changes(batch, weight)
+            moved, peaks[own], largest[own] = model.moved(batch, changes, kept[own])
+            tensors += moved
+        if (coarse := sent & self._too_coarse(weight, contributors, peaks, largest)).any():
+            raise self._too_small(weight, coarse)
+        self._history.succeeded(weight, largest, total.changed_rows)
+        for place in np.flatnonzero(~sent):
+            tensors[place] = _LEFT_OUT
+        mean = model.rebuild(dict(zip(model.paths, tensors, strict=True)))
+        return Weighted(mean if sent.all() else _pruned(mean), weight)
 
-    def _changes(self, model: object) -> dict[int, Change]:
-        given, _ = flatten(model)
-        if extra := given.keys() - {slot.tensor.path for slot in self._slots}:
-            raise InputError(f"{min(map(label_of, extra))} is not in the model that was received")
-        return {
-            slot.place: slot.tensor.change_to(given[slot.tensor.path], slot.limit)
-            for slot in self._slots
-            if slot.tensor.path in given
-        }
-
-    def _pieces(
-        self, weight: float, flags: Lanes, changes: Mapping[int, Change]
-    ) -> Iterator[Lanes]:
+    def _pieces(self, weight: float, change: Change) -> Iterator[Lanes]:
         yield wide.from_integers([round(weight / _WEIGHT_STEP)])
+        passed = change.largest > self._lanes.limits
+        flags = np.concatenate([change.sent, change.kept, passed])
         # A uniform number, so that the sum tells whether anyone raised a flag and not how many did.
-        yield np.frombuffer(entropy.random_bytes(8 * flags.size), "<u8") * flags.reshape(-1)
-        dither, wraps, passed = Dither(), weight > self._most_weight, flags[_PASSED].tolist()
+        yield np.frombuffer(entropy.random_bytes(8 * flags.size), "<u8") * flags
+        yield from Upload(self._lanes, weight, change, passed).pieces()
 
-        def roundoff_in(slot: _Slot) -> Roundoff | None:
-            sent = slot.place in changes and not passed[slot.place]
-            return changes[slot.place].roundoff if sent else None
+    def _too_coarse(
+        self, weight: float, contributors: int, peaks: Floats, largest: Floats
+    ) -> Flags:
+        lanes = self._lanes
+        # In steps: the clients' dither adds up to five deviations, or they all round the same way.
+        dither = 5 * math.sqrt(contributors)
+        rounding = np.where(lanes.checked, dither, max(dither, contributors / 2))
+        errors = rounding * lanes.steps / weight * (lanes.widths != Width.FROZEN)
+        usual_weight = weight >= lanes.most_weight / 2 ** (24 if lanes.checked.any() else 10)
+        still = (largest == 0) & (errors <= _NEGLIGIBLE)
+        finest = (lanes.widths == Width.WIDE) & (usual_weight | still)
+        coarse: Flags = (errors > _TOLERANCE * peaks) & ~finest
+        return coarse
 
-        for group, segment in zip(self._groups.values(), self._lanes, strict=True):
-            bits = 2 * WIDE_BITS if wraps else segment.bits
-            for roundoff, slots in groupby(group, roundoff_in):
-                if roundoff is None:
-                    # A clipped change would show what was cut off, once the round is repeated.
-                    for slot in slots:
-                        own = Segment(slot.tensor.outline.size, segment.bits)
-                        yield from own.filled(random=passed[slot.place])
-                    continue
-                tensors = [(slot, changes[slot.place]) for slot in slots]
-                for steps, spread in _in_pieces(tensors, weight, roundoff, bits):
-                    dither.add(steps, spread, roundoff.widest(bits))
-                    yield _to_lanes(steps, segment, wraps)
-
-    def _steps(self, sums: Sequence[Lanes]) -> Iterator[tuple[_Slot, Iterator[Floats], bool]]:
-        for slot in self._frozen:
-            yield slot, pieces_of(np.broadcast_to(0.0, slot.tensor.outline.size)), False
-        for group, segment, lanes in zip(self._groups.values(), self._lanes, sums, strict=True):
-            rows = lanes.reshape(segment.length, 1 + segment.wide)
-            for slot in group:
-                own, rows = rows[: slot.tensor.outline.size], rows[slot.tensor.outline.size :]
-                yield slot, (_from_lanes(piece, segment) for piece in pieces_of(own)), segment.wide
+    def _too_small(self, weight: float, to_blame: Flags) -> RangeTooSmall:
+        self._history.fell_short(weight, np.flatnonzero(to_blame).tolist())
+        return RangeTooSmall("the changes or the total weight did not fit this round's lanes")
 
 
 def checked_weight(weight: Any, clients: int) -> float:
@@ -233,50 +168,6 @@ def checked_weight(weight: Any, clients: int) -> float:
     if not is_number(number) or not 0 <= number <= most:
         raise InputError(f"the weight must be a number from 0 to {most:.2g}")
     return round(float(number) / _WEIGHT_STEP) * _WEIGHT_STEP
-
-
-def _limit(width: Width, tensor: Received) -> float:
-    return 2.0 ** width.reach(tensor.outline.peak) * _USABLE
-
-
-def _in_pieces(
-    tensors: Sequence[tuple[_Slot, Change]], weight: float, roundoff: Roundoff, bits: int
-) -> Iterator[tuple[Floats, NDArray[Any]]]:
-    """Yield weight x change in steps, and its spread. Small tensors share a piece, for speed."""
-    size, filled = min(PIECE, sum(slot.tensor.outline.size for slot, _ in tensors)), 0
-    steps, spread = np.empty(size), roundoff.room(size, bits)
-    for slot, change in tensors:
-        scale, origin = weight / slot.step, slot.tensor.origin
-        for start in range(0, len(origin), PIECE):
-            values = change.values[start : start + PIECE]
-            if filled + len(values) > size:
-                yield steps[:filled], spread[:filled]
-                steps, filled = np.empty(size), 0
-            place = slice(filled, filled + len(values))
-            own, filled = steps[place], place.stop
-            np.subtract(values, origin[start : start + PIECE], out=own, dtype=np.float64)
-            own *= scale
-            roundoff.spread(values, scale, spread[place])
-    yield steps[:filled], spread[:filled]
-
-
-def _to_lanes(steps: Floats, segment: Segment, wraps: bool) -> Lanes:
-    if not wraps and segment.bits < 52:
-        # Doubles of this size are whole, so the sum is rounded, and its low bits are the lane.
-        steps += 1.5 * 2**52
-        return steps.view(np.int64)
-    np.rint(steps, out=steps)
-    if not (segment.wide or wraps):
-        return steps.astype(np.int64)
-    # Too heavy a client still sends true residues: anything else would tell of it alone.
-    lanes = wide.from_floats(np.fmod(steps, 2.0**WIDE_BITS) if wraps else steps)
-    return lanes if segment.wide else lanes[::2]
-
-
-def _from_lanes(rows: Lanes, segment: Segment) -> Floats:
-    if segment.wide:
-        return wide.to_floats(rows.reshape(-1))
-    return lift(rows.reshape(-1), -(2 ** (segment.bits - 1)), segment.bits).astype(np.float64)
 
 
 _LEFT_OUT = object()

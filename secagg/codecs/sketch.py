@@ -155,7 +155,7 @@ class _SketchEncoding(Encoding[set[Item]]):
         contents = table[candidates]
         weights = contents[:, :1]
         twos = weights & -weights
-        limbs = (contents[:, 2:] // twos * _inverse(weights // twos)).astype("<u4")
+        limbs = (contents[:, 2:] // twos * inverse(weights // twos)).astype("<u4")
         plausible = (limbs * weights == contents[:, 2:]).all(axis=1)
         candidates, contents = candidates[plausible], contents[plausible]
         keys = [row.tobytes() for row in limbs[plausible]]
@@ -165,9 +165,9 @@ class _SketchEncoding(Encoding[set[Item]]):
         return {keys[place]: int(candidates[place]) for place in np.flatnonzero(lone)}
 
 
-def _inverse(odd: Lanes) -> Lanes:
+def inverse(odd: Lanes) -> Lanes:
     """Invert modulo 2^64 by Newton's method, which doubles the 3 right bits at each step."""
-    inverse = odd.copy()
+    guess = odd.copy()
     for _ in range(5):
-        inverse *= 2 - odd * inverse
-    return inverse
+        guess *= 2 - odd * guess
+    return guess

@@ -5,9 +5,10 @@ torch and JAX are never imported here: a value can only be theirs if its owner h
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -220,6 +221,11 @@ def _is_list_of_numbers(node: object) -> bool:
     return all(issubclass(kind, int | float) for kind in set(map(type, node)))
 
 
+def _all_leaves(nodes: Iterable[Any]) -> bool:
+    of_torch = getattr(sys.modules.get("torch"), "Tensor", ())
+    return all(kind in _SURE_LEAVES or issubclass(kind, of_torch) for kind in set(map(type, nodes)))
+
+
 def _build(part: Builder | Path, new: Mapping[Path, Any]) -> Any:
     return new[part] if isinstance(part, tuple) else part(new)
 
@@ -242,8 +248,13 @@ def _walk_container(
     if isinstance(node, Mapping):
         if not all(issubclass(kind, str | int) for kind in set(map(type, node))):
             raise InputError("the keys of a mapping of tensors must be strings or integers")
-        named = {key: _walk(child, (*path, key), leaves, by_label) for key, child in node.items()}
         mapping = OrderedDict if isinstance(node, OrderedDict) else dict
+        if len(path) < MAX_DEPTH and _all_leaves(node.values()):
+            # Most models are such a mapping, and some have thousands of tensors.
+            keys, own = list(node), list(zip(*map(repeat, path), node, strict=False))
+            leaves.update(zip(own, node.values(), strict=True))
+            return lambda new: mapping(zip(keys, map(new.__getitem__, own), strict=True))
+        named = {key: _walk(child, (*path, key), leaves, by_label) for key, child in node.items()}
         return lambda new: mapping((key, _build(part, new)) for key, part in named.items())
     if isinstance(node, (list, tuple)) and not _is_list_of_numbers(node):
         parts = [_walk(child, (*path, place), leaves, by_label) for place, child in enumerate(node)]

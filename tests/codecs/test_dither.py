@@ -43,7 +43,7 @@ def table_sum(codec, dtype, sent_as=None):
         # In single precision, as a server may well keep it, so that the client's dtype must count.
         mean = ModelMean(table.astype(np.float32)).tuned(bytes(Ranges(13, [codec])))
         encoding, sums = added(mean, inputs)
-        own, step = sums[1 + codec], encoding._slots[0].step
+        own, step = sums[1 + codec], encoding._lanes.steps[0]
         lanes = wide.to_floats(own) if codec is Width.WIDE else own.view(f"i{own.itemsize}")
     return table, lanes.reshape(table.shape) * step
 

@@ -200,7 +200,7 @@ def test_clients_with_other_models_do_not_agree():
     assert len({ModelMean(model).description for model in models}) == len(models)
 
 
-@pytest.mark.parametrize("tuning", [b"\0", b"\0\1\1", b"\0\4", b"\x7f\1"])
+@pytest.mark.parametrize("tuning", [b"\0", b"\0\1\1", b"\0\5", b"\x7f\1"])
 def test_an_impossible_tuning_is_refused(tuning):
     with pytest.raises(secagg.Refusal):
         ModelMean(np.zeros(2)).tuned(tuning)

@@ -7,6 +7,7 @@ import struct
 
 from . import primitives as p
 from .client import require
+from .rows import Crowded, Table
 from .sets import describe
 
 CODES = {"float16": "e", "float32": "f", "float64": "d", "int32": "i", "int64": "q"}
@@ -15,7 +16,7 @@ ROUNDOFF = {
     "float32": (2**-24, 2**-126),
     "float64": (2**-53, 2**-1022),
 }
-FROZEN, NARROW, ROOMY, WIDE = range(4)
+FROZEN, NARROW, ROOMY, WIDE, CHECKED = range(5)
 
 
 class RangeTooSmall(Exception):
@@ -38,19 +39,33 @@ def largest(values):
     return max((abs(x) if math.isfinite(x) else math.inf for x in values), default=0)
 
 
+def checksum(numbers, salt):
+    read = p.keystream(p.H("lane-check", salt))
+    return sum(p.number(read(4)) * y for y in numbers) % 2**128
+
+
+def signed(lanes, bits):
+    half = 2 ** (bits - 1)
+    return [(lane + half) % (2 * half) - half for lane in lanes]
+
+
+def bits_of(width, n):
+    return [0, 32 + max(0, (n - 1).bit_length() - 6), 64, 128, 43][width]
+
+
 class Tensor:
     def __init__(self, dtype, received, width):
         self.dtype, self.received, self.width = dtype, in_dtype(received, dtype), width
         self.gaps = [at for at, x in enumerate(self.received) if not math.isfinite(x)]
         self.origin = [x if math.isfinite(x) else 0 for x in self.received]
         x = min(max(math.frexp(largest(self.origin))[1], -800), 800)
-        self.reaches = [-math.inf, x + 2, x + 14, max(x, 0) + 40]
+        self.reaches = [-math.inf, x + 2, x + 14, max(x, 0) + 40, x - 6]
 
     def bits(self, n):
-        return [0, 32 + max(0, (n - 1).bit_length() - 6), 64, 128][self.width]
+        return bits_of(self.width, n)
 
     def limit(self, width):
-        return 2.0 ** self.reaches[width] * (1 - 2**-10)
+        return 2.0 ** self.reaches[ROOMY if width == CHECKED else width] * (1 - 2**-10)
 
     def step(self, e, n):
         return 2.0 ** (e + self.reaches[self.width] - self.bits(n) + 1)
@@ -77,7 +92,7 @@ class Tensor:
 
 
 class ModelMean:
-    def __init__(self, layout, model, e=40, widths=None):
+    def __init__(self, layout, model, e=40, widths=None, cells=()):
         self.layout, self.model, self.e = layout, list(model), e
         self.order = sorted(range(len(layout)), key=lambda at: json.dumps(layout[at][0]))
         self.tensors = [
@@ -88,21 +103,39 @@ class ModelMean:
         values = b"".join(t.dtype.encode() + stored(t.received, t.dtype) for t in self.tensors)
         digest = hashlib.sha256(shapes + values).hexdigest()
         self.description = describe(codec="model mean", model=digest)
-        self.placed = sorted(enumerate(self.tensors), key=lambda pair: pair[1].width)
+        self.cells = dict(cells)
+        whole = [pair for pair in enumerate(self.tensors) if pair[0] not in self.cells]
+        self.placed = sorted((x for x in whole if x[1].width), key=lambda pair: pair[1].width)
+        self.checked = [j for j, tensor in self.placed if tensor.width == CHECKED]
 
     def tuned(self, tuning):
-        e, widths = int.from_bytes(tuning[:1], signed=True), list(tuning[1:])
-        require(
-            -64 <= e <= 80 and len(widths) == len(self.tensors) and max(widths) <= WIDE, "tuning"
-        )
-        return ModelMean(self.layout, self.model, e, widths)
+        count = len(self.tensors)
+        e, widths = int.from_bytes(tuning[:1], signed=True), list(tuning[1 : 1 + count])
+        require(-64 <= e <= 80 and len(widths) == count and max(widths) <= CHECKED, "tuning")
+        require(len(tuning[1 + count :]) % 8 == 0, "tuning")
+        tables = list(struct.iter_unpack("<II", tuning[1 + count :]))
+        require([j for j, _ in tables] == sorted(dict(tables)), "tuning")
+        for j, cells in tables:
+            require(j < count and widths[j] in (NARROW, ROOMY) and self.tensors[j].origin, "tuning")
+            require(0 < cells <= self.rows(j) <= 2**32 and cells % 4 == 0, "tuning")
+        return ModelMean(self.layout, self.model, e, widths, tables)
+
+    def rows(self, j):
+        return [*self.layout[self.order[j]][1], 0][0]
+
+    def tables(self, n, salt):
+        for j, cells in self.cells.items():
+            tensor, rows = self.tensors[j], self.rows(j)
+            yield j, Table(rows, len(tensor.origin) // rows, cells, tensor.bits(n), salt)
 
     def segments(self, n):
-        lanes = {Tensor("float32", [], width).bits(n): 0 for width in range(WIDE + 1)}
-        for _, tensor in self.placed:
-            lanes[tensor.bits(n)] += len(tensor.origin)
-        tensors = [(count, bits) for bits, count in lanes.items() if bits]
-        return [(1, 128), (3 * len(self.tensors), 64), *tensors]
+        whole = [
+            (sum(len(t.origin) for _, t in self.placed if t.width == width), bits_of(width, n))
+            for width in (NARROW, ROOMY, WIDE, *[CHECKED] * bool(self.checked))
+        ]
+        tables = [segment for _, table in self.tables(n, b"") for segment in table.segments()]
+        check = [(1, 128)] * bool(self.checked)
+        return [(1, 128), (3 * len(self.tensors), 64), *whole, *check, *tables]
 
     def changes(self, value, weight):
         sent = {j: value[at] for j, at in enumerate(self.order) if weight and value[at] is not None}
@@ -125,15 +158,41 @@ class ModelMean:
         }
         flags = [j in raised for raised in (changes, kept, passed) for j in range(count)]
         lanes = [units, *(p.number(draw(8)) * flag for flag in flags)]
-        for j, tensor in self.placed:
-            if tensor.width == FROZEN:
-                continue
-            if j in passed:
-                lanes += p.random_lanes(len(tensor.origin), tensor.bits(n), draw)
-                continue
+
+        def numbers(j):
+            tensor = self.tensors[j]
             change = changes[j][0] if j in changes else [0] * len(tensor.origin)
-            lanes += [round(x * (units * 2.0**-64 / tensor.step(self.e, n))) for x in change]
+            return [round(x * (units * 2.0**-64 / tensor.step(self.e, n))) for x in change]
+
+        for j, tensor in self.placed:
+            size, bits = len(tensor.origin), tensor.bits(n)
+            lanes += p.random_lanes(size, bits, draw) if j in passed else numbers(j)
+        if passed.intersection(self.checked):
+            lanes += p.random_lanes(1, 128, draw)
+        elif self.checked:
+            lanes.append(checksum([y for j in self.checked for y in numbers(j)], digest))
+        for j, table in self.tables(n, digest):
+            if j in passed:
+                lanes += [x for own in table.segments() for x in p.random_lanes(*own, draw)]
+            else:
+                lanes += table.encode(numbers(j), draw)
         return lanes
+
+    def sums(self, lanes, n, salt):
+        """Return the signed sums of each tensor that has lanes."""
+        rest, sums = iter(lanes), {}
+        for j, tensor in self.placed:
+            sums[j] = signed([next(rest) for _ in tensor.origin], tensor.bits(n))
+        numbers = [y for j in self.checked for y in sums[j]]
+        if self.checked and next(rest) != checksum(numbers, salt):
+            raise RangeTooSmall
+        for j, table in self.tables(n, salt):
+            own = [next(rest) for count, _ in table.segments() for _ in range(count)]
+            try:
+                sums[j] = signed(table.decode(own), table.bits)
+            except Crowded:
+                raise RangeTooSmall from None
+        return sums
 
     def decode(self, lanes, n, usable, digest):
         """Return the model and the total weight."""
@@ -143,18 +202,17 @@ class ModelMean:
             raise NoMean
         if any(passed) or weight > 2.0**self.e:
             raise RangeTooSmall
-        model, lanes = [None] * count, lanes[1 + 3 * count :]
-        for j, tensor in self.placed:
-            size, unit = len(tensor.origin), tensor.step(self.e, n) / weight
-            change = [0] * size
-            if tensor.width != FROZEN:
-                half, own, lanes = 2 ** (tensor.bits(n) - 1), lanes[:size], lanes[size:]
-                change = [((lane + half) % (2 * half) - half) * unit for lane in own]
+        model, sums = [None] * count, self.sums(lanes[1 + 3 * count :], n, digest)
+        usual = weight >= 2.0 ** (self.e - (24 if self.checked else 10))
+        for j, tensor in enumerate(self.tensors):
             if not sent[j]:
                 continue
-            values, error = tensor.moved(change), max(usable / 2, 5 * math.sqrt(usable)) * unit
+            unit = tensor.step(self.e, n) / weight
+            change = [y * unit for y in sums.get(j, [0] * len(tensor.origin))]
+            alike = 0 if tensor.width == CHECKED else usable / 2
+            values, error = tensor.moved(change), max(alike, 5 * math.sqrt(usable)) * unit
             still = not any(change) and error <= 2**-44
-            finest = tensor.width == WIDE and (weight >= 2.0 ** (self.e - 10) or still)
+            finest = tensor.width == WIDE and (usual or still)
             if error > 2**-21 * largest(values) and not finest:
                 raise RangeTooSmall
             for at in tensor.gaps if kept[j] else ():

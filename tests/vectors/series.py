@@ -1,5 +1,6 @@
 """The series among the vectors: their settings, and each round's inputs and mishaps."""
 
+import struct
 from unittest.mock import patch
 
 from tests.reference import wire
@@ -92,6 +93,39 @@ def models():
     yield set_up("model mean with dropouts", 4, DROPOUT, tasks)
 
 
+def checked_lanes():
+    checked, heavy = tuning(15, "30424"), (0.3, 900, 2.5, 0)
+
+    def moved(value):
+        return {1: {"input": [[value, 0.0, 0.0, 0.0], *trained(1)[1:]]}}
+
+    tasks = [
+        training(checked),
+        training(checked, weights=heavy),
+        training(checked, special=moved(4e3)),
+        training(checked, special=moved(4e4)),
+    ]
+    return set_up("model mean in checked lanes", 4, DROPOUT, tasks)
+
+
+def tables():
+    received = [0.5] * 64
+    codec = {"codec": "model mean", "tensors": [[[], [32, 2], "float32"]], "model": [received]}
+
+    def rows(i):
+        changes = {0: 0.25, 1: -i / 8, 20 * i + 3: 1.0}
+        return [[x + changes.get(at, 0) for at, x in enumerate(received)]]
+
+    def sketching(*cells, special=None):
+        entries = {i: {"weight": i + 1} | (special or {}).get(i, {}) for i in range(3)}
+        sketches = [tuning(3, "1") + struct.pack("<II", 0, count).hex() for count in cells]
+        return task(codec, rows, entries, tunings=[*sketches, tuning(3, "3")])
+
+    passes = {2: {"input": [[9.0, *received[1:]]]}}
+    tasks = [sketching(32), sketching(4), sketching(32, special=passes)]
+    return set_up("model mean by rows", 3, MALICIOUS, tasks)
+
+
 def record(series):
     """Play a series with the library, and keep what each party drew, sent and learned."""
     parties, n = SeriesParties(series, library_side, library_side), len(series["clients"])
@@ -124,4 +158,4 @@ def record(series):
 
 
 def vectors():
-    return [record(series) for series in (*sums(), *models())]
+    return [record(series) for series in (*sums(), *models(), checked_lanes(), tables())]

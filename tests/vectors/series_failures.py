@@ -60,7 +60,9 @@ def requests(prepared, model):
     codec, _, *rest = true.fields
     for name, written in {
         "a width missing": tuning(2, "3012"),
-        "width 4": tuning(2, "30124"),
+        "width 5": tuning(2, "30125"),
+        "a sketch cut short": tuning(2, "30121") + "04000000",
+        "a sketch of a wide tensor": tuning(2, "30123") + "0400000004000000",
         "weight exponent 81": tuning(81, "30121"),
         "weight exponent -65": tuning(-65, "30121"),
     }.items():

@@ -2,6 +2,7 @@
 
 import io
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,22 @@ from flwr.common.constant import SType
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+_MAGIC = npy.magic(1, 0)
+
 
 def view_of(array: Array) -> NDArray[Any]:
     """Return what `array.numpy()` would, but perhaps read-only."""
-    header = io.BytesIO(array.data)
-    if array.stype != SType.NUMPY or npy.read_magic(header) != (1, 0):
+    if array.stype != SType.NUMPY or not array.data.startswith(_MAGIC):
         return array.numpy()
-    shape, by_column, dtype = npy.read_array_header_1_0(header)
+    start = len(_MAGIC) + 2 + int.from_bytes(array.data[len(_MAGIC) : len(_MAGIC) + 2], "little")
+    shape, by_column, dtype = _parsed(array.data[len(_MAGIC) : start])
     if dtype.kind not in "fiub" or min(shape, default=1) < 1:
         return array.numpy()
-    values = np.frombuffer(array.data, dtype, math.prod(shape), header.tell())
+    values = np.frombuffer(array.data, dtype, math.prod(shape), start)
     return values.reshape(shape, order="F" if by_column else "C")
+
+
+# Parsing takes longer than all else that is done to a small array, and a model has few shapes.
+@lru_cache(maxsize=256)
+def _parsed(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    return npy.read_array_header_1_0(io.BytesIO(header))
