@@ -139,12 +139,10 @@ class Upload:
         changed[np.flatnonzero(new != old) // sketch.shape[1]] = True
         rows, segment = np.flatnonzero(changed), sketch.segments[1]
         roundoff = {r: slice(None) for r, theirs in trained.roundoffs.items() if theirs[member]}
-        new, old = new[rows].reshape(-1), old[rows].reshape(-1)
-        lanes = np.empty(len(new), segment.dtype)
-        for own, *values in zip(*map(pieces_of, (lanes, new, old)), strict=True):
-            steps = self._steps(
-                values[0], values[1], self._scales.item(place), roundoff, segment.bits
-            )
+        lanes = np.empty(len(rows) * sketch.shape[1], segment.dtype)
+        flat = lanes, new[rows].reshape(-1), old[rows].reshape(-1)
+        for own, ours, received in zip(*map(pieces_of, flat), strict=True):
+            steps = self._steps(ours, received, self._scales.item(place), roundoff, segment.bits)
             own[:] = _to_lanes(steps, segment, self._wraps)
         yield from sketch.encode(rows, lanes.reshape(-1, sketch.shape[1]))
 

@@ -43,7 +43,7 @@ class TensorList(NamedTuple):
             if torch is None or types != {torch.Tensor} or _any_named(torch, tensors):
                 return None
             try:
-                tensors = list(map(torch.Tensor.numpy, tensors))
+                tensors = _torch_arrays(torch, tensors)
             except (TypeError, RuntimeError):  # they need a copy or a conversion
                 return None
         dtypes, kind = _numbered(list(map(_dtype_of, tensors)))
@@ -75,7 +75,8 @@ class TensorList(NamedTuple):
     def kinds_in(self, places: slice) -> list[tuple[Kind, NDArray[np.bool_]]]:
         """Return each kind that occurs there, and which tensors are of it."""
         own = self.kind[places]
-        return [(self.kinds[number], own == number) for number in np.flatnonzero(np.bincount(own))]
+        numbers = np.flatnonzero(np.bincount(own)).tolist()
+        return [(self.kinds[number], own == number) for number in numbers]
 
     def joined(self, places: slice) -> NDArray[Any]:
         """Return their values as one flat array, which for one tensor is no copy."""
@@ -121,6 +122,19 @@ def arranged(paths: tuple[Path, ...], shapes: tuple[Shape, ...]) -> Arrangement:
         room -= size
     batches = list(map(slice, starts, [*starts[1:], len(sizes)]))
     return Arrangement(order, *in_order, np.array(sizes, np.int64), text, batches)
+
+
+def _torch_arrays(torch: Any, tensors: Sequence[Any]) -> list[NDArray[Any]]:
+    """torch takes longer to hand over a small tensor than to join it to others of its form."""
+    forms, form = _numbered(list(map(attrgetter("shape", "dtype"), tensors)))
+    order, arrays = np.argsort(form), list[NDArray[Any]]()
+    for (shape, _), places in zip(forms, np.split(order, np.bincount(form).cumsum()), strict=False):
+        alike = [tensors[place] for place in places.tolist()]
+        if shape and 0 < shape.numel() <= SMALL:
+            arrays.extend(torch.cat(alike).numpy().reshape(-1, *shape))
+        else:
+            arrays.extend(map(torch.Tensor.numpy, alike))
+    return [arrays[at] for at in np.argsort(order).tolist()]
 
 
 def _any_named(torch: Any, tensors: Sequence[Any]) -> bool:

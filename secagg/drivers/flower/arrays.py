@@ -11,15 +11,15 @@ from flwr.common.constant import SType
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-_MAGIC = npy.magic(1, 0)
-
 
 def view_of(array: Array) -> NDArray[Any]:
     """Return what `array.numpy()` would, but perhaps read-only."""
-    if array.stype != SType.NUMPY or not array.data.startswith(_MAGIC):
+    if array.stype != SType.NUMPY or npy.read_magic(io.BytesIO(array.data)) != (1, 0):
         return array.numpy()
-    start = len(_MAGIC) + 2 + int.from_bytes(array.data[len(_MAGIC) : len(_MAGIC) + 2], "little")
-    shape, by_column, dtype = _parsed(array.data[len(_MAGIC) : start])
+    start = (
+        npy.MAGIC_LEN + 2 + int.from_bytes(array.data[npy.MAGIC_LEN : npy.MAGIC_LEN + 2], "little")
+    )
+    shape, by_column, dtype = _parsed(array.data[npy.MAGIC_LEN : start])
     if dtype.kind not in "fiub" or min(shape, default=1) < 1:
         return array.numpy()
     values = np.frombuffer(array.data, dtype, math.prod(shape), start)
