@@ -23,12 +23,14 @@ RUN_BY = {
     "fedrec.md": ("sh sh python sh", "fedrec/test_user_pages.py"),
     "flower.md": ("python sh python", "flower/test_page.py"),
     "guide.md": ("python python python python", "examples/test_library_examples.py"),
+    "http.md": ("python", "net/test_service_pages.py"),
     "network.md": ("python python python", "net/test_page.py"),
     "nvflare.md": ("sh toml json json python", "nvflare/simulation.py"),
     "privacy.md": ("sh", "fedrec/test_user_pages.py"),
     "recipes.md": ("python toml sh python", "fedrec/test_research_pages.py"),
     "reproducing.md": ("sh", "fedrec/test_research_pages.py"),
     "results.md": ("sh", "fedrec/test_research_pages.py"),
+    "service.md": ("python nginx", "net/test_service_pages.py"),
     "testing.md": ("python python python python python python python", "testing/test_manual.py"),
 }
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

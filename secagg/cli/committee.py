@@ -33,7 +33,7 @@ from secagg.protocol.result import Result
 
 Names = Mapping[PublicIdentity, str]
 Stored = Annotated[
-    str, Option("--database", help="The SQLite file, by default --out and .sqlite, or a URL.")
+    str, Option("--database", help="The round's SQLite file, or a postgresql:// URL.")
 ]
 _MOST_NAMED = 100
 

@@ -26,7 +26,7 @@ SENDERS, WANTED = 24, 18
 PROVED = ClippedSum(np.zeros(SENDERS), 1, privacy=secagg.Privacy(1e5, 1e-6))
 KINDS = [
     (PROVED, np.eye(SENDERS), "--like floats.npy --max-norm 1 --epsilon 1e5 --delta 1e-6"),
-    (Sum(np.zeros(SENDERS, int)), np.eye(SENDERS, dtype=int), "--like ints.npy --min-senders 1"),
+    (Sum(np.zeros(SENDERS, int), 1), np.eye(SENDERS, dtype=int), "--like ints.npy --min-senders 1"),
 ]
 
 
@@ -109,7 +109,7 @@ class Trial:
         server = victims["server"]
         async with asyncio.timeout(300):
             while True:
-                await asyncio.sleep(self._random.uniform(0.05, 0.9))
+                await asyncio.sleep(self._random.uniform(0.02, 0.6))
                 stopped = [
                     name
                     for name, party in victims.items()

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -18,21 +19,15 @@ LOOPBACK = "127.0.0.1"
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["secagg.cli.app", "sqlalchemy.dialects.postgresql", "psycopg"])
 
+_PAGE = Path(__file__).parents[2] / "docs/service.md"
 _NGINX = """
 daemon off; master_process off; pid {folder}/pid; error_log {folder}/log;
 events {{ worker_connections 4096; }}
 http {{
-  access_log off; client_max_body_size 64m; client_body_buffer_size 1m;
+  access_log off; client_body_buffer_size 1m; proxy_max_temp_file_size 0;
   client_body_temp_path {folder}/body; proxy_temp_path {folder}/proxy;
   fastcgi_temp_path {folder}/a; uwsgi_temp_path {folder}/b; scgi_temp_path {folder}/c;
-  upstream workers {{ {workers} keepalive 256; }}
-  server {{
-    listen 127.0.0.1:{port} {tls};
-    location /sums/ {{
-      proxy_pass http://workers/; proxy_http_version 1.1; proxy_set_header Connection "";
-      proxy_next_upstream error timeout non_idempotent; proxy_max_temp_file_size 0;
-    }}
-  }}
+  {site}
 }}
 """
 
@@ -145,15 +140,24 @@ def _runs(process):
 
 @contextmanager
 def nginx(ports, port=None, certificate=None):
-    """Balance over the workers on `ports`, and yield the service's address."""
+    """Balance over the workers on `ports` as docs/service.md does, and yield the address."""
     if not program("nginx"):
         raise SystemExit("install nginx: apt-get install nginx-light, or conda-forge's")
     port = port or free_port()
-    tls = "ssl; ssl_certificate {}; ssl_certificate_key {}".format(*certificate or "  ")
-    workers = " ".join(f"server {LOOPBACK}:{each} fail_timeout=1s;" for each in ports)
+    site = re.findall(r"```nginx\n(.*?)```", _PAGE.read_text("utf-8"), re.DOTALL)[0]
+    workers = "".join(f"server {LOOPBACK}:{each}; " for each in ports)
+    site, listed = re.subn(r"(server [0-9.:]+; )+", workers, site)
+    site, listening = re.subn(
+        r"listen .*;", f"listen {LOOPBACK}:{port}{' ssl' * bool(certificate)};", site
+    )
+    assert listed == listening == 1
+    if certificate:
+        for name, path in zip(("hub.pem", "hub-key.pem"), certificate, strict=True):
+            site = site.replace(name, str(path))
+    else:
+        site = re.sub(r"ssl_.*", "", site)
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"folder": folder, "workers": workers, "port": port}
-        Path(folder, "conf").write_text(_NGINX.format(**settings, tls=tls if certificate else ""))
+        Path(folder, "conf").write_text(_NGINX.format(folder=folder, site=site))
         arguments = [program("nginx"), "-c", f"{folder}/conf", "-e", f"{folder}/log"]
         with subprocess.Popen(arguments) as process:
             try:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import re
 import ssl
 import time
 import urllib.request
@@ -26,6 +27,7 @@ M = TypeVar("M")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _SMALL_BODY, _CHUNK_BYTES = 2**16, 2**18
+_HEADER = re.compile(r"[A-Za-z0-9_-]+:[ -~]*")
 _NEW_SCHEMES = {"ws": "http", "wss": "https"}
 _NEVER_VERIFIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx wants one for http:// too
 
@@ -85,7 +87,7 @@ class HttpClient:
         self._proxy = _proxy_for(address) if secure and not local else None
         self._silence = positive_number("silence", silence)
         self._patience = math.inf if patience is None else positive_number("patience", patience)
-        self._identity, self._headers = identity, dict(headers or {})
+        self._identity, self._headers = identity, _checked_headers(headers or {})
         self._transport: httpx.AsyncHTTPTransport | None = None
 
     async def request(
@@ -203,6 +205,15 @@ def _parsed(url: str) -> httpx.URL:
     if not (usable and address.host) or address.query or address.fragment:
         raise UsageError(f"{url!r:.80} is not an address like https://host:8765")
     return address
+
+
+def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """They hold tokens, which the HTTP library would quote in its error."""
+    for name, value in headers.items():
+        is_text = isinstance(name, str) and isinstance(value, str)
+        if not (is_text and _HEADER.fullmatch(f"{name}:{value.strip()}")):
+            raise UsageError("headers must map plain names to single lines of ASCII text")
+    return {name: value.strip() for name, value in headers.items()}
 
 
 def _proxy_for(address: httpx.URL) -> httpx.Proxy | None:
