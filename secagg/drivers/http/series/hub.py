@@ -176,8 +176,12 @@ class Hub:
         finally:
             self._busy = False
             self._tidy()
-            # If the caller starts another round at once, its offer goes out with this one's end.
-            asyncio.get_running_loop().call_soon(lambda: self._busy or self._board.announce())
+            asyncio.get_running_loop().call_soon(self._announce_end)
+
+    def _announce_end(self) -> None:
+        """If the caller has started another round at once, its offer takes this one's end along."""
+        if not self._busy:
+            self._board.announce()
 
     async def _start(
         self,

@@ -103,7 +103,7 @@ class News(NamedTuple):
 
 
 def read_news(pieces: Iterable[bytes]) -> News:
-    rest = deque(map(memoryview, pieces))
+    rest = deque(memoryview(piece) for piece in pieces)
 
     def take(size: int) -> bytes:
         taken = []
