@@ -49,18 +49,18 @@ async def _http(dropout: float | None, missing: bool, ledger: str) -> int:
     async def client(url: str, place: int) -> int:
         phases: list[secagg.Phase] = []
         async with Session(url, identities[place], ledger=ledger) as session:
-            await (await session.next_offer()).contribute(policy, 1)
+            await (await session.next_offer()).contribute(policy, 1, context=b"1")
             offer = await session.next_offer()
             if missing and place == 0:
                 await offer.decline()
             else:
-                await offer.contribute(policy, 1, on_phase=phases.append)
+                await offer.contribute(policy, 1, context=b"2", on_phase=phases.append)
         return len(phases)
 
     async with asyncio.TaskGroup() as group, Hub(roster, host="127.0.0.1", port=0) as hub:
         clients = [group.create_task(client(hub.url, place)) for place in range(CLIENTS)]
         await hub.wait_for_clients()
-        totals = [(await hub.run(codec, payload=x, threat=threat)).value for x in (b"1", b"2")]
+        totals = [(await hub.run(codec, context=x, threat=threat)).value for x in (b"1", b"2")]
         counts = await asyncio.gather(*clients)
     if totals != [CLIENTS, CLIENTS - missing]:
         raise SystemExit("a benchmark gave a wrong sum")
