@@ -3,8 +3,10 @@
 import json
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import count
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -46,7 +48,7 @@ class TensorList(NamedTuple):
                 tensors = _torch_arrays(torch, tensors)
             except (TypeError, RuntimeError):  # they need a copy or a conversion
                 return None
-        dtypes, kind = _numbered(list(map(_dtype_of, tensors)))
+        dtypes, kind = _numbered(map(_dtype_of, tensors))
         if not all(dtype.isbuiltin == 1 and dtype.kind in "fiub" for dtype in dtypes):
             return None
         return cls(tensors, None, [Kind(dtype, dtype.name, library) for dtype in dtypes], kind)
@@ -126,7 +128,7 @@ def arranged(paths: tuple[Path, ...], shapes: tuple[Shape, ...]) -> Arrangement:
 
 def _torch_arrays(torch: Any, tensors: Sequence[Any]) -> list[NDArray[Any]]:
     """torch takes longer to hand over a small tensor than to join it to others of its form."""
-    forms, form = _numbered(list(map(attrgetter("shape", "dtype"), tensors)))
+    forms, form = _numbered(map(attrgetter("shape", "dtype"), tensors))
     order, arrays = np.argsort(form), list[NDArray[Any]]()
     for (shape, _), places in zip(forms, np.split(order, np.bincount(form).cumsum()), strict=False):
         alike = [tensors[place] for place in places.tolist()]
@@ -142,8 +144,8 @@ def _any_named(torch: Any, tensors: Sequence[Any]) -> bool:
     return hasattr(torch.Tensor, "has_names") and any(map(torch.Tensor.has_names, tensors))
 
 
-def _numbered(items: list[Any]) -> tuple[list[Any], NDArray[np.intp]]:
-    if items and items.count(items[0]) == len(items):
-        return items[:1], np.zeros(len(items), np.intp)
-    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
-    return list(numbers), np.fromiter(map(numbers.__getitem__, items), np.intp, len(items))
+def _numbered(items: Iterable[Any]) -> tuple[list[Any], NDArray[np.intp]]:
+    """Return the distinct items, and each item's place among them."""
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    places = np.fromiter(map(numbers.__getitem__, items), np.intp)
+    return list(numbers), places

@@ -25,11 +25,13 @@ _LIKELY_WEIGHT, _ANY_WEIGHT = 24, 40
 _WEIGHT_EXPONENTS = range(-64, 81)
 # The smallest tensors are always wide, up to this many values or this share of the model.
 _SMALL_VALUES, _SMALL_SHARE = 2**12, 1 / 200
-_WARY_ROUNDS, _REMEMBERED_WEIGHTS = 10, 100
+_WARY_ROUNDS, _REMEMBERED_WEIGHTS = 10, 20
 # Beside checked lanes, the largest total weight is two to this power times the usual one.
 _WEIGHT_ROOM = 13
 # They are chosen only with this much room beyond all recent weights and the last change.
 _MARGIN = 2**5
+# The largest ratio of two total weights that roomy lanes serve, and that wide ones do.
+_ROOMY_SPREAD, _WIDE_SPREAD = 2**12, 2**24
 
 
 class Width(IntEnum):
@@ -112,7 +114,8 @@ class Ranges(NamedTuple):
 class History:
     """What a server keeps of the earlier means of one model."""
 
-    weights: deque[float] = field(default_factory=lambda: deque(maxlen=_REMEMBERED_WEIGHTS))
+    weights: Sequence[float] = ()
+    """The recent total weights, the newest last."""
     changes: NDArray[np.float64] | None = None
     """The largest change in each tensor of the last mean."""
     changed_rows: deque[Mapping[int, int]] = field(
@@ -125,7 +128,8 @@ class History:
 
     def choose(self, outline: Outline, clients: int, can_repeat: bool) -> Ranges:
         exponent, count = self._weight_exponent(can_repeat), len(outline.sizes)
-        if self.failed or not (self.weights or can_repeat):
+        steady = self.weights and max(self.weights) <= _ROOMY_SPREAD * min(self.weights)
+        if self.failed or not (steady or can_repeat):
             return Ranges(exponent, Ranges.widest(count).widths)
         small = _smallest(outline.sizes)
         widths = np.where(small | (outline.peaks == 0), Width.WIDE, Width.ROOMY).astype(np.uint8)
@@ -159,7 +163,7 @@ class History:
     def succeeded(
         self, total_weight: float, changes: NDArray[np.float64], changed_rows: Mapping[int, int]
     ) -> None:
-        self.weights.append(total_weight)
+        self._note(total_weight)
         self.changed_rows.append(changed_rows)
         self.changes, self.failed = changes, False
         self.wary = {place: rounds - 1 for place, rounds in self.wary.items() if rounds > 1}
@@ -170,8 +174,12 @@ class History:
             self.wary[None] = _WARY_ROUNDS
         elif self.weights:
             self.wary |= dict.fromkeys(tensors, _WARY_ROUNDS)
-        self.weights.append(total_weight)
+        self._note(total_weight)
         self.failed = True
+
+    def _note(self, weight: float) -> None:
+        near = [old for old in self.weights if 1 / _WIDE_SPREAD <= old / weight <= _WIDE_SPREAD]
+        self.weights = [*near, weight][-_REMEMBERED_WEIGHTS:]
 
     def _weight_exponent(self, can_repeat: bool) -> int:
         if not self.weights:

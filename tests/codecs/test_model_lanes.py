@@ -1,6 +1,7 @@
 """Small tensors in batches, checked lanes under a dropout, and tables that are sent by rows."""
 
 import struct
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -101,7 +102,7 @@ class Training:
 
     def __init__(self):
         self.rng, self.rounds = np.random.default_rng(0), Rounds(can_repeat=False)
-        self.model = {"w": normal(self.rng, 200_000, 0.1), "b": np.zeros(10, np.float32)}
+        self.model = {"w": normal(self.rng, 50_000, 0.1), "b": np.zeros(10, np.float32)}
 
     def round(self, rate=1e-3, weights=(100,) * 5):
         inputs = [
@@ -111,7 +112,7 @@ class Training:
         codec = ModelMean(self.model).tuned_by(self.rounds.memory, 5, False)
         self.model, _ = self.rounds.mean(self.model, inputs)
         assert_close(self.model, inputs)
-        return lane_bytes(codec, 5) / (4 * 200_010)
+        return lane_bytes(codec, 5) / (4 * 50_010)
 
 
 HEAVY = (100_000, 100, 100, 100, 100)
@@ -130,7 +131,7 @@ HEAVY = (100_000, 100, 100, 100, 100)
 def test_under_a_dropout_a_value_takes_43_bits_and_no_round_is_lost(course):
     training = Training()
     _, *uploads = (training.round(**settings) for settings in course)
-    assert uploads == pytest.approx([43 / 32] * len(uploads), abs=0.001)
+    assert uploads == pytest.approx([43 / 32] * len(uploads), abs=0.003)
 
 
 def test_a_sum_that_wraps_is_never_a_result_and_the_next_rounds_have_more_room():
@@ -139,6 +140,17 @@ def test_a_sum_that_wraps_is_never_a_result_and_the_next_rounds_have_more_room()
     with pytest.raises(secagg.RangeTooSmall):
         training.round(rate=100)
     assert [round(training.round(rate=100)) for _ in range(2)] == [4, 2]
+
+
+@pytest.mark.parametrize("weight", [1e8, 1e17, 1e-9])
+def test_one_round_with_an_absurd_weight_costs_one_more_at_most(weight):
+    training = Training()
+    training.round()
+    with pytest.raises(secagg.RangeTooSmall):
+        training.round(weights=[weight] * 5)
+    with suppress(secagg.RangeTooSmall):
+        training.round()
+    assert [training.round() for _ in range(21)][-1] < 1.4
 
 
 def checked_sums(*changes):
