@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
@@ -32,6 +32,7 @@ from secagg.errors import RoundAborted, SecAggError, UsageError
 from secagg.net import Courier, Hub, Session
 from secagg.parties import keyfiles
 from secagg.protocol.policy import Policy
+from secagg.protocol.result import Result
 from secagg.protocol.series import Series
 
 app = typer.Typer(
@@ -44,7 +45,6 @@ app = typer.Typer(
 _COMMAND_ERROR: type[Any] = next(
     parent for parent in typer.BadParameter.__mro__ if parent.__name__ == "ClickException"
 )
-_LOCAL_SERVER = f"http://127.0.0.1:{DEFAULT_PORT}"
 _SENDERS_LEAVE = "a committee round, whose senders leave before there is a result"
 # The library names its own arguments; here they are options.
 _OPTIONS = {
@@ -197,12 +197,13 @@ def serve(
             threat, fewest = rules.among_clients(task.codec)
             Series(clients, threat=threat, min_contributors=fewest).start(task.codec)  # fail early
             common |= {"threat": threat, "min_contributors": fewest, "share": share}
+            serving: Callable[..., Coroutine[Any, Any, Result[Any]]]
             serving = partial(parties.serve, Hub(clients, **door), clients)
         else:
             forbid(_SENDERS_LEAVE, share=share)
             common |= stored.sender_counts(rules.with_committee(task.codec), wanted, clients)
             service = stored.CommitteeService(committee, clients, admit, database, out, **door)
-            serving = partial(service.serve)
+            serving = service.serve
         if like is not None:
             _describe(task, like)
         if clients:
@@ -218,7 +219,7 @@ def join(
     file: Annotated[Path, Argument(help="Your input: .csv, .npy, .safetensors, or ids.")],
     key: o.Key,
     roster: Annotated[Path | None, o.ROSTER] = None,
-    url: o.Url = _LOCAL_SERVER,
+    url: o.Url = o.LOCAL_SERVER,
     weight: Annotated[int | None, Option(help="Your input's weight in a mean.")] = None,
     columns: o.Columns = None,
     ignore: o.Ignore = None,
@@ -289,7 +290,6 @@ def join(
             forbid(_SENDERS_LEAVE, out=out)
             forbid("a sender, who needs only --committee", roster=roster)
             peers, least = keyfiles.read_roster(committee), rules.with_committee(codec)
-            url = o.LOCAL_SERVER if url == _LOCAL_SERVER else url
             joining = partial(
                 parties.send, Courier(url, identity, peers, min_senders=least, **link)
             )
