@@ -21,7 +21,7 @@ from secagg.parties import keyfiles
 from secagg.privacy import MemoryLedger
 from tests.net.processes import LOOPBACK, Postgres, command, free_port
 
-SENDERS, WANTED = 24, 18
+SENDERS, WANTED, KILLS_A_ROUND = 24, 18, 10
 # Each sender has a lane of its own, and the noise is far below its input.
 PROVED = ClippedSum(np.zeros(SENDERS), 1, privacy=secagg.Privacy(1e5, 1e-6))
 KINDS = [
@@ -75,7 +75,7 @@ class Trial:
         return command(self.folder, f"worker {self._shared} --port {self._ports[index]}")
 
     async def _round(self, number, victims, kills):
-        codec, values, terms = KINDS[number % 3 == 0]
+        codec, values, terms = KINDS[number % 2 == 0]
         budgets = [secagg.Budget(None, 1e6, 1e-6) for _ in self._senders]
         out, called = self.folder / f"sum{number}.npy", set()
 
@@ -93,7 +93,7 @@ class Trial:
         line = f"serve sum {self._shared} {terms} --wanted {WANTED} --label {number} --out {out}"
         sending = [asyncio.create_task(send(place)) for place in range(SENDERS)]
         with command(self.folder, f"{line} --port {self._ports[0]}") as server:
-            await self._kill_until(out, {**victims, "server": server}, kills)
+            await self._kill_until(out, {**victims, "server": server}, kills, sending)
         with self._worker(0):  # in place of the next server, for those who lack their receipts
             for place in set(range(SENDERS)) - called:
                 sending[place].cancel()
@@ -105,11 +105,15 @@ class Trial:
         if codec.privacy:
             assert [budget.spent for budget in budgets] == [codec.cost * r for r in receipts]
 
-    async def _kill_until(self, out, victims, kills):
-        server = victims["server"]
+    async def _kill_until(self, out, victims, kills, sending):
+        """Each kill waits for a number of receipts, so that they fall on every phase."""
+        server, moments = victims["server"], [*range(WANTED), *[0, WANTED, WANTED] * 2]
+        due = sorted(
+            self._random.choices(moments, k=min(KILLS_A_ROUND, kills - self.killed.total()))
+        )
         async with asyncio.timeout(300):
             while True:
-                await asyncio.sleep(self._random.uniform(0.02, 0.6))
+                await asyncio.sleep(self._random.uniform(0.01, 0.25))
                 stopped = [
                     name
                     for name, party in victims.items()
@@ -122,7 +126,8 @@ class Trial:
                     self._failed_starts += 1
                     assert log.count("error: cannot use the database") >= self._failed_starts, log
                     victims[name].start()
-                if self.killed.total() < kills:
+                if due and due[0] <= sum(task.done() and task.result()[0] for task in sending):
+                    del due[0]
                     name, victim = self._random.choice(list(victims.items()))
                     victim.kill()
                     self.killed[name] += 1
