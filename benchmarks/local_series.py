@@ -15,7 +15,7 @@ class Measured(NamedTuple):
     value: Any
     server: Usage
     clients: list[Usage]
-    exchanges: int
+    exchanges: int = 0
 
     @property
     def cpu(self) -> float:
