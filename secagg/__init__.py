@@ -10,6 +10,7 @@ from secagg._files import replace_file, write_new
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.drivers.in_process import Simulation, ideal_committee_sum, ideal_sum, simulate
 from secagg.drivers.shortcuts import secure_histogram, secure_mean, secure_sum, secure_union
+from secagg.drivers.waiting import run_patiently
 from secagg.errors import (
     BadMessage,
     BudgetSpent,
@@ -29,6 +30,7 @@ from secagg.errors import (
 from secagg.parties.admission import task_context
 from secagg.parties.keyfiles import read_identity, read_roster
 from secagg.parties.member import Member
+from secagg.parties.rosters import OwnRoster
 from secagg.parties.sender import Sender
 from secagg.privacy import Budget, Privacy
 from secagg.protocol.client import Client
@@ -59,6 +61,7 @@ __all__ = [
     "InputError",
     "Member",
     "MissingExtra",
+    "OwnRoster",
     "PeerError",
     "Phase",
     "Plan",
@@ -90,6 +93,7 @@ __all__ = [
     "read_identity",
     "read_roster",
     "replace_file",
+    "run_patiently",
     "secure_histogram",
     "secure_mean",
     "secure_sum",

@@ -63,6 +63,11 @@ class Reason(StrEnum):
         "the job could send its results in the clear, through another executor, an external "
         "process or ConvertToFedEvent",
     )
+    OTHER_ROSTER = (
+        "other-roster",
+        "it refuses the server's signed roster, which is older than its own, or is not from its "
+        "authority and consortium",
+    )
     ABSENT = "absent", "not there when the round began"
     UNPREPARED = "unprepared", "has lost its prepared keys, as after a restart"
 
@@ -200,6 +205,12 @@ class RoundAborted(SecAggError):
 
     dropped: Mapping[int, str] = MappingProxyType({})
     """Why each client that had lost its place did. That need not be its fault."""
+
+    awaited: tuple[str, ...] = ()
+    """Who was away, if the server could wait for them and then try the round again."""
+
+    exhausted: bool = False
+    """Whether the round has been repeated as often as its clients allow, so that no wait helps."""
 
 
 class TooFewClients(RoundAborted):

@@ -24,6 +24,7 @@ RUN_BY = {
     "flower.md": ("python sh python", "flower/test_page.py"),
     "guide.md": ("python python python python", "examples/test_library_examples.py"),
     "http.md": ("python", "net/test_service_pages.py"),
+    "membership.md": ("sh", "cli/test_signed_rosters.py"),
     "network.md": ("python python python", "net/test_page.py"),
     "nvflare.md": ("sh toml json json python", "nvflare/simulation.py"),
     "privacy.md": ("sh", "fedrec/test_user_pages.py"),

@@ -34,6 +34,6 @@ def evaluate(message, context):
 @server.main()
 def main(grid, context):
     config = context.run_config
-    strategy = FedAvg(min_available_nodes=config["nodes"])
+    strategy = FedAvg(min_train_nodes=config["nodes"], min_available_nodes=config["nodes"])
     result = strategy.start(grid, as_record(task.new_model()), num_rounds=config["rounds"])
     np.savez(config["output"], **{name: array.numpy() for name, array in result.arrays.items()})

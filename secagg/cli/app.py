@@ -17,7 +17,7 @@ from typer import Argument, Option
 from secagg._checks import positive_number
 from secagg._files import Reservation, require_new, write_new
 from secagg.cli import committee as stored
-from secagg.cli import committee_planning, parties, planning, spending
+from secagg.cli import committee_planning, parties, planning, rosters, spending
 from secagg.cli import options as o
 from secagg.cli.numerals import Mark
 from secagg.cli.parties import introduce, say, told_if_interrupted
@@ -29,8 +29,11 @@ from secagg.cli.tasks import FileTask, Reading, load_task
 from secagg.crypto.identity import Identity
 from secagg.drivers.http.listener import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
-from secagg.net import Courier, Hub, Session
+from secagg.net import Courier, Hub, Offer, Session
 from secagg.parties import keyfiles
+from secagg.parties.patience import checked_patience
+from secagg.parties.rosters import OwnRoster
+from secagg.parties.signed_roster import SignedRoster
 from secagg.protocol.policy import Policy
 from secagg.protocol.result import Result
 from secagg.protocol.series import Series
@@ -88,19 +91,9 @@ def keygen(name: Annotated[Path, Argument(help="Writes NAME.key and NAME.pub.")]
     print(identity.public)
 
 
-@app.command("roster")
-def make_roster(
-    files: Annotated[list[Path], Argument(help=".pub files, or rosters.")],
-    out: Annotated[Path | None, Option(help="Write them as one roster.")] = None,
-) -> None:
-    """Join public keys into a roster, and print its members and fingerprint."""
-    members = keyfiles.read_roster(*files)
-    if out is not None:
-        require_new(out)
-        write_new(out, keyfiles.roster_text(members).encode())
-    for identity, name in members.items():
-        print(keyfiles.roster_line(identity, name), end="")
-    print(f"# {len(members)} members, fingerprint {keyfiles.fingerprint(members)}")
+app.command()(rosters.roster)
+app.command()(rosters.admit)
+app.command()(rosters.remove)
 
 
 @app.command()
@@ -123,6 +116,9 @@ def serve(
     ] = None,
     allow_plaintext: o.Plaintext = False,
     wait: Annotated[float, Option(help="Seconds after which to go on without latecomers.")] = 600,
+    patience: Annotated[
+        float | None, Option(help="Seconds to wait for a party that is lost, and then repeat.")
+    ] = None,
     deadline: Annotated[
         float | None, Option(help="Seconds for each reply; by default 60, or 600 for large ones.")
     ] = None,
@@ -197,10 +193,12 @@ def serve(
             threat, fewest = rules.among_clients(task.codec)
             Series(clients, threat=threat, min_contributors=fewest).start(task.codec)  # fail early
             common |= {"threat": threat, "min_contributors": fewest, "share": share}
+            common["patience"] = checked_patience(patience or 0)
             serving: Callable[..., Coroutine[Any, Any, Result[Any]]]
             serving = partial(parties.serve, Hub(clients, **door), clients)
         else:
             forbid(_SENDERS_LEAVE, share=share)
+            forbid("a committee round, which waits for its members anyway", patience=patience)
             common |= stored.sender_counts(rules.with_committee(task.codec), wanted, clients)
             service = stored.CommitteeService(committee, clients, admit, database, out, **door)
             serving = service.serve
@@ -296,14 +294,17 @@ def join(
         elif roster is None:
             raise UsageError("join needs --roster, or --committee for a committee round")
         else:
-            peers = keyfiles.read_roster(roster)
-            if identity.public not in peers:
+            peers = OwnRoster(roster, folder).current()
+            # The server may bring the signed roster that admits this party.
+            if identity.public not in peers and not isinstance(peers, SignedRoster):
                 raise UsageError(f"the public key of {key} is not in {roster}")
             threat, fewest = rules.among_clients(codec)
             Series(peers, threat=threat, min_contributors=fewest).start(codec)  # fail early
             # Fixed, or the server could pick the victim and two of its friends.
-            policy = Policy(peers, codec, threat=threat, min_contributors=fewest, fixed_roster=True)
-            joining = partial(parties.join, Session(url, identity, **link), policy)
+            policy = partial(
+                Policy, codec=codec, threat=threat, min_contributors=fewest, fixed_roster=True
+            )
+            joining = partial(parties.join, Session(url, identity, roster=roster, **link), policy)
         if codec.privacy:
             forbid("a round with an epsilon, which is paid for each time", again=again)
         if out is not None:
@@ -320,7 +321,8 @@ def join(
         introduce("committee" if committee else "roster", peers)
         receipt = asyncio.run(joining(task, status, context=task.context(label), timeout=timeout))
         if committee is None:
-            print(f"{file} is in the {kind} of {receipt.contributors} of {len(peers)} inputs")
+            among = len(status.offer.roster if isinstance(status.offer, Offer) else peers)
+            print(f"{file} is in the {kind} of {receipt.contributors} of {among} inputs")
         else:
             taken = file if status.sent else "an earlier input of this key"
             print(f"the server has {taken} for the {kind}; inputs so far: {receipt.contributors}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -49,6 +49,7 @@ async def serve(
     min_contributors: int,
     share: bool,
     wait: float,
+    patience: float,
 ) -> Result[Any]:
     names, told = list(roster.values()), set[object]()
     unsaved: list[UsageError] = []
@@ -80,6 +81,7 @@ async def serve(
             context=context,
             min_contributors=min_contributors,
             on_progress=show,
+            patience=patience,
         )
     if unsaved:
         raise unsaved[0]
@@ -99,14 +101,17 @@ async def _gather(hub: Hub, roster: Mapping[PublicIdentity, str], wait: float) -
 
 async def join(
     session: Session,
-    policy: Policy,
+    policy: Callable[[Mapping[PublicIdentity, str]], Policy],
     task: FileTask,
     status: JoinStatus,
     *,
     context: bytes,
     timeout: float,
 ) -> Receipt:
-    """Take up the first offer and no other, whatever the server says of how it went."""
+    """Take up the first offer and no other, whatever the server says of how it went.
+
+    `policy` makes the policy for the roster of that moment.
+    """
 
     def on_phase(phase: Phase) -> None:
         say(f"phase {phase}")
@@ -115,7 +120,9 @@ async def join(
         async with session:
             say("connected; waiting for the round to begin")
             offer = status.offer = await session.next_offer()
-            return await offer.contribute(policy, task.value, context=context, on_phase=on_phase)
+            return await offer.contribute(
+                policy(offer.roster), task.value, context=context, on_phase=on_phase
+            )
 
     return await _included(contribute(), status, timeout)
 

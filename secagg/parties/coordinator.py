@@ -1,22 +1,24 @@
 """The server's side of rounds of any codec, over any `Route` to its nodes."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from secagg._files import File
 from secagg.codecs.base import Codec
 from secagg.crypto import entropy
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import RoundAborted, TooFewClients
+from secagg.errors import PeerError, Reason, RoundAborted, TooFewClients
 from secagg.parties.aborts import explained
 from secagg.parties.committee_round import run_committee
 from secagg.parties.introductions import Attendance, Introductions
 from secagg.parties.kept_series import KeptSeries, Lineup
 from secagg.parties.messages import NodeTerms, Route, Step
+from secagg.parties.patience import MOST_INPUTS, inputs_can_repeat, is_silence
+from secagg.parties.rosters import ServerRoster
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
-from secagg.protocol.round import checked_identities
-from secagg.protocol.series import SeriesRound
+from secagg.protocol.series import _MOST_ATTEMPTS, SeriesRound
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS
 
 T = TypeVar("T")
@@ -25,16 +27,32 @@ T = TypeVar("T")
 Seat = PublicIdentity | int
 
 
+@dataclass
+class _Attempts:
+    """What the attempts at one round have in common."""
+
+    context: bytes
+    name: bytes = field(default_factory=lambda: entropy.random_bytes(16))
+    inputs_asked: int = 0
+    unrefused: int = 0
+    """How many requests for an input may have been answered, though perhaps too late."""
+    refused_under: NodeTerms | None = None
+
+
 class Coordinator:
     """Meets nodes, adopts the terms of most, and runs a series or committee rounds with them.
 
-    With a `roster` it leaves out strangers, whom the other nodes would refuse to work with.
+    With a `roster` it leaves out strangers, whom the other nodes would refuse to work with. It
+    reads a file anew for each round, and relays a signed roster.
+
+    After an error with someone `awaited`, a driver may wait and run the same task again. The nodes
+    take that as one round.
     """
 
-    def __init__(self, roster: Iterable[PublicIdentity] | None = None) -> None:
-        self._names = roster if isinstance(roster, Mapping) else {}
-        known = None if roster is None else frozenset(checked_identities(roster))
-        self.introductions = Introductions(known)
+    def __init__(self, roster: File | Iterable[PublicIdentity] | None = None) -> None:
+        self._roster = None if roster is None else ServerRoster(roster)
+        self.introductions = Introductions(self._roster)
+        self._unfinished: _Attempts | None = None
         self._series = KeptSeries()
         self._seats: list[Seat] = []
         self._nodes: set[int] = set()
@@ -73,6 +91,9 @@ class Coordinator:
         restarted = seats != self._seats or not self._nodes.issuperset(nodes.values())
         self._seats, self._nodes = seats, set(nodes.values())
         context = route.context(terms.run_config, spec)
+        attempts, self._unfinished = self._unfinished, None
+        if attempts is None or attempts.context != context:
+            attempts = _Attempts(context)
 
         def reasons(dropped: Mapping[int, str]) -> dict[int, str]:
             lost = {nodes[index]: why for index, why in dropped.items() if index in nodes}
@@ -82,14 +103,24 @@ class Coordinator:
         absent = [index for index in range(len(seats)) if index not in nodes]
         try:
             round = self._series.start(lineup, codec, context, restarted=restarted, absent=absent)
-            due = Step(b"", spec, entropy.random_bytes(16))
-            result = round.run(lambda asked: _exchange(round, asked, nodes, route, due))
+            result = round.run(lambda asked: _exchange(round, asked, nodes, route, spec, attempts))
         except RoundAborted as error:
+            lost = {nodes[index]: why for index, why in error.dropped.items() if index in nodes}
             error.dropped = reasons(error.dropped)
             error.culprit = None if error.culprit is None else nodes[error.culprit]
-            raise self._explained(
-                error, present, route, [seats[index] for index in absent]
-            ) from None
+            empty = [seats[index] for index in absent]
+            if isinstance(error, TooFewClients):
+                needed = len(empty) - self._series.dropouts
+                if needed > 0:
+                    curable = self._may_come(needed, left_out)
+                else:
+                    curable = self._may_repeat(attempts, lost, terms, codec)
+                if curable:
+                    away = [*empty, *(present.members[node] or node for node in lost)]
+                    self._await(error, [self._name(seat, route) for seat in away])
+                    error.exhausted = attempts.inputs_asked + _MOST_ATTEMPTS > MOST_INPUTS
+                    self._unfinished = None if error.exhausted else attempts
+            raise self._explained(error, present, route, empty) from None
         self._founders = self._founders or seats
         included = sorted(nodes[index] for index in result.included)
         return replace(result, included=included, roster=(), dropped=reasons(result.dropped))
@@ -104,7 +135,38 @@ class Coordinator:
             return run_committee(codec, present, route, spec, self._series.memory)
         except RoundAborted as error:
             self.introductions.forget(error.dropped)
+            assert present.terms is not None
+            away = [who for who in present.terms.committee if who not in present.serving]
+            lacking = max(0, (present.terms.min_senders or 1) - len(present.members))
+            if (away or lacking) and self._may_come(len(away) or lacking, present.left_out):
+                self._await(error, [self._name(who, route) for who in away] or ["more senders"])
             raise self._explained(error, present, route, []) from None
+
+    def _may_come(self, needed: int, left_out: Mapping[int, str]) -> bool:
+        """A run that is set up wrongly should fail at once. One under way waits to be mended."""
+        refusing = sum(not is_silence(why) for why in left_out.values())
+        return bool(self._founders) or refusing < needed
+
+    def _may_repeat(
+        self, attempts: _Attempts, lost: Mapping[int, str], terms: NodeTerms, codec: Codec[T]
+    ) -> bool:
+        if not lost or (attempts.unrefused and not inputs_can_repeat(terms.threat, codec)):
+            return False
+        if all(map(is_silence, lost.values())):
+            return True
+        # A node's roster may have changed since it introduced itself. If not, it refuses again.
+        before, attempts.refused_under = attempts.refused_under, terms
+        return bool(self._founders) and before != terms
+
+    def _await(self, error: RoundAborted, names: Iterable[str]) -> None:
+        error.awaited = tuple(sorted(names))
+        # The wait may end because the others take the absent node off their rosters.
+        self.introductions.forget_all()
+
+    def _name(self, seat: Seat, route: Route) -> str:
+        if isinstance(seat, PublicIdentity):
+            return (self._roster and self._roster.names.get(seat)) or str(seat)
+        return route.name(seat) if seat >= 0 else "a node of the group"
 
     def _seats_for(self, present: Attendance, group: Collection[PublicIdentity]) -> list[Seat]:
         terms, members = present.terms, present.members
@@ -125,6 +187,8 @@ class Coordinator:
             f"only {len(present.members)} nodes can take part; {needed} are needed"
         )
         error.dropped = present.left_out
+        if self._may_come(needed - len(present.members), present.left_out):
+            self._await(error, ["more nodes"])
         return self._explained(error, present, route, [])
 
     def _explained(
@@ -133,12 +197,10 @@ class Coordinator:
         missing = {}
         for node, why in error.dropped.items():
             who = present.members.get(node)
-            missing[route.name(node, who and self._names.get(who, who))] = why
+            missing[route.name(node, who and self._name(who, route))] = why
         for seat in absent:
             if isinstance(seat, PublicIdentity):
-                missing[self._names.get(seat, str(seat))] = (
-                    "no node that can take part has this key"
-                )
+                missing[self._name(seat, route)] = "no node that can take part has this key"
             elif seat >= 0:
                 missing.setdefault(route.name(seat), "it was in the first round, and is gone")
         terms = present.terms
@@ -152,17 +214,26 @@ def _exchange(
     requests: Mapping[int, bytes],
     nodes: Mapping[int, int],
     route: Route,
-    due: Step,
+    spec: bytes,
+    attempts: _Attempts,
 ) -> Iterator[tuple[int, bytes | Exception]]:
     indices = {node: index for index, node in nodes.items()}
     input_due = round.phase is Phase.INPUT
+    attempts.inputs_asked += input_due
     for attempt in route.unmasking() if round.phase is Phase.UNMASK else [route]:
         steps = {
-            nodes[index]: Step(request, due.spec, due.round) if input_due else Step(request)
+            nodes[index]: Step(request, spec, attempts.name) if input_due else Step(request)
             for index, request in requests.items()
             if round.awaits(index)
         }
+        attempts.unrefused += input_due * len(steps)
         for node, reply in attempt.exchange(steps):
+            attempts.unrefused -= input_due and isinstance(reply, PeerError) and _refuses(reply)
             yield indices[node], reply
         if round.sufficient:
             return
+
+
+def _refuses(error: PeerError) -> bool:
+    """These come before a node pays for its input, or records the task."""
+    return error.reason in (Reason.REFUSED, Reason.MISCONFIGURED)

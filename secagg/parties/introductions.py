@@ -10,6 +10,7 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.errors import BadMessage, PeerError
 from secagg.parties import admission
 from secagg.parties.messages import Hello, Introduction, NodeTerms, Route, decode
+from secagg.parties.rosters import ServerRoster
 from secagg.protocol.committee.terms import SenderRoster
 
 _INTRODUCTION = msgspec.msgpack.Decoder(Introduction)
@@ -48,7 +49,7 @@ class Attendance(NamedTuple):
 
 
 class Introductions:
-    def __init__(self, roster: Collection[PublicIdentity] | None) -> None:
+    def __init__(self, roster: ServerRoster | None) -> None:
         self._roster = roster
         # By handler.
         self._known: dict[str, dict[int, Introduced]] = {}
@@ -57,8 +58,10 @@ class Introductions:
         self, nodes: Iterable[int], route: Route
     ) -> tuple[dict[int, Introduced], dict[int, str]]:
         """Return the nodes that have introduced themselves, latest last, and the others' faults."""
+        if self._roster and self._roster.refresh():
+            self.forget_all()
         wanted, known = set(nodes), self._known.setdefault(route.handler, {})
-        hello = Hello(admission.new_challenge())
+        hello = Hello(admission.new_challenge(), self._roster.relayed if self._roster else "")
         faults = dict.fromkeys(sorted(wanted - known.keys()), "no reply")
         for node, reply in route.exchange(dict.fromkeys(faults, hello)):
             if isinstance(reply, PeerError):
@@ -102,6 +105,9 @@ class Introductions:
             for known in self._known.values():
                 known.pop(node, None)
 
+    def forget_all(self) -> None:
+        self._known.clear()
+
     def _checked(self, node: int, hello: Hello, reply: bytes, route: Route) -> Introduced:
         said = decode(_INTRODUCTION, reply)
         identity = None if said.identity is None else PublicIdentity(said.identity)
@@ -112,7 +118,7 @@ class Introductions:
             said.signature, identity, hello.challenge, *route.channel(node)
         ):
             raise BadMessage("it did not prove its identity")
-        if self._roster is not None and identity not in self._roster and not _only_serves(said):
+        if self._roster and identity not in self._roster.members and not _only_serves(said):
             raise BadMessage("its identity is not on the server's roster")
         listed = [PublicIdentity(key) for key in dict.fromkeys(said.senders)]
         return Introduced(identity, said.terms, node, SenderRoster(listed) if listed else None)

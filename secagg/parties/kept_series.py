@@ -31,6 +31,11 @@ class KeptSeries:
         """What codecs have learned from the sums so far. It outlasts a change of lineup."""
         self._lineup: Lineup | None = None
 
+    @property
+    def dropouts(self) -> int:
+        """How many may be missing from the round that was last started."""
+        return self._series.plan.dropouts
+
     def continues(self, lineup: Lineup) -> bool:
         return lineup == self._lineup
 

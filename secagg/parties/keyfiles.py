@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from secagg._files import File, user_path
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import UsageError
+from secagg.parties import signed_roster
+from secagg.parties.signed_roster import Seal, SignedRoster
 
 MAX_ROSTER_BYTES = 2**27
 MAX_NAME_CHARS = 200
@@ -39,7 +42,8 @@ def read_identity(path: File) -> Identity:
 def read_roster(*paths: File) -> dict[PublicIdentity, str]:
     """Read and join rosters or `.pub` files: a public identity a line, with any name beside it.
 
-    It maps each identity to its name, and can be passed wherever a roster is asked for.
+    It maps each identity to its name, and can be passed wherever a roster is asked for. A server
+    that is given a signed one relays it.
 
     >>> read_roster("absent.txt")
     Traceback (most recent call last):
@@ -47,18 +51,34 @@ def read_roster(*paths: File) -> dict[PublicIdentity, str]:
     """
     roster: dict[PublicIdentity, str] = {}
     for path in paths:
-        before = len(roster)
-        for place, identity, name in _entries(path):
-            if identity in roster:
-                raise UsageError(f"{place}: this identity is listed already, as {roster[identity]}")
-            roster[identity] = name or f"key {identity.key[:4].hex()}"
-        if len(roster) == before:
-            raise UsageError(f"{path} lists no public identity")
+        part = parse_roster(read_text(path, MAX_ROSTER_BYTES), path, roster)
+        if len(paths) == 1:
+            return part
+        roster |= part
     return roster
 
 
+def parse_roster(
+    text: str, source: object, listed: Mapping[PublicIdentity, str] | None = None
+) -> dict[PublicIdentity, str]:
+    """Return a `SignedRoster` for a signed text. No one may be among those `listed` already."""
+    seal, roster = None, dict[PublicIdentity, str]()
+    if text.lstrip().startswith(signed_roster.HEADER) and _VERSION.findall(text)[0] == "2":
+        with _errors_at(source):
+            seal, text = Seal.split(text)
+    for place, identity, name in _entries(text, source):
+        if earlier := roster.get(identity) or (listed and listed.get(identity)):
+            raise UsageError(f"{place}: this identity is listed already, as {earlier}")
+        roster[identity] = name or f"key {identity.key[:4].hex()}"
+    if not roster:
+        raise UsageError(f"{source} lists no public identity")
+    with _errors_at(source):
+        return SignedRoster(roster, seal) if seal else roster
+
+
 def roster_text(roster: Mapping[PublicIdentity, str]) -> str:
-    return "".join([f"{_HEADER}\n", *(roster_line(*entry) for entry in roster.items())])
+    head = str(roster.seal) if isinstance(roster, SignedRoster) else f"{_HEADER}\n"
+    return "".join([head, *(roster_line(*entry) for entry in roster.items())])
 
 
 def roster_line(identity: PublicIdentity, name: str) -> str:
@@ -66,8 +86,13 @@ def roster_line(identity: PublicIdentity, name: str) -> str:
 
 
 def fingerprint(roster: Mapping[PublicIdentity, str]) -> str:
-    """Name a set of keys in a form that can be read aloud. Order and names do not count."""
+    """Name a set of keys in a form that can be read aloud. Order and names do not count.
+
+    A signed roster's covers its authority too, who can replace every one of the keys.
+    """
     keys = sorted(identity.key for identity in roster)
+    if isinstance(roster, SignedRoster):
+        return digest("signed-roster-fingerprint", roster.lineage, *keys)[:20].hex(" ", 2)
     return digest("roster-fingerprint", *keys)[:20].hex(" ", 2)
 
 
@@ -90,20 +115,28 @@ def read_text(path: File, limit: int) -> str:
     return text
 
 
-def _entries(path: File) -> Iterator[tuple[str, PublicIdentity, str]]:
+@contextmanager
+def _errors_at(place: object) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def _entries(text: str, source: object) -> Iterator[tuple[str, PublicIdentity, str]]:
     # A line may hold a secret key in the wrong place, so no error quotes one.
-    for number, raw in enumerate(read_text(path, MAX_ROSTER_BYTES).split("\n"), start=1):
-        place, line = f"{path}, line {number}", _without_comment(raw.strip(_PADDING))
+    for number, raw in enumerate(text.split("\n"), start=1):
+        place, line = f"{source}, line {number}", _without_comment(raw.strip(_PADDING))
         keys = _KEY.findall(line)
         if len(keys) > 1:
             raise UsageError(f"{place}: write one identity on a line")
         if keys:
-            try:
+            with _errors_at(place):
                 identity = PublicIdentity.parse(keys[0])
-            except UsageError as error:
-                raise UsageError(f"{place}: {error}") from None
             yield place, identity, _clean_name(line.replace(keys[0], " "))
-        elif (version := _VERSION.search(line)) and version[1] != "1":
+        elif (version := _VERSION.search(line)) and version[1] == "2":
+            raise UsageError(f"{place}: a signed roster must be alone in its file, and unchanged")
+        elif version and version[1] != "1":
             raise UsageError(f"{place}: this roster has a newer format; upgrade secagg to read it")
         elif _PIECE_OF_KEY.search(line):
             raise UsageError(f"{place}: this is only part of an identity, or a damaged one")
@@ -118,4 +151,4 @@ def _without_comment(line: str) -> str:
 
 def _clean_name(name: str) -> str:
     printable = "".join(c if c.isprintable() and c != "#" else " " for c in name)
-    return " ".join(printable.split()).strip(_PADDING)[:MAX_NAME_CHARS]
+    return " ".join(printable.split()).strip(_PADDING)[:MAX_NAME_CHARS].strip(_PADDING)

@@ -36,6 +36,8 @@ class NodeTerms(msgspec.Struct, frozen=True):
 
 class Hello(msgspec.Struct, tag=True):
     challenge: Bytes32
+    roster: str = ""
+    """The server's roster, if an authority has signed it."""
 
 
 class Introduction(msgspec.Struct):
@@ -51,7 +53,7 @@ class Step(msgspec.Struct, tag=True):
     spec: bytes | None = None
     """Comes with the task, when an input is asked for."""
     round: bytes = b""
-    """Comes with it too, and stays the same if one round asks for the input again."""
+    """Comes with it too, and stays the same if one round, or its repeat, asks again."""
 
 
 class MemberRequest(msgspec.Struct, tag="Duty"):

@@ -37,7 +37,7 @@ class Node:
         self, hello: Hello, run_config: bytes, settings: bytes, *, whole_roster: bool = False
     ) -> bytes:
         """With `whole_roster` it asks for a seat for everyone, even if it would accept a part."""
-        trust = self._trust
+        trust = self._trust.updated(hello.roster)
         pinned = not trust.committee and (whole_roster or trust.membership.pins_roster(series=True))
         terms = NodeTerms(
             trust.threat,
@@ -79,7 +79,9 @@ class Node:
         task: Callable[[], bytes],
     ) -> bytes:
         """`codec` is built from the step's spec, and `task` names the task for the ledger."""
-        trust, saved, self._ledger.task = self._trust, self._saved, task
+        saved, self._ledger.task = self._saved, task
+        # A node that outlives its messages would otherwise keep the roster that it began with.
+        trust = self._trust.updated() if saved is None else self._trust
         books: dict[str, Any] = {"ledger": self._ledger, "budget": trust.budget}
         if trust.committee:
             if step.spec is None or trust.identity is None:

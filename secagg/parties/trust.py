@@ -13,7 +13,9 @@ from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import UsageError
 from secagg.parties.keyfiles import read_identity, read_roster
+from secagg.parties.rosters import OwnRoster
 from secagg.parties.settings import stated_threat
+from secagg.parties.signed_roster import SignedRoster
 from secagg.privacy import Budget
 from secagg.protocol.policy import Membership, Policy
 from secagg.protocol.threat import MALICIOUS, MAX_CLIENTS, MIN_CONTRIBUTORS, Threat, checked_threat
@@ -91,6 +93,8 @@ class Trust:
     label: str = ""
     member_limits: Mapping[str, int] = field(default_factory=dict, hash=False)
     """`max_values` and `max_work`, as a `CommitteeMember` takes them."""
+    roster_file: File | None = None
+    """Where `roster` comes from, if it can change during a run."""
 
     def __post_init__(self) -> None:
         checked_threat(self.threat)
@@ -115,17 +119,32 @@ class Trust:
         trust = dataclasses.replace(self, threat=stated_threat(self.threat, **shares), **changes)
         # A sender needs no roster, which may be very long.
         needs_roster = trust.serves or not trust.committee
-        if needs_roster and (path := files.get("roster")):
-            trust = dataclasses.replace(trust, roster=tuple(read_roster(path)))
-        if trust.committee or trust.threat.server == "malicious":
-            if trust.identity is None or (needs_roster and not trust.roster):
-                raise UsageError(
-                    "the node config needs secagg-identity and secagg-roster, the paths of this "
-                    "node's identity file and of the roster"
-                )
-            if not trust.committee and trust.identity.public not in trust.roster:
-                raise UsageError("this node's identity is not on its own roster")
-        return trust
+        may_be_admitted = False
+        if needs_roster and (path := files.get("roster", self.roster_file)):
+            roster = OwnRoster(path, trust.ledger).current()
+            trust = dataclasses.replace(trust, roster=tuple(roster), roster_file=path)
+            may_be_admitted = isinstance(roster, SignedRoster)
+        needs_identity = trust.committee or trust.threat.server == "malicious"
+        if needs_identity and (trust.identity is None or (needs_roster and not trust.roster)):
+            raise UsageError(
+                "the node config needs secagg-identity and secagg-roster, the paths of this "
+                "node's identity file and of the roster"
+            )
+        # The message at hand may bring the roster that admits it.
+        return trust if may_be_admitted else trust._on_its_roster()
+
+    def updated(self, relayed: str = "") -> Self:
+        """Return a copy with the roster of now, which a signed one that is `relayed` may be."""
+        if self.roster_file is None:
+            return self
+        roster = OwnRoster(self.roster_file, self.ledger).current(relayed)
+        return dataclasses.replace(self, roster=tuple(roster))._on_its_roster()
+
+    def _on_its_roster(self) -> Self:
+        needs_place = self.threat.server == "malicious" and not self.committee
+        if needs_place and self.identity and self.identity.public not in self.roster:
+            raise UsageError("this node's identity is not on its own roster")
+        return self
 
     @property
     def serves(self) -> bool:

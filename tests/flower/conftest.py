@@ -11,14 +11,25 @@ os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "flower"
 
 
+class Clock:
+    """Stands in for the `time` module, so that an hour's patience passes in a few attempts."""
+
+    now = 0.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += 600
+
+
 @pytest.fixture(autouse=True)
 def flower_process(tmp_path, monkeypatch):
     from flwr.supercore.task_identity import TaskIdentity
 
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flwr"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("secagg.drivers.flower.grid._LATECOMER_SECONDS", 1e-9)
-    monkeypatch.setattr("secagg.drivers.flower.grid._POLL_SECONDS", 0)
+    monkeypatch.setattr("secagg.drivers.waiting.time", Clock())
     for name, value in {"_run_id": 7, "_node_id": 1, "_task_id": 1}.items():
         monkeypatch.setattr(TaskIdentity, name, value)
 

@@ -1,9 +1,13 @@
-"""Run the example and its twin on a real SuperLink and four SuperNodes, killing one mid-round.
+"""Run the example on a real SuperLink and its SuperNodes, and kill one of them mid-round.
+
+First everyone is needed, and the node is restarted. The model must be that of the simulation, with
+secagg and without. Then the nodes state a dropout, and the model must be the deployed plain twin's.
 
 `make flower` runs this. Everything stays on 127.0.0.1.
 """
 
 import argparse
+import importlib
 import os
 import shutil
 import signal
@@ -18,6 +22,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.flower.conftest import EXAMPLE
+from tests.flower.engine import simulate
 from tests.flower.memory import node_configs
 
 HOST = "127.0.0.1"
@@ -46,10 +51,10 @@ class Deployment(ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder = folder
-        self.processes = {}
+        self.processes, self.commands = {}, {}
 
     def start(self, name, *command):
-        home = self.folder / name
+        self.commands[name], home = command, self.folder / name
         home.mkdir(exist_ok=True)
         environment = os.environ | {
             "FLWR_TELEMETRY_ENABLED": "0",
@@ -136,6 +141,32 @@ def run_and_kill(twin, folder, rounds):
     return model
 
 
+def run_and_restart(folder, rounds):
+    with federation(folder, NODES - 1) as deployment:
+        submit(deployment, "secure", rounds, NODES - 1)
+        # The first round takes three messages, so this one asks for the second round's input.
+        deployment.wait_for("node0", "Receiving: train", 4)
+        kill(deployment.processes.pop("node0"))
+        deployment.wait_for("run", "the round waits")
+        deployment.start("restarted", *deployment.commands["node0"])
+        return final_model(deployment, rounds)
+
+
+def simulated(twin, folder, rounds):
+    app, output = importlib.import_module(twin), folder / f"simulated-{twin}.npz"
+    simulate(app.server, app.client, NODES - 1, rounds=rounds, nodes=NODES - 1, output=str(output))
+    return dict(np.load(output))
+
+
+def check_restart(folder, rounds):
+    sys.path.insert(0, str(EXAMPLE))
+    models = {twin: simulated(twin, folder, rounds) for twin in ("plain", "secure")}
+    print(f"simulated: largest difference {checked_gap(models, rounds, folder):.2g}", flush=True)
+    models["secure"] = run_and_restart(folder / "restart", rounds)
+    gap = checked_gap(models, rounds, folder)
+    print(f"deployed, a node killed and restarted: largest difference {gap:.2g}", flush=True)
+
+
 def inline(config):
     return " ".join(f"{key}={value!r}" for key, value in config.items())
 
@@ -145,6 +176,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=1)
     rounds = parser.parse_args().rounds
     folder, models = Path(tempfile.mkdtemp(prefix="secagg-flower-")), {}
+    os.environ["FLWR_HOME"] = str(folder / "simulation")
+    check_restart(folder, rounds + 1)
     for twin in ("secure", "plain"):
         began = time.monotonic()
         models[twin] = run_and_kill(twin, folder / twin, rounds)

@@ -16,7 +16,7 @@ from secagg.drivers.flower.rewinding import once_per_round
 from secagg.flower import Coordinator, SecureGrid, SecureMod
 from secagg.parties.fedavg.update import UpdateMean
 from secagg.parties.messages import NodeTerms
-from secagg.protocol.series import _MOST_ATTEMPTS
+from secagg.parties.patience import MOST_INPUTS
 from tests.flower.memory import ARRAYS, FIRST_NODE, MemoryGrid, node_configs, record, scripted
 from tests.flower.test_averaging import train, usual
 from tests.recording import solvable
@@ -84,26 +84,6 @@ def test_a_sample_is_heeded_where_the_nodes_allow_it(tmp_path, config, fraction,
     assert len(trained) == 3 * nodes
 
 
-def test_an_abort_names_who_was_missing_and_the_ways_out(tmp_path, caplog):
-    grid = federation(tmp_path)
-    keys = (tmp_path / "roster.txt").read_text().split()
-
-    def between(number):
-        grid.node(2).answers_left = 0 if number == 1 else 99
-
-    assert list(start(grid, 3, between)[0].train_metrics_clientapp) == [1, 3]
-    assert [key in caplog.text for key in keys] == [False, False, True, False, False]
-    assert f"node {FIRST_NODE + 2}" in caplog.text and "secagg-dropout" in caplog.text
-
-
-def test_a_latecomer_is_waited_for(tmp_path, monkeypatch):
-    grid = federation(tmp_path)
-    late = grid.nodes.popitem()
-    monkeypatch.setattr("time.sleep", lambda _: grid.nodes.update([late]))
-    monkeypatch.setattr("secagg.drivers.flower.grid._LATECOMER_SECONDS", 60)
-    assert start(grid, 1)[0].arrays["w"].numpy()[0] == pytest.approx(2)
-
-
 class OwnStart(FedAvg):
     def start(self, grid, arrays, rounds):
         for number in range(rounds):
@@ -131,11 +111,11 @@ def test_a_node_that_is_set_up_wrongly_is_named_and_its_paths_are_not(tmp_path, 
 
 def test_a_server_cannot_rewind_the_state_more_often_than_it_may_repeat_a_round():
     state, saved, counts = RecordDict({"count": ConfigRecord({"n": 0})}), {}, []
-    for _ in range(2 * _MOST_ATTEMPTS):
+    for _ in range(2 * MOST_INPUTS):
         with once_per_round(state, saved, b"the same round"):
             state["count"]["n"] += 1
         counts.append(state["count"]["n"])
-    assert counts == [1] * _MOST_ATTEMPTS + [2] * _MOST_ATTEMPTS
+    assert counts == [1] * MOST_INPUTS + [2] * MOST_INPUTS
 
 
 def test_a_ledger_that_cannot_be_written_sends_no_path(tmp_path, caplog):

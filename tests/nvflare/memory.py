@@ -80,6 +80,7 @@ def sites_for(root, scripts, **settings):
 
 class Server(SecureFedAvg):
     def __init__(self, sites, **options):
+        options.setdefault("site_patience", 0)
         super().__init__(model=FLModel(params=dict(START)), **options)
         self.sites, self.results, self.saved = {site.name: site for site in sites}, [], []
         self.engine = SimpleNamespace(get_clients=lambda: sites, fire_event=lambda *_: None)

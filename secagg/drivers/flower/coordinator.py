@@ -6,6 +6,7 @@ from typing import TypeVar
 from flwr.app import RecordDict
 from flwr.serverapp import Grid
 
+from secagg._files import File
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.flower.route import GridRoute
@@ -20,7 +21,8 @@ class Coordinator:
     """Runs rounds over a grid, with nodes whose handler calls `answer_round`.
 
     It asks each node once for its identity and terms, and uses the terms that most nodes have.
-    With a `roster` it leaves out strangers, whom the other nodes would refuse to work with.
+    With a `roster` it leaves out strangers, whom the other nodes would refuse to work with. It
+    reads a file anew for each round, and relays a signed roster.
     `timeout` is in seconds, for each exchange. Keep one coordinator for all rounds, since each
     round prepares the keys of the next.
 
@@ -37,7 +39,9 @@ class Coordinator:
     ...     print(Coordinator(grid).run(BitmapUnion(99), grid.get_node_ids(), "query.union").value)
     """
 
-    def __init__(self, grid: Grid, *, roster: Iterable[PublicIdentity] | None = None) -> None:
+    def __init__(
+        self, grid: Grid, *, roster: File | Iterable[PublicIdentity] | None = None
+    ) -> None:
         self._grid = grid
         self._rounds = coordinator.Coordinator(roster)
 
@@ -78,6 +82,7 @@ class Coordinator:
         were given different ones cannot complete a round together. With a `group`, only nodes with
         those identities take part. Whoever is on the nodes' roster and not there is a dropout.
         If the nodes name a committee, `nodes` are the senders, and any may stay away.
+        If the error has someone `awaited`, you can wait and call it again with the same task.
         """
         route = GridRoute(self._grid, message_type, timeout, group_id, ttl, content)
         group = frozenset(checked_identities(group))

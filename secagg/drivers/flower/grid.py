@@ -1,7 +1,6 @@
 """The server's wrapper: a grid on which training and evaluation are secure rounds."""
 
 import logging
-import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -13,22 +12,23 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from flwr.supercore.run import Run
 
+from secagg._files import File
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.flower import wire
 from secagg.drivers.flower.averaging import as_reply
 from secagg.drivers.flower.route import GridRoute
 from secagg.drivers.flower.settings import MEAN_TERMS, Spec, mean_for
 from secagg.drivers.flower.strategies import checked_strategy
+from secagg.drivers.waiting import patiently
 from secagg.errors import RoundAborted, UsageError
 from secagg.parties.coordinator import Coordinator
 from secagg.parties.introductions import Attendance
 from secagg.parties.messages import decode
+from secagg.parties.patience import DEFAULT_PATIENCE, checked_patience
 from secagg.protocol.threat import plan
 
 _LOG = logging.getLogger("secagg.flower")
 
-# FedAvg begins once two nodes have connected, and the rest of a roster may be moments behind.
-_LATECOMER_SECONDS, _POLL_SECONDS = 20.0, 0.5
 _FLOATS = ("float", "complex")
 
 
@@ -40,7 +40,10 @@ class SecureGrid(Grid):
     yet: then `RoundAborted` is raised. Queries pass through unchanged.
 
     A strategy that needs single updates is refused. So is one with aggregation code of its own,
-    unless you vouch for it with `needs_only_mean`. With a `roster`, other nodes are left out.
+    unless you vouch for it with `needs_only_mean`. With a `roster`, other nodes are left out. Give
+    its path if it may change during the run; a signed one is relayed to the nodes.
+
+    A round waits `patience` seconds for nodes that it needs, and then raises `TooFewClients`.
 
     >>> from flwr.app import ArrayRecord
     >>> from flwr.serverapp import ServerApp
@@ -57,14 +60,16 @@ class SecureGrid(Grid):
         grid: Grid,
         strategy: Strategy,
         *,
-        roster: Iterable[PublicIdentity] | None = None,
+        roster: File | Iterable[PublicIdentity] | None = None,
+        patience: float = DEFAULT_PATIENCE,
         needs_only_mean: bool = False,
     ) -> None:
         self._grid = grid
         self._strategy = checked_strategy(strategy, needs_only_mean)
         self._coordinator = Coordinator(roster)
+        self._patience = checked_patience(patience)
         self._counts_replies = strategy is not self._strategy
-        self._heeds_sample = self._waited = self._has_result = self._noised = False
+        self._heeds_sample = self._has_result = self._noised = False
         self._whole: set[str] = set()
         self._said: set[str] = set()
 
@@ -82,11 +87,11 @@ class SecureGrid(Grid):
         # Evaluation can work where training does not, and gives no model.
         decisive = wire.trains(kind) or not self._strategy.fraction_train
         try:
-            replies = self._average(requests, timeout)
+            replies = patiently(lambda: self._average(requests, timeout), self._patience)
         except RoundAborted as error:
             # A grid is not told which round is the last, and Flower would end a run with no
             # result as a success, with an empty model.
-            if decisive and not self._has_result:
+            if error.awaited or (decisive and not self._has_result):
                 raise
             _LOG.warning("secagg: the %s round failed: %s", kind, error)
             return [_failure(request, "the round failed") for request in batch]
@@ -167,7 +172,7 @@ class SecureGrid(Grid):
         meet = self._coordinator.introductions.attendance
         if self._heeds_sample and _suffices(present := meet(sample, route)):
             return present
-        present = self._everyone(sample, route)
+        present = meet(route.nodes(), route)
         terms, sampled = present.terms, present.among(sample)
         if terms and (terms.threat.dropout or terms.committee_keys) and _suffices(sampled):
             self._heeds_sample = not terms.committee_keys  # whose members a sample may lack
@@ -177,21 +182,6 @@ class SecureGrid(Grid):
                 "the whole roster is invited, whatever the strategy samples: sums over different "
                 "nodes give single updates away, and the nodes' settings do not allow so few"
             )
-        return present
-
-    def _everyone(self, sample: Collection[int], route: GridRoute) -> Attendance:
-        """Give latecomers a moment if the round needs them, once for each absence."""
-        meet = self._coordinator.introductions.attendance
-        nodes = {*sample, *self._grid.get_node_ids()}
-        present = meet(nodes, route)
-        deadline = time.monotonic() + min(_LATECOMER_SECONDS, route.timeout or _LATECOMER_SECONDS)
-        while not (self._waited or _suffices(present) or present.left_out):
-            self._waited = time.monotonic() >= deadline
-            time.sleep(_POLL_SECONDS)
-            if not nodes.issuperset(connected := set(self._grid.get_node_ids())):
-                nodes |= connected
-                present = meet(nodes, route)
-        self._waited &= not _suffices(present)
         return present
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.averaging import update_of
 from secagg.drivers.flower.node import guarded, reply_to_round
 from secagg.drivers.flower.settings import SPEC, MeanTerms, mean_for
+from secagg.drivers.flower.simulation import simulated
 from secagg.errors import InputError, Reason, Refusal, UsageError
 from secagg.parties.fedavg.settings import DEFAULT_BITS, NodeSettings
 from secagg.parties.fedavg.update import Update
@@ -28,7 +30,8 @@ class SecureMod:
     """Make a `ClientApp` send its training and evaluation results only within a weighted mean.
 
     Put it first in the app's own `mods`, so that it guards every handler. The node config names the
-    identity and the roster, and overrides any argument: `secagg-weight-key` for `weight_key`.
+    identity and the roster, and overrides any argument: `secagg-weight-key` for `weight_key`. In
+    Flower's simulation a node needs neither.
 
     - `weight_key`: the metric that holds the weight.
     - `max_norm`: give every node weight 1, and clip its change from the received model to this
@@ -82,7 +85,8 @@ class SecureMod:
             raise Refusal(
                 f"this node refuses {kind!a}, which is not among its plain queries"
             ).because(Reason.PLAIN_REQUEST)
-        own, codecs = self._settings.configured(context.node_config), list[Codec[Update]]()
+        defaults = replace(self._settings, trust=simulated(self._settings.trust, context))
+        own, codecs = defaults.configured(context.node_config), list[Codec[Update]]()
 
         def codec(spec: bytes) -> Codec[Update]:
             codecs.append(mean_for(kind, message.content, decode(SPEC, spec), own.limit))

@@ -11,6 +11,7 @@ from flwr.common.constant import ErrorCode
 from secagg.codecs.base import Codec
 from secagg.drivers.flower import storage, wire
 from secagg.drivers.flower.rewinding import once_per_round
+from secagg.drivers.flower.simulation import simulated
 from secagg.errors import Reason, Refusal
 from secagg.parties.messages import REQUEST, Hello, MemberRequest, Step, decode
 from secagg.parties.node import Node
@@ -50,7 +51,7 @@ def answer_round(
     """
 
     def reply() -> Message:
-        own = trust.configured(context.node_config)
+        own = simulated(trust, context).configured(context.node_config)
         return reply_to_round(message, context, codec, value, own, settings)
 
     return guarded(message, reply)

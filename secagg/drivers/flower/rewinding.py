@@ -13,9 +13,11 @@ from flwr.app import RecordDict
 from flwr.common.serde import recorddict_from_proto, recorddict_to_proto
 from flwr.proto.recorddict_pb2 import RecordDict as StoredRecords
 
+from secagg.parties.patience import MOST_INPUTS
+
 _UNDO = "undo"
 # As often as an honest server repeats a round. Any other could hold the app's counters still.
-_MOST_REPEATS = 2
+_MOST_REPEATS = MOST_INPUTS - 1
 
 
 class _Undo(msgspec.Struct):

@@ -1,5 +1,6 @@
 """The server's workflow: NVFlare's own FedAvg loop, with a secure round for each broadcast."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -18,11 +19,13 @@ from nvflare.fuel.utils import fobs
 from secagg._checks import whole_number
 from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.route import SiteRoute
+from secagg.drivers.waiting import patiently
 from secagg.errors import BadMessage, PeerError, RangeTooSmall, RoundAborted, UsageError
 from secagg.parties.coordinator import Coordinator
 from secagg.parties.fedavg.settings import training_mean
 from secagg.parties.fedavg.update import Update
 from secagg.parties.messages import decode
+from secagg.parties.patience import DEFAULT_PATIENCE, checked_patience
 from secagg.parties.refusals import error_from
 
 DEFAULT_TIMEOUT = 3600
@@ -33,14 +36,23 @@ _UNSUPPORTED = ("aggregator", "aggregation_weights", "exclude_vars", "enable_ten
 class SecureFedAvg(FedAvg):
     """NVFlare's `FedAvg`, with its arguments, for sites that run a `SecureExecutor`.
 
-    Every site is invited to every round, and has `timeout` seconds for each exchange. A round that
-    cannot finish ends the job with an error.
+    Every site is invited to every round, and has `timeout` seconds for each exchange. A round waits
+    `site_patience` seconds for sites that it needs (`patience` is FedAvg's, for early stopping).
+    One that cannot finish ends the job with an error. `roster` is the path, on the server, of a
+    signed roster to relay to the sites.
 
     >>> from nvflare.job_config.api import FedJob
     >>> FedJob().to_server(SecureFedAvg(num_rounds=10))
     """
 
-    def __init__(self, *args: Any, timeout: int = DEFAULT_TIMEOUT, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        timeout: int = DEFAULT_TIMEOUT,
+        site_patience: float = DEFAULT_PATIENCE,
+        roster: str | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, **kwargs)
         for name in _UNSUPPORTED:
             if getattr(self, name):
@@ -48,6 +60,8 @@ class SecureFedAvg(FedAvg):
                     f"{name} needs each site's update, and the server sees only a mean"
                 )
         self.timeout = whole_number("timeout", timeout, 1, 10**9)
+        self.site_patience, self.roster = checked_patience(site_patience), roster
+        self._sites: list[str] = []
         self._coordinator: Coordinator | None = None
         self._has_result = False
 
@@ -58,7 +72,7 @@ class SecureFedAvg(FedAvg):
     def send_model(self, *, data: FLModel, targets: list[str], **_: object) -> None:
         """Run the whole round, so that `FedAvg` finds no task to wait for."""
         self.set_fl_context(data)
-        mean, sites = self._mean(data, targets)
+        mean, sites = patiently(lambda: self._mean(data), self.site_patience, self._sleep)
         self._aggregate = FLModel(
             params={**data.params, **mean.arrays},
             metrics=dict(mean.metrics or {}) or None,
@@ -71,10 +85,15 @@ class SecureFedAvg(FedAvg):
     def _get_aggregated_result(self) -> FLModel:
         return self._aggregate
 
-    def _mean(self, model: FLModel, sites: list[str]) -> tuple[Update, int]:
-        if self._coordinator is None:  # no site joins a running job
-            self._coordinator, self._sites = Coordinator(), sites
-        coordinator = self._coordinator
+    def _sleep(self, seconds: float) -> None:
+        if self.abort_signal.triggered:
+            raise RoundAborted("the job was aborted")
+        time.sleep(seconds)
+
+    def _mean(self, model: FLModel) -> tuple[Update, int]:
+        coordinator = self._coordinator = self._coordinator or Coordinator(self.roster)
+        # A site's number is its place here, so none is ever taken out.
+        self._sites += [site for site in self.sample_clients() if site not in self._sites]
         route = SiteRoute(self._sites, self._exchange, fobs.dumps(self._build_shareable(model)))
         present = coordinator.introductions.attendance(route.nodes(), route)
         limit = decode(wire.LIMIT, coordinator.terms_of(present, route).settings)

@@ -14,20 +14,28 @@ from secagg.drivers.nvflare.controller import DEFAULT_TIMEOUT, SecureFedAvg
 from secagg.drivers.nvflare.executor import SecureExecutor
 from secagg.drivers.nvflare.site import require_in_process
 from secagg.errors import UsageError
+from secagg.parties.patience import DEFAULT_PATIENCE
 
 
 class SecureRecipe(Recipe):
     """Take over a finished `FedAvgRecipe`, so that the server sees only the mean of each round.
 
-    The training script stays as it is. `timeout` is in seconds, for each exchange. All else is set
-    by each site, in its `local/secagg.toml`.
+    The training script stays as it is. `timeout`, `site_patience` and `roster` are as in
+    `SecureFedAvg`. All else is set by each site, in its `local/secagg.toml`.
 
     >>> from nvflare.app_common.np.recipes.fedavg import NumpyFedAvgRecipe
     >>> plain = NumpyFedAvgRecipe(model=[0.0, 0.0], min_clients=3, train_script=__file__)
     >>> recipe = SecureRecipe(plain)
     """
 
-    def __init__(self, recipe: FedAvgRecipe, *, timeout: int = DEFAULT_TIMEOUT) -> None:
+    def __init__(
+        self,
+        recipe: FedAvgRecipe,
+        *,
+        timeout: int = DEFAULT_TIMEOUT,
+        site_patience: float = DEFAULT_PATIENCE,
+        roster: str | None = None,
+    ) -> None:
         if not isinstance(recipe, FedAvgRecipe):
             raise UsageError(f"SecureRecipe takes a FedAvgRecipe, not {type(recipe).__name__}")
         if recipe.server_expected_format != ExchangeFormat.NUMPY:
@@ -36,7 +44,12 @@ class SecureRecipe(Recipe):
         workflow, *later = apps[SERVER_SITE_NAME].app_config.workflows
         if later or type(workflow.controller) is not FedAvg:
             raise UsageError("the job must be plain FedAvg alone, with no cross-site evaluation")
-        workflow.controller = SecureFedAvg(timeout=timeout, **_arguments_of(workflow.controller))
+        workflow.controller = SecureFedAvg(
+            timeout=timeout,
+            site_patience=site_patience,
+            roster=roster,
+            **_arguments_of(workflow.controller),
+        )
         recipe._ensure_client_apps_prepared()
         for target in apps.keys() - {SERVER_SITE_NAME}:
             _secure_site(apps[target])

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
@@ -23,6 +23,8 @@ from secagg.errors import RoundAborted, UsageError
 from secagg.parties.aborts import explained
 from secagg.parties.admission import task_context
 from secagg.parties.kept_series import KeptSeries, Lineup
+from secagg.parties.patience import Patience, await_the_silent, inputs_can_repeat
+from secagg.parties.rosters import ServerRoster
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
 from secagg.protocol.round import checked_identities
@@ -39,8 +41,8 @@ class Hub:
     `certificate` and `key` are PEM files that turn TLS on. Without them `host` must be loopback,
     unless `allow_plaintext` is set. Behind a proxy that ends TLS, give the `proxy_certificate`
     that clients see. Port 0 picks a free port, and with None the hub does not listen: mount its
-    `app` instead. If `roster` maps identities to names, errors use them. `secagg.net` shows a
-    whole round.
+    `app` instead. If `roster` maps identities to names, errors use them. If it is a path, the hub
+    reads it anew for each round, and it relays a signed roster. `secagg.net` shows a whole round.
 
     >>> import secagg
     >>> async def main():
@@ -52,7 +54,7 @@ class Hub:
 
     def __init__(
         self,
-        roster: Iterable[PublicIdentity],
+        roster: File | Iterable[PublicIdentity],
         *,
         host: str = "127.0.0.1",
         port: int | None = DEFAULT_PORT,
@@ -113,10 +115,13 @@ class Hub:
         """The members that are there now, in the roster's order."""
         return tuple(who for who, member in self._board.members.items() if member.is_here())
 
-    def set_roster(self, roster: Iterable[PublicIdentity]) -> None:
+    def set_roster(self, roster: File | Iterable[PublicIdentity]) -> None:
         """Replace the roster. Whoever is left out loses its session and its place at once."""
-        self._board.admit(checked_identities(roster))
-        self._names: dict[PublicIdentity, str] = dict(roster) if isinstance(roster, Mapping) else {}
+        self._roster = ServerRoster(roster)
+        self._admit()
+
+    def _admit(self) -> None:
+        self._board.admit(self._roster.members)
         if self._listener:
             self._listener.expected = 2 * len(self._board.members)
 
@@ -125,6 +130,8 @@ class Hub:
     ) -> tuple[PublicIdentity, ...]:
         """Return `connected` once it has `count` members (by default all) or the time is up."""
         board = self._board
+        if self._roster.refresh():
+            self._admit()
         await board.wait_until(
             lambda: len(self.connected) >= (len(board.members) if count is None else count), timeout
         )
@@ -141,38 +148,54 @@ class Hub:
         context: bytes = b"",
         min_contributors: int = MIN_CONTRIBUTORS,
         on_progress: Callable[[Progress], object] | None = None,
+        patience: float = 0.0,
     ) -> Result[T]:
         """Run one round among `clients`, by default the whole roster, or raise `RoundAborted`.
 
         Every client is needed, unless `threat` and the clients' policies state a dropout.
         `payload`, such as a model, goes out with the offer and is bound into the round. `share`
         is called in a thread, and the bytes that it returns go to the included clients.
+
+        If the round fails because clients are away, the hub waits for them and repeats it, for up
+        to `patience` seconds. Once inputs were asked for, it repeats only an exact sum of everyone.
         """
         if not self._opened or self._board.finished:
             raise UsageError("a hub runs rounds only inside its 'async with' block")
         if self._busy:
             raise UsageError("a hub runs one round at a time")
         payload, context = checked_bytes("payload", payload), checked_bytes("context", context)
-        roster = checked_identities(self._board.members if clients is None else clients)
+        chosen = None if clients is None else checked_identities(clients)
+        waiting, failed = Patience(patience, time.monotonic), None
+
+        def invited() -> tuple[PublicIdentity, ...]:
+            if self._roster.refresh():
+                self._admit()
+            return tuple(self._board.members) if chosen is None else chosen
+
         self._busy = True
         try:
-            lineup = Lineup(roster, threat, min_contributors)
-            round, bound = await self._start(lineup, roster, codec, payload, context)
-            members = self._presence_of(roster)
-            self._rounds += 1
-            begin = wire.Begin(self._rounds, codec.description, bound.hex(), len(payload))
-            runner = RoundRunner(
-                round, members, begin, payload, self._limits, self._worker, on_progress
-            )
-            return await self._play(runner, roster, share)
-        except RoundAborted as error:
-            # After the ending is fixed: who was missing, and why, is not the clients' business.
-            missing = {
-                self._names.get(roster[index]) or f"client {index} ({roster[index]})": why
-                for index, why in sorted(error.dropped.items())
-            }
-            explained(error, missing, threat, f"Threat.{threat.server}(dropout=)")
-            raise
+            while True:
+                lineup = Lineup(roster := invited(), threat, min_contributors)
+                round, bound = await self._start(lineup, roster, codec, payload, context)
+                self._rounds += 1
+                begin = wire.Begin(self._rounds, codec.description, bound.hex(), len(payload))
+                begin.roster, begin.repeats = self._roster.relayed, roster == failed
+                members = self._presence_of(roster)
+                runner = RoundRunner(
+                    round, members, begin, payload, self._limits, self._worker, on_progress
+                )
+                try:
+                    return await self._play(runner, lineup, codec, share, waiting)
+                except RoundAborted as error:
+                    away = {roster[index] for index in error.dropped}
+                    # A roster may be changed so as to end the wait.
+                    while True:
+                        pause = waiting.pause(error)
+                        self._board.announce()
+                        await asyncio.sleep(pause)
+                        if away.intersection(invited()).issubset(self.connected):
+                            break
+                failed = roster
         finally:
             self._busy = False
             self._tidy()
@@ -221,10 +244,16 @@ class Hub:
     async def _play(
         self,
         runner: RoundRunner[T],
-        roster: tuple[PublicIdentity, ...],
+        lineup: Lineup,
+        codec: Codec[T],
         share: Callable[[Result[T]], bytes] | None,
+        waiting: Patience,
     ) -> Result[T]:
-        number = runner.begin.round
+        number, roster, threat = runner.begin.round, lineup.roster, lineup.threat
+
+        def name(index: int) -> str:
+            return self._roster.names.get(roster[index]) or f"client {index} ({roster[index]})"
+
         self._board.runner, ending = runner, Ending(number)
         log.info("a round of %d clients begins", len(roster))
         try:
@@ -236,8 +265,14 @@ class Hub:
                 ending.payload = checked_bytes("what share returns", shared)
             return result
         except RoundAborted as error:
-            ending = Ending(number, abort=type(error).__name__, reason=str(error))
+            if not runner.asked_for_inputs or inputs_can_repeat(threat, codec):
+                await_the_silent(error, name)
+            kind = wire.Postponed if waiting.allows(error) else type(error)
+            ending = Ending(number, abort=kind.__name__, reason=str(error))
             log.info("the round was aborted: %s", error)
+            # After the ending is fixed: who was missing, and why, is not the clients' business.
+            missing = {name(index): why for index, why in sorted(error.dropped.items())}
+            explained(error, missing, threat, f"Threat.{threat.server}(dropout=)")
             raise
         finally:
             self._board.runner, self._board.ending = None, ending

@@ -21,7 +21,8 @@ from secagg.errors import (
 )
 
 _ABORTS = {
-    kind.__name__: kind for kind in (TooFewClients, CorruptRound, CapacityExceeded, RangeTooSmall)
+    kind.__name__: kind
+    for kind in (TooFewClients, CorruptRound, CapacityExceeded, RangeTooSmall, wire.Postponed)
 }
 # A client that answers this soon needs no request but its reply. A slower one holds a request open
 # meanwhile, by which the hub sees that it lives. One that is masking gets ten times as long.
@@ -82,6 +83,14 @@ class Link:
     async def hear(self) -> None:
         """Wait for news, or for a failure. A caller that is cancelled loses none."""
         await asyncio.wait([self._listen()])
+
+    async def untaken(self) -> Mailbox:
+        """Wait for a round that is open, and that no offer has been made of."""
+        while (mailbox := self.mailbox) is None or mailbox.taken:
+            if self.failure is not None:
+                raise self.failure
+            await self.hear()
+        return mailbox
 
     def expect_reply(self) -> None:
         self._listen_in(10 * _LINGER_SECONDS)

@@ -4,6 +4,8 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterator
 
+from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.errors import Finished
 from secagg.drivers.http.inputs import Input, checked_bytes, task_of
 from secagg.drivers.http.reports import Receipt
 from secagg.drivers.http.series import wire
@@ -11,6 +13,7 @@ from secagg.drivers.http.series.link import Link, Mailbox
 from secagg.errors import BadMessage, UsageError
 from secagg.parties.admission import task_context
 from secagg.parties.member import Member
+from secagg.parties.patience import MOST_INPUTS, inputs_can_repeat
 from secagg.parties.task_ledger import TaskLedger
 from secagg.protocol.client_turns import check_task
 from secagg.protocol.framing import read_frames
@@ -38,6 +41,8 @@ class Offer:
         """How many values of the input were clipped. The count never leaves this client."""
         self.sent = False
         """Whether any of the masked input may have left this client."""
+        self.roster: dict[PublicIdentity, str] = {}
+        """The client's own roster of now, if the session was given its path."""
         self._link, self._mailbox = link, mailbox
         self._member = member
         self._ledger = ledger
@@ -68,6 +73,9 @@ class Offer:
         `on_phase` is called, and awaited if it can be, before each phase is answered. It can raise
         to leave the round. After `InputError`, `Refusal` or `RoundAborted` the session is still
         good, and the server is never told why a client left.
+
+        If the hub waits for an absent client and repeats the round, this call answers the repeat
+        with the same value. A round under another roster is a new offer.
         """
         if self._spent:
             raise UsageError("this offer has been answered already")
@@ -82,9 +90,7 @@ class Offer:
             self._ledger.task = lambda: task_of(
                 policy.codec, self._payload if is_read else None, context
             )
-            ending = await self._converse(
-                lambda request: self._respond(request, policy, own, bound), on_phase
-            )
+            ending = await self._through_repeats(policy, own, bound, on_phase)
         except BaseException:
             await self._link.decline(self._mailbox)
             raise
@@ -99,6 +105,30 @@ class Offer:
         if not self._spent:
             self._spent = True
             await self._link.decline(self._mailbox)
+
+    async def _through_repeats(
+        self,
+        policy: Policy,
+        own: Input,
+        context: bytes,
+        on_phase: Callable[[Phase], object] | None,
+    ) -> Receipt | Exception:
+        given = 0
+        while True:
+            ending = await self._converse(
+                lambda request: self._respond(request, policy, own, context), on_phase
+            )
+            given, own.times_given = given + own.times_given, 0
+            most = MOST_INPUTS if inputs_can_repeat(policy.threat, policy.codec) else 1
+            if not isinstance(ending, wire.Postponed) or given >= most:
+                return ending
+            try:
+                mailbox = await self._link.untaken()
+            except Finished:
+                return ending
+            if not mailbox.begin.repeats or mailbox.begin.context != self._mailbox.begin.context:
+                return Receipt(False, 0, b"")
+            self._mailbox, mailbox.taken = mailbox, True
 
     async def _checked_context(self, policy: Policy, context: bytes) -> bytes:
         """Refuse other terms at once. The protocol would too, but only as the others upload."""

@@ -65,6 +65,7 @@ class RoundRunner(Generic[T]):
         self._loop = asyncio.get_running_loop()
         self._seats = {who: _Seat(i, members[who]) for i, who in enumerate(members)}
         self._step, self._phase = 0, round.phase
+        self._phases: set[Phase] = set()
         self._dropped: dict[int, str] = {}
         self._answered = self._waiting = self._queued = 0
         self._sufficient, self._grace_ends = False, math.inf
@@ -80,6 +81,10 @@ class RoundRunner(Generic[T]):
                 self._open_exchange(requests, group)
                 if self._step == 1:
                     self._loop.call_soon(on_open)
+
+    @property
+    def asked_for_inputs(self) -> bool:
+        return Phase.INPUT in self._phases
 
     def offers_to(self, who: PublicIdentity) -> bool:
         seat = self._seats.get(who)
@@ -134,6 +139,7 @@ class RoundRunner(Generic[T]):
 
     def _open_exchange(self, requests: dict[int, bytes], group: asyncio.TaskGroup) -> None:
         self._phase, self._dropped = self._round.phase, dict(self._round.dropped)
+        self._phases.add(self._phase)
         self._grace_ends = math.inf
         seats = [seat for seat in self._seats.values() if seat.index in requests]
         self._answered, self._waiting, self._queued = 0, len(seats), len(seats)

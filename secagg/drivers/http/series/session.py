@@ -10,11 +10,12 @@ from secagg.drivers.http.client import HttpClient
 from secagg.drivers.http.errors import Finished
 from secagg.drivers.http.series.link import Link
 from secagg.drivers.http.series.offer import Offer
-from secagg.errors import UsageError
+from secagg.errors import SecAggError, UsageError
 from secagg.parties.member import Member
+from secagg.parties.rosters import OwnRoster
 from secagg.parties.task_ledger import TaskLedger
 from secagg.privacy import Budget
-from secagg.privacy.ledger import Ledger
+from secagg.privacy.ledger import Ledger, ledger_of
 
 
 class Session:
@@ -24,7 +25,8 @@ class Session:
     be loopback, unless `allow_plaintext` is set. A request that is silent for `silence` seconds
     counts as broken, and after `patience` seconds of those the session raises `Disconnected`.
     `ledger` and `budget` are those of the `Member` that it keeps. `headers` go with every request,
-    for a proxy that wants a token.
+    for a proxy that wants a token. With the path of a `roster`, each offer holds the roster of now,
+    as `OwnRoster` finds it.
 
     >>> async def take_part(identity, policy, value):
     ...     async with Session("https://hub.example:8765", identity, ca="hub.pem") as session:
@@ -45,6 +47,7 @@ class Session:
         ledger: File | Ledger | None = None,
         budget: Budget | None = None,
         headers: Mapping[str, str] | None = None,
+        roster: File | None = None,
     ) -> None:
         if not isinstance(identity, Identity):
             raise UsageError(f"a session needs its own Identity, not {type(identity).__name__}")
@@ -52,6 +55,8 @@ class Session:
         self._link = Link(http, whole_number("max_payload", max_payload, 0, 2**60))
         self._ledger = TaskLedger(ledger, identity)
         self._member = Member(identity, ledger=self._ledger, budget=budget)
+        folder = ledger_of(ledger, identity).folder
+        self._roster = None if roster is None else OwnRoster(roster, folder)
         self._opened = False
         self._taken: Offer | None = None
 
@@ -81,10 +86,13 @@ class Session:
         if self._taken is not None:
             await self._taken.decline()
             self._taken = None
-        while (mailbox := self._link.mailbox) is None or mailbox.taken:
-            if self._link.failure is not None:
-                raise self._link.failure
-            await self._link.hear()
+        mailbox = await self._link.untaken()
         mailbox.taken = True
         self._taken = Offer(self._link, mailbox, self._member, self._ledger)
+        if self._roster is not None:
+            try:
+                self._taken.roster = self._roster.current(mailbox.begin.roster)
+            except SecAggError:
+                await self._taken.decline()
+                raise
         return self._taken

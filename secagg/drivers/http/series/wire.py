@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from secagg.crypto.hashing import DIGEST_BYTES
-from secagg.errors import BadMessage
+from secagg.errors import BadMessage, TooFewClients
 from secagg.protocol.framing import MAX_FRAME_BYTES
 from secagg.protocol.messages import Description
 
@@ -27,6 +27,10 @@ MAX_OVERHEAD_BYTES = 2**25
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Reason = Annotated[str, Meta(max_length=MAX_REASON_CHARS)]
 Token = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}-[1-9][0-9]{0,14}\Z")]
+
+
+class Postponed(TooFewClients):
+    """The hub waits for clients that were away, and means to offer the round again."""
 
 
 class Query(Struct, forbid_unknown_fields=True):
@@ -70,11 +74,15 @@ class End(Struct):
     size: Count = 0
 
 
-class Begin(Struct):
+class Begin(Struct, omit_defaults=True):
     round: Count
     codec: Description
     context: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
     size: Count
+    roster: str = ""
+    """The hub's roster, if an authority has signed it."""
+    repeats: bool = False
+    """Whether this is the round before once more, among the same clients."""
 
 
 class Request(Struct):
