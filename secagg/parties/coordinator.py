@@ -53,6 +53,7 @@ class Coordinator:
         self._roster = None if roster is None else ServerRoster(roster)
         self.introductions = Introductions(self._roster)
         self._unfinished: _Attempts | None = None
+        self._working: set[str] = set()  # handlers that have given a result
         self._series = KeptSeries()
         self._seats: list[Seat] = []
         self._nodes: set[int] = set()
@@ -112,9 +113,9 @@ class Coordinator:
             if isinstance(error, TooFewClients):
                 needed = len(empty) - self._series.dropouts
                 if needed > 0:
-                    curable = self._may_come(needed, left_out)
+                    curable = self._may_come(needed, left_out, route)
                 else:
-                    curable = self._may_repeat(attempts, lost, terms, codec)
+                    curable = self._may_repeat(attempts, lost, terms, codec, route)
                 if curable:
                     away = [*empty, *(present.members[node] or node for node in lost)]
                     self._await(error, [self._name(seat, route) for seat in away])
@@ -122,6 +123,7 @@ class Coordinator:
                     self._unfinished = None if error.exhausted else attempts
             raise self._explained(error, present, route, empty) from None
         self._founders = self._founders or seats
+        self._working.add(route.handler)
         included = sorted(nodes[index] for index in result.included)
         return replace(result, included=included, roster=(), dropped=reasons(result.dropped))
 
@@ -132,23 +134,30 @@ class Coordinator:
             others = set(route.nodes()) - present.left_out.keys()
             present = present._replace(serving=self.introductions.attendance(others, route).serving)
         try:
-            return run_committee(codec, present, route, spec, self._series.memory)
+            result = run_committee(codec, present, route, spec, self._series.memory)
         except RoundAborted as error:
             self.introductions.forget(error.dropped)
             assert present.terms is not None
             away = [who for who in present.terms.committee if who not in present.serving]
             lacking = max(0, (present.terms.min_senders or 1) - len(present.members))
-            if (away or lacking) and self._may_come(len(away) or lacking, present.left_out):
+            if (away or lacking) and self._may_come(len(away) or lacking, present.left_out, route):
                 self._await(error, [self._name(who, route) for who in away] or ["more senders"])
             raise self._explained(error, present, route, []) from None
+        self._working.add(route.handler)
+        return result
 
-    def _may_come(self, needed: int, left_out: Mapping[int, str]) -> bool:
+    def _may_come(self, needed: int, left_out: Mapping[int, str], route: Route) -> bool:
         """A run that is set up wrongly should fail at once. One under way waits to be mended."""
         refusing = sum(not is_silence(why) for why in left_out.values())
-        return bool(self._founders) or refusing < needed
+        return route.handler in self._working or refusing < needed
 
     def _may_repeat(
-        self, attempts: _Attempts, lost: Mapping[int, str], terms: NodeTerms, codec: Codec[T]
+        self,
+        attempts: _Attempts,
+        lost: Mapping[int, str],
+        terms: NodeTerms,
+        codec: Codec[T],
+        route: Route,
     ) -> bool:
         if not lost or (attempts.unrefused and not inputs_can_repeat(terms.threat, codec)):
             return False
@@ -156,7 +165,7 @@ class Coordinator:
             return True
         # A node's roster may have changed since it introduced itself. If not, it refuses again.
         before, attempts.refused_under = attempts.refused_under, terms
-        return bool(self._founders) and before != terms
+        return route.handler in self._working and before != terms
 
     def _await(self, error: RoundAborted, names: Iterable[str]) -> None:
         error.awaited = tuple(sorted(names))
@@ -187,7 +196,7 @@ class Coordinator:
             f"only {len(present.members)} nodes can take part; {needed} are needed"
         )
         error.dropped = present.left_out
-        if self._may_come(needed - len(present.members), present.left_out):
+        if self._may_come(needed - len(present.members), present.left_out, route):
             self._await(error, ["more nodes"])
         return self._explained(error, present, route, [])
 

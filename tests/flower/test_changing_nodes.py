@@ -170,6 +170,12 @@ def test_a_node_whose_input_came_too_late_ends_as_after_one_round():
     assert [node.context.state["count"]["n"] for node in group.grid.nodes.values()] == [3] * 5
 
 
+def test_a_handler_that_the_app_lacks_is_not_waited_for():
+    strategy = FedAvg()
+    done = strategy.start(SecureGrid(Consortium().grid, strategy), record(w=np.zeros(2)), 2)
+    assert done.arrays["w"].numpy() == pytest.approx([4, 4]) and waiting.time.now == 0
+
+
 def test_a_latecomer_is_waited_for(pauses):
     group = Consortium()
     late = group.grid.nodes.popitem()
