@@ -91,8 +91,17 @@ def test_a_restored_backup_gives_no_second_answer(scene, second):
     with pytest.raises(secagg.Refusal, match="own key"):
         scene.respond(request)
     scene.restore()
-    shutil.rmtree(scene.folder / "ledger")  # the control: only the ledger stands in the way
+    (scene.folder / "ledger" / "spent.sqlite").unlink()  # the control: only this stands in the way
     assert scene.respond(request) != first
+
+
+def test_a_backup_that_is_restored_on_a_new_machine_gives_no_second_answer(scene):
+    scene.respond(scene.request)
+    scene.restore()
+    shutil.rmtree(scene.folder / "ledger")
+    for request in scene.other_list, scene.request, scene.summons:
+        with pytest.raises(secagg.Refusal, match="ledger is not the one"):
+            scene.respond(request)
 
 
 def test_the_state_is_private_and_apart_from_the_ledger(scene):

@@ -3,6 +3,7 @@
 A key is stored before it is advertised. An answer is stored as a draft, its key is recorded as
 spent on that very answer, and only then does the answer get the name under which it may leave. The
 record is in the ledger, so a restored copy of the state can repeat that answer and make no other.
+The ledger also records each key that is made, since one that never knew a key cannot vouch for it.
 """
 
 import hashlib
@@ -123,7 +124,8 @@ class StoredMember:
 
     def _advertise(self, round: str, request: bytes) -> bytes:
         (fresh := self._member(None)).respond(request)
-        self._add(round, "key", fresh.save())
+        self._ledger.add(_entry_of(saved := fresh.save()))
+        self._add(round, "key", saved)
         log.info("a round has begun")
         return self._member(self._key(round)).respond(request)
 
@@ -158,6 +160,11 @@ class StoredMember:
     def _key(self, round: str) -> bytes:
         if (saved := self._files.read(f"{round}.key")) is None:
             raise Refusal(_NO_KEY)
+        if not self._ledger.holds(_entry_of(saved)):
+            raise Refusal(
+                "this member's ledger is not the one that the round's key was made with, so the "
+                "key may have answered already; start the member with that ledger"
+            )
         return saved
 
     def _member(self, saved: bytes | None) -> CommitteeMember:
@@ -179,3 +186,8 @@ class StoredMember:
     def _remove(self, name: str) -> None:
         self._files.remove(name)
         self._verifying.pop(name.removesuffix(".key"), None)
+
+
+def _entry_of(saved: bytes) -> bytes:
+    (secret,) = read_secrets(saved).values()
+    return digest("member-key-made", secret)
