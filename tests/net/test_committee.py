@@ -10,6 +10,7 @@ from starlette.routing import Mount
 
 import secagg
 from secagg.drivers.http.listener import Listener
+from secagg.drivers.http.signing import signed_headers
 from secagg.net import CommitteeHub, Limits, NotAdmitted, serve_as_member
 from secagg.protocol.committee import terms
 from secagg.protocol.committee.batch import Batch
@@ -206,6 +207,28 @@ async def test_bad_requests_name_their_cause_and_change_nothing():
             assert outcome_of(await asker.ask(method, target)) == expected
         assert await own.upload(message) == await other.upload(other.message(CODEC, 5))
         assert (await round).value == 12
+
+
+async def test_one_senders_stalled_uploads_keep_out_neither_others_nor_itself():
+    async def stall(sender):
+        target = f"{sender.round}/upload?ticket={sender.ticket}"
+        headers = signed_headers(sender.me, "127.0.0.1", "POST", target, bytes(32))
+        headers |= {"content-length": "9", "expect": "100-continue"}
+        reader, writer = await asyncio.open_connection("127.0.0.1", httpx.URL(sender.url).port)
+        lines = [f"POST {target} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
+        writer.write("\r\n".join(lines).encode())
+        await reader.readuntil(b"\r\n\r\n")  # the hub has begun to read
+        return writer
+
+    async with committee(limits={"senders": 2}) as hub:
+        round = start(hub, wanted=2)
+        slow, other = await placed(hub, 0), await placed(hub, 1)
+        stalled = [await stall(slow) for _ in range(3)]
+        for sender in other, slow:
+            assert await sender.upload(sender.message(CODEC, 7)) == "included"
+        assert (await round).value == 14
+        for writer in stalled:
+            writer.close()
 
 
 async def test_with_no_roster_the_hook_admits_one_upload_for_each_account():

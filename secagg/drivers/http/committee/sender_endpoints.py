@@ -36,6 +36,7 @@ class SenderEndpoints:
     ) -> None:
         self._worker, self._rounds, self._check, self._admit = worker, rounds, check, admit
         self._early = self._arriving = self._arriving_bytes = 0
+        self._newest: dict[tuple[int, bytes], asyncio.Timeout] = {}
         self.routes: list[tuple[str, str, app.Endpoint]] = [
             ("GET", "/calls/{name}", self._call),
             ("POST", "/rounds/{round}/place", self._place),
@@ -100,18 +101,19 @@ class SenderEndpoints:
         return await self._respond(request, round, who, outcome)
 
     async def _read(self, signed: Signed, round: ServedRound) -> WholeUpload:
-        self._require_room(round)
+        # One sender must not fill the room, and its older request may hang on a dead connection.
+        older = self._newest.pop(own := (round.number, signed.who.key), None)
+        if older is None:
+            self._require_room(round)
+        elif not older.expired():
+            older.reschedule(0)
         self._arriving += 1
         self._arriving_bytes += round.upload_bytes
         try:
-            async with asyncio.timeout(round.place_seconds):
-                body = await signed.body(round.upload_bytes)
+            body = await self._newest_body(signed, round, own)
             small = len(body) < _THREADED_BYTES
             read = round.check.read
             upload = read(body) if small else await asyncio.to_thread(read, body)
-        except TimeoutError:
-            text = f"an upload may take {round.place_seconds:.0f} seconds"
-            raise ErrorResponse(408, "stalled", text) from None
         finally:
             self._arriving -= 1
             self._arriving_bytes -= round.upload_bytes
@@ -120,6 +122,20 @@ class SenderEndpoints:
             raise BadMessage("an upload does not open with its sender's own header")
         self._worker.require_open()
         return upload
+
+    async def _newest_body(
+        self, signed: Signed, round: ServedRound, own: tuple[int, bytes]
+    ) -> bytes:
+        limit = self._newest[own] = asyncio.timeout(round.place_seconds)
+        try:
+            async with limit:
+                return await signed.body(round.upload_bytes)
+        except TimeoutError:
+            text = f"an upload may take {round.place_seconds:.0f} seconds, and ends at a newer one"
+            raise ErrorResponse(408, "stalled", text) from None
+        finally:
+            if self._newest.get(own) is limit:
+                del self._newest[own]
 
     def _require_room(self, round: ServedRound) -> None:
         held, size, limits = self._arriving, self._arriving_bytes, self._worker.limits
