@@ -139,8 +139,8 @@ async def _included(sending: Awaitable[Receipt], status: JoinStatus, timeout: fl
         receipt = await asyncio.wait_for(sending, timeout)
         if receipt.included is None:
             raise Disconnected("the round ended while this client was cut off")
-        if isinstance(status.offer, Courier) and status.offer.rejected:
-            raise RoundAborted("the server rejected the input, since its proof of the norm failed")
+        if isinstance(status.offer, Courier) and (why := status.offer.rejected):
+            raise RoundAborted(f"the server rejected the input's proof of its norm: {why}")
         if not receipt.included:
             raise RoundAborted("the round went on without this client")
     except (SecAggError, TimeoutError) as error:

@@ -163,7 +163,8 @@ async def test_an_identity_has_one_verdict_on_every_worker(tmp_path):
         assert await cheat.upload(forged(cheat)) == "rejected"
         cheat.url = hub.url
         assert await cheat.upload(cheat.message(PROVED, [1])) == await cheat.place() == "rejected"
-        assert not (await (again := courier(hub, 0)).send(PROVED, [1])).included and again.rejected
+        assert not (await (again := courier(hub, 0)).send(PROVED, [1])).included
+        assert again.rejected == "its lanes are far over the bound"
         elsewhere = await placed(other, 1)
         uploads = (own.upload(own.message(PROVED, [10])) for own in (twice, elsewhere))
         assert await asyncio.gather(*uploads) == ["included"] * 2

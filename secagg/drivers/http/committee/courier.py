@@ -71,8 +71,8 @@ class Courier:
         self._last_round: str | None = None
         self.sent = False
         """Whether any of the last input may have left this client."""
-        self.rejected = False
-        """Whether the server says that the proof of the last input failed."""
+        self.rejected: str | None = None
+        """The server's reason, if it says that the proof of the last input failed."""
 
     @property
     def clipped(self) -> int:
@@ -93,7 +93,7 @@ class Courier:
         afterwards. The receipt's `contributors` are those so far: the round may yet fail.
         """
         context, own = checked_bytes("context", context), Input(repeatable=False)
-        self.sent, self.rejected, before = False, False, self._last_round
+        self.sent, self.rejected, before = False, None, self._last_round
         try:
             call, payload = await self._fetch()
             self._last_round = call.round
@@ -155,5 +155,6 @@ class Courier:
             if error.cause != "no-round":
                 raise
             return Receipt(None, 0, b"")
-        self.rejected = answer.standing == "rejected"
+        if answer.standing == "rejected":
+            self.rejected = answer.reason or "it gave no reason"
         return Receipt(answer.standing == "included", answer.contributors, b"")

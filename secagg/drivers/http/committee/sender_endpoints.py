@@ -164,7 +164,11 @@ class SenderEndpoints:
             text = "another identity of this account has had a place in the round"
             raise ErrorResponse(403, "account-used", text)
         ticket = round.ticket(who.key) if standing is Standing.PLACED else ""
-        return app.json(StandingBody(cast(Any, standing), contributors, ticket))
+        body = StandingBody(cast(Any, standing), contributors, ticket)
+        if standing is Standing.REJECTED:
+            read = self._worker.database.read
+            body.reason = await read(stored_senders.fault_of, round.number, who.key)
+        return app.json(body)
 
     async def _account(
         self, who: PublicIdentity, request: Request, round: ServedRound

@@ -134,6 +134,10 @@ def store_verdicts(
     return Standings(standings, accepted)
 
 
+def fault_of(db: Connection, number: int, identity: bytes) -> str:
+    return "".join(row.fault for row in _known(db, number, [identity]).values())
+
+
 def _known(db: Connection, number: int, identities: Collection[bytes]) -> dict[bytes, Row[Any]]:
     return {row[0]: row for row in db.execute(_KNOWN, {"of": number, "among": list(identities)})}
 

@@ -28,6 +28,7 @@ class StandingBody(Struct, omit_defaults=True):
     standing: Literal["placed", "included", "rejected", "late"]
     contributors: Annotated[int, Meta(ge=0)]
     ticket: Annotated[str, Meta(pattern=r"\A[0-9a-f]{0,64}\Z")] = ""
+    reason: Annotated[str, Meta(pattern=r"\A[ -~]{0,200}\Z")] = ""
 
 
 def wire_bytes(blocks: Sequence[Segment]) -> int:
