@@ -16,7 +16,7 @@ from sqlalchemy import create_engine, text
 import secagg
 from secagg.cli.app import run
 from secagg.drivers.http.committee import database as storage
-from secagg.drivers.http.committee import stored_senders
+from secagg.drivers.http.committee import stored_senders, worker
 from secagg.drivers.http.committee.operations import status_lines
 from secagg.net import CommitteeHub, Courier, Disconnected
 from secagg.privacy import MemoryLedger
@@ -169,6 +169,20 @@ async def test_no_receipt_is_given_for_what_is_not_stored(database, fault):
         assert await sender.upload(sender.message(codec, value)) == "included"
         assert (await courier(hub, 1).send(codec, value)).included
         np.testing.assert_array_equal((await round).value, 2 * value)
+
+
+async def test_a_worker_that_gets_no_requests_becomes_healthy_again(database, monkeypatch):
+    monkeypatch.setattr(worker, "_RECOVERY_SECONDS", 0.05)
+    async with committee(database=database) as hub, committee([], database=database) as other:
+        round = start(hub, wanted=1)
+        sender = await placed(other, 0)
+        with locked(database):
+            assert await sender.place() == (503, "no-storage")
+            assert (await sender.ask("GET", "/health")).status_code == 503
+        async with asyncio.timeout(10):
+            while (await sender.ask("GET", "/health")).status_code != 200:
+                await asyncio.sleep(0.05)
+        await interrupted(round)
 
 
 async def test_a_commit_whose_confirmation_is_lost_counts_once(database, monkeypatch):

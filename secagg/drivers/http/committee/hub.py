@@ -122,7 +122,8 @@ class CommitteeHub:
             stack.push_async_callback(worker.database.close)
             await worker.refresh_when_possible()
             stack.push_async_callback(self._rounds.finish)
-            stack.callback(asyncio.create_task(worker.watch()).cancel)
+            for chore in worker.watch, worker.recover:
+                stack.callback(asyncio.create_task(chore()).cancel)
             if self._listener:
                 await self._listener.open(self.app)
                 stack.push_async_callback(self._listener.close)

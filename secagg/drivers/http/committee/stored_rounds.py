@@ -52,6 +52,10 @@ def lock(db: Connection, number: int) -> Row[Any] | None:
     return db.execute(_LOCK, {"round": number}).first()
 
 
+def lock_all(db: Connection) -> None:
+    db.execute(select(rounds.c.number).order_by(rounds.c.number.desc()).with_for_update())
+
+
 def change(db: Connection, number: int, **values: object) -> None:
     db.execute(_UPDATE, {"round": number, **values})
 

@@ -23,6 +23,7 @@ Arguments = TypeVarTuple("Arguments")
 # How soon one worker sees what another has stored, while that happens often, and otherwise.
 _BUSY_POLL, _IDLE_POLL = 0.05, 0.25
 _SHARED_SECONDS = 5.0
+_RECOVERY_SECONDS = 2.0
 
 _ROUNDS = select(*stored_rounds.COUNTS)
 _DUTIES = select(*(column for column in duties.c if column.name != "data")).order_by(duties.c.since)
@@ -93,6 +94,14 @@ class Worker:
             await self.refresh_when_possible()
             if self.view is not before and not self._writing:
                 self._others_wrote = time.monotonic()
+
+    async def recover(self) -> None:
+        """A balancer sends an unhealthy worker no requests, so it must try a write by itself."""
+        while True:
+            await asyncio.sleep(_RECOVERY_SECONDS)
+            if not self.database.healthy:
+                with suppress(Unavailable):
+                    await self.database.write(stored_rounds.lock_all)
 
     async def refresh(self) -> None:
         if (view := await self.database.read(read_view)) != self.view:
