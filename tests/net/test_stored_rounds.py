@@ -203,6 +203,22 @@ async def test_a_commit_whose_confirmation_is_lost_counts_once(database, monkeyp
     assert len(lost) == 3 and stored_senders.store_verdicts in lost
 
 
+async def test_a_fault_while_the_list_goes_out_gives_no_traceback(database, monkeypatch, caplog):
+    real, faults = storage.Database.read, [storage.Unavailable()]
+
+    async def read(own, job, *arguments):
+        if job.__name__ == "headers_after" and faults:
+            raise faults.pop()
+        return await real(own, job, *arguments)
+
+    monkeypatch.setattr(storage.Database, "read", read)
+    async with committee(database=database) as hub:
+        round = start(hub, wanted=1)
+        await send(hub, CODEC, 1)
+        assert (await round).value == 10
+    assert not faults and "Traceback" not in caplog.text
+
+
 async def test_the_seed_is_in_no_log_and_only_in_a_private_file_while_it_matters(database, caplog):
     for name in None, "sqlalchemy":
         caplog.set_level(logging.DEBUG, name)

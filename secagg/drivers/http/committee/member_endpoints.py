@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Row
@@ -13,6 +14,7 @@ from secagg.codecs.base import Segment
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import app
 from secagg.drivers.http.committee import stored_duties, stored_rounds
+from secagg.drivers.http.committee.database import Unavailable
 from secagg.drivers.http.committee.schema import State
 from secagg.drivers.http.committee.served_round import ServedRound, ServedRounds
 from secagg.drivers.http.committee.wire import DUTIES_AT_ONCE, DUTY_HEADER, wire_bytes
@@ -84,12 +86,21 @@ class MemberEndpoints:
     async def _list(self, round: ServedRound) -> AsyncIterator[bytes]:
         """Read the list a frame at a time, since it may have millions of rows."""
         yield round.call.call
-        read, after = self._worker.database.read, b""
-        while rows := await read(stored_rounds.headers_after, round.number, after):
+        after = b""
+        while rows := await self._headers_after(round, after):
             frame = write_frame(SenderList(memoryview(b"".join(rows))), 0, round.terms.digest)
             after, rows = rows[-1], ()
             for start in range(0, len(frame), _CHUNK_BYTES):
                 yield frame[start : start + _CHUNK_BYTES]
+
+    async def _headers_after(self, round: ServedRound, after: bytes) -> Sequence[bytes]:
+        """Wait out a fault of the database, since the response has begun and can name no error."""
+        worker = self._worker
+        while True:
+            with suppress(Unavailable):
+                return await worker.database.read(stored_rounds.headers_after, round.number, after)
+            worker.require_open()
+            await worker.news(0.25)
 
     async def _reply(self, request: Request) -> Response:
         worker, signed = self._worker, self._signed(request)
