@@ -26,8 +26,10 @@ from tests.net.committee_kit import (
     COMMITTEE,
     MEMBERS,
     ROSTER,
+    ByHand,
     committee,
     courier,
+    outcome_of,
     placed,
     serving,
     start,
@@ -120,6 +122,21 @@ async def test_a_member_with_the_wrong_state_delays_a_round_and_loses_nothing(da
             assert await hub.abandon()
             with pytest.raises(secagg.RoundAborted, match="abandoned"):
                 await round
+
+
+async def test_a_worker_with_the_committee_in_another_order_harms_no_round(database, caplog):
+    wrong = CommitteeHub(COMMITTEE[::-1], ROSTER, port=0, database=database)
+    async with committee([], database=database) as hub, wrong:
+        round, member = start(hub, wanted=1), ByHand(wrong.url, MEMBERS[0])
+        while not wrong._worker.view.duties:
+            await wrong._worker.news(1)
+        assert (await member.ask("GET", "/duties", wait=0)).status_code == 204
+        for duty in list(wrong._worker.view.duties):
+            assert outcome_of(await member.ask("DELETE", f"/duties/{duty}")) == (503, "other-keys")
+        async with serving(hub.url):
+            await send(hub, CODEC, 1)
+            assert (await round).value == 10
+    assert caplog.text.count("another committee or roster") == 1
 
 
 @contextmanager

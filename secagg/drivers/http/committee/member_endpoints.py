@@ -12,7 +12,7 @@ from starlette.responses import Response, StreamingResponse
 
 from secagg.codecs.base import Segment
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.http import app
+from secagg.drivers.http import app, log
 from secagg.drivers.http.committee import stored_duties, stored_rounds
 from secagg.drivers.http.committee.database import Unavailable
 from secagg.drivers.http.committee.schema import State
@@ -36,6 +36,7 @@ class MemberEndpoints:
     def __init__(self, worker: Worker, rounds: ServedRounds, check: SignatureCheck) -> None:
         self._worker, self._rounds, self._check = worker, rounds, check
         self._told: set[bytes] = set()
+        self._serves: dict[int, bool] = {}
         self.routes: list[tuple[str, str, app.Endpoint]] = [
             ("GET", "/duties", self._next),
             ("PUT", "/duties/{duty}", self._reply),
@@ -56,6 +57,7 @@ class MemberEndpoints:
         def due() -> Row[Any] | None:
             own = (duty for duty in worker.view.duties.values() if duty.member == index)
             owed = [duty for duty in own if not (duty.replied or duty.declined)]
+            owed = [duty for duty in owed if self._serves.get(duty.round, True)]
             new = [duty for duty in owed if duty.id not in busy]
             return new[0] if new and len(owed) - len(new) < DUTIES_AT_ONCE else None
 
@@ -73,6 +75,8 @@ class MemberEndpoints:
     async def _request_of(self, duty: Row[Any]) -> Response:
         worker, headers = self._worker, {DUTY_HEADER: duty.id, "cache-control": "no-store"}
         round_id = self._round_id(duty)
+        if not await self._is_served(duty):
+            return app.nothing_yet()
         if (query := await worker.database.read(stored_duties.request_of, duty.id)) is None:
             await worker.refresh()  # another worker has had the reply
             return app.nothing_yet()
@@ -140,9 +144,25 @@ class MemberEndpoints:
         if duty_id not in worker.view.duties:
             await worker.refresh()
         duty = worker.view.duties.get(duty_id)
+        if duty and not await self._is_served(duty):
+            raise ErrorResponse(503, "other-keys", "this worker has another committee or roster")
+        duty = worker.view.duties.get(duty_id)
         if duty and duty.member != worker.committee.index(signed.who):
             raise ErrorResponse(403, "not-admitted", "this duty is another member's")
         return duty if duty and not duty.replied else None
+
+    async def _is_served(self, duty: Row[Any]) -> bool:
+        """With other keys, or another order of them, a member would get a duty and decline it."""
+        if duty.round not in self._serves:
+            stored = await self._stored(self._round_id(duty))
+            if not (serves := self._worker.has_keys_of(stored_rounds.terms_of(stored))):
+                log.warning(
+                    "round '%s' has another committee or roster than this worker", stored.name
+                )
+            kept = {round.number for round in self._worker.view.rounds.values()}
+            self._serves = {n: own for n, own in self._serves.items() if n in kept}
+            self._serves[duty.round] = serves
+        return self._serves[duty.round]
 
     def _round_id(self, duty: Row[Any]) -> str:
         return next(id for id, own in self._worker.view.rounds.items() if own.number == duty.round)

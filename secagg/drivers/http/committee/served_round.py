@@ -19,7 +19,7 @@ from secagg.drivers.http.errors import ErrorResponse, busy
 from secagg.errors import BadMessage
 from secagg.protocol.committee.batch import Batch, ProvedUpload
 from secagg.protocol.committee.intake import UploadCheck, WholeUpload
-from secagg.protocol.committee.terms import Opening, roster_digest
+from secagg.protocol.committee.terms import Opening
 from secagg.protocol.framing import write_frame
 
 _PLACES = Pace(size=512, gap=0.01, longest=0.1)
@@ -32,9 +32,7 @@ class ServedRound:
 
     def __init__(self, worker: Worker, stored: Row[Any]) -> None:
         self.terms = terms = stored_rounds.terms_of(stored)
-        if terms.members != worker.committee or terms.summons.senders != roster_digest(
-            worker.senders
-        ):
+        if not worker.has_keys_of(terms):
             raise ErrorResponse(503, "other-keys", "this worker has another committee or roster")
         self.id: str = stored.id
         self.number: int = stored.number

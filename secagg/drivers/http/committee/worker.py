@@ -15,7 +15,7 @@ from secagg.drivers.http.committee.database import Database, Unavailable
 from secagg.drivers.http.committee.schema import UNDER_WAY, State, duties, members, rounds
 from secagg.drivers.http.errors import ErrorResponse
 from secagg.drivers.http.limits import Limits
-from secagg.protocol.committee.terms import SenderRoster
+from secagg.protocol.committee.terms import CommitteeTerms, SenderRoster, roster_digest
 
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
@@ -80,6 +80,10 @@ class Worker:
     def require_open(self) -> None:
         if (why := self.stopped) is not None:
             raise ErrorResponse(why.status, why.cause, str(why))
+
+    def has_keys_of(self, terms: CommitteeTerms) -> bool:
+        own = self.committee, roster_digest(self.senders)
+        return (terms.members, terms.summons.senders) == own
 
     def stop(self, why: ErrorResponse) -> None:
         self.stopped = why
