@@ -24,5 +24,14 @@ class KeyPair:
             raise BadMessage("a public key has small order") from None
 
 
+def require_usable(public: bytes) -> None:
+    """Raise `BadMessage` for a key that nobody could agree with."""
+    _PROBE.agree(public)
+
+
+# Every secret is clamped to a multiple of the cofactor, so any one finds the same keys unusable.
+_PROBE = KeyPair(bytes(KEY_BYTES))
+
+
 def derive_key(secret: bytes, info: bytes) -> bytes:
     return HKDF(_SHA256, KEY_BYTES, salt=None, info=info).derive(secret)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
-from secagg.crypto import entropy, shamir
-from secagg.crypto.agreement import KEY_BYTES, KeyPair
+from secagg.crypto import shamir
+from secagg.crypto.agreement import KEY_BYTES, require_usable
 from secagg.crypto.identity import PublicIdentity
 from secagg.errors import BadMessage, TooFewClients
 from secagg.protocol.graph import Graph
@@ -49,7 +49,6 @@ class ServerSteps:
         self._plan = terms.plan
         self._keys: dict[int, Keys | MaskKey] = {}
         self._seen_keys: set[bytes] = set()
-        self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
         self._key_list = b""
         self._staged: dict[int, StagedInput] = {}
         self._names = b""
@@ -161,7 +160,7 @@ class ServerSteps:
         if len(advertised - self._seen_keys) * KEY_BYTES < len(public):
             raise BadMessage("a key has been advertised already")
         for key in advertised:
-            self._probe.agree(key)
+            require_usable(key)
         self._seen_keys |= advertised
         self._keys[client] = keys
 

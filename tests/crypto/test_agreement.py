@@ -7,7 +7,7 @@ from nacl import bindings
 
 from secagg import BadMessage
 from secagg.crypto import entropy
-from secagg.crypto.agreement import KeyPair, derive_key
+from secagg.crypto.agreement import KeyPair, derive_key, require_usable
 from secagg.crypto.hashing import digest, tagged
 from secagg.crypto.sealing import OVERHEAD_BYTES, seal, unseal
 from tests.protocol.harness import flip, raises
@@ -37,6 +37,9 @@ def test_every_small_order_key_is_rejected():
     for key in SMALL_ORDER_KEYS:
         with raises(BadMessage, "a public key has small order"):
             KeyPair(KEY).agree(key)
+        with raises(BadMessage, "a public key has small order"):
+            require_usable(key)
+    require_usable(KeyPair(KEY).public)
 
 
 def test_derivation_is_unsalted_hkdf_sha256():

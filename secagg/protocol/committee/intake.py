@@ -3,8 +3,7 @@
 from itertools import islice
 from typing import NamedTuple
 
-from secagg.crypto import entropy
-from secagg.crypto.agreement import KEY_BYTES, KeyPair
+from secagg.crypto.agreement import require_usable
 from secagg.errors import BadMessage
 from secagg.protocol.committee.batch import Batch, ProvedUpload
 from secagg.protocol.committee.headers import header_is_signed, row_of
@@ -31,7 +30,6 @@ class UploadCheck:
     def __init__(self, opening: Opening, senders: SenderRoster | None) -> None:
         self.opening, self.terms = opening, opening.terms
         self.senders = senders
-        self._probe = KeyPair(entropy.random_bytes(KEY_BYTES))
 
     def read(self, message: bytes) -> WholeUpload:
         """Return a sender's whole message, or raise `BadMessage`."""
@@ -45,7 +43,7 @@ class UploadCheck:
             raise BadMessage("the sender is not on the roster")
         if not header_is_signed(self.terms, self.opening.digest, header):
             raise BadMessage("the sender's header is not signed for this call")
-        self._probe.agree(header.key)  # members would refuse the list
+        require_usable(header.key)  # members would refuse the list
 
 
 class _Reading:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from secagg._checks import whole_number
 from secagg.codecs.base import Codec, Encoding
 from secagg.crypto import entropy
-from secagg.crypto.agreement import KEY_BYTES, KeyPair
+from secagg.crypto.agreement import require_usable
 from secagg.crypto.identity import PublicIdentity
 from secagg.errors import BadMessage, TooFewClients, UsageError
 from secagg.protocol.committee.proofs.challenges import seed_hash
@@ -92,7 +92,7 @@ def key_row(terms: CommitteeTerms, member: int, reply: MaskKey) -> bytes:
     """Return a member's row in the call, or raise `BadMessage`."""
     if not terms.key_is_signed(member, reply.mask_key, reply.signature):
         raise BadMessage("the key is not signed by the identity on the committee")
-    KeyPair(entropy.random_bytes(KEY_BYTES)).agree(reply.mask_key)
+    require_usable(reply.mask_key)
     return reply.mask_key + reply.signature
 
 
