@@ -77,6 +77,9 @@ class Ledger:
         """Like `spending`, for an answer that is ready."""
         self._enter_use(*_row(secret, use), refusal)
 
+    def has_spent(self, secret: bytes) -> bool:
+        return self._spent().get(_row(secret, b"")[0]) is not None
+
     def value_key(self) -> bytes | None:
         """Return the lasting secret under which the owner hashes its values, if it has one.
 

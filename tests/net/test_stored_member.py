@@ -80,6 +80,7 @@ def test_a_member_that_is_killed_while_it_answers_goes_on(scene, monkeypatch, st
 
 @pytest.mark.parametrize("second", ["request", "other_list"])
 def test_a_restored_backup_gives_no_second_answer(scene, second):
+    earlier = (spent := scene.folder / "ledger" / "spent.sqlite").read_bytes()
     first, request = scene.respond(scene.request), getattr(scene, second)
     scene.restore()
     for _ in range(2):
@@ -91,7 +92,7 @@ def test_a_restored_backup_gives_no_second_answer(scene, second):
     with pytest.raises(secagg.Refusal, match="own key"):
         scene.respond(request)
     scene.restore()
-    (scene.folder / "ledger" / "spent.sqlite").unlink()  # the control: only this stands in the way
+    spent.write_bytes(earlier)  # the control: only the ledger stands in the way
     assert scene.respond(request) != first
 
 

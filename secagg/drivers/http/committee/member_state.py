@@ -124,7 +124,7 @@ class StoredMember:
 
     def _advertise(self, round: str, request: bytes) -> bytes:
         (fresh := self._member(None)).respond(request)
-        self._ledger.add(_entry_of(saved := fresh.save()))
+        self._ledger.spend(_entry_of(saved := fresh.save()), b"", _ANSWERED)
         self._add(round, "key", saved)
         log.info("a round has begun")
         return self._member(self._key(round)).respond(request)
@@ -160,7 +160,7 @@ class StoredMember:
     def _key(self, round: str) -> bytes:
         if (saved := self._files.read(f"{round}.key")) is None:
             raise Refusal(_NO_KEY)
-        if not self._ledger.holds(_entry_of(saved)):
+        if not self._ledger.has_spent(_entry_of(saved)):
             raise Refusal(
                 "this member's ledger is not the one that the round's key was made with, so the "
                 "key may have answered already; start the member with that ledger"
