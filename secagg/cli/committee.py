@@ -53,7 +53,7 @@ class CommitteeService:
         if senders is None and admit is None:
             raise UsageError("give --roster, or for a round with an --epsilon give --admit")
         members = keyfiles.read_roster(committee)
-        self._own_file = None if database is not None else Path(f"{out}.sqlite")
+        self._own_file = None if database is not None else user_path(f"{out}.sqlite")
         self._senders = senders or {}
         self._hub = CommitteeHub(
             members,

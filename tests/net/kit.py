@@ -150,7 +150,7 @@ async def by_hand(url, identity, *, ca=None, opens=True):
 @asynccontextmanager
 async def serving(app):
     """Serve any ASGI app on loopback, and give its address."""
-    listener = Listener(LOOPBACK, 0, None, None, None, False, Limits())
+    listener = Listener(LOOPBACK, 0, None, None, False, Limits())
     await listener.open(app)
     try:
         yield listener.url

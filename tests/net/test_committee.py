@@ -256,13 +256,15 @@ async def test_with_no_roster_the_hook_admits_one_upload_for_each_account():
         await send(0, "Bearer a", 1)
         with pytest.raises(secagg.TooFewClients, match="only 1 sent; 2 are needed"):
             await round
+    with pytest.raises(secagg.UsageError, match="no port speaks no TLS"):
+        CommitteeHub(COMMITTEE, ROSTER, port=None, certificate="hub.pem", key="hub-key.pem")
     with pytest.raises(secagg.UsageError, match="admit must be"):
         CommitteeHub(COMMITTEE, None)
 
 
 async def test_two_rounds_run_at_once_in_a_mounted_app():
     hub = CommitteeHub(COMMITTEE, ROSTER, port=None)
-    listener = Listener(LOOPBACK, 0, None, None, None, False, Limits())
+    listener = Listener(LOOPBACK, 0, None, None, False, Limits())
     await listener.open(Starlette(routes=[Mount("/team/sums", hub.app)]))
     url = f"{listener.url}/team/sums"
     async with hub, serving(url), httpx.AsyncClient(trust_env=False, verify=False) as raw:

@@ -28,7 +28,7 @@ async def test_the_page(certificate, monkeypatch):
 
     @asynccontextmanager
     async def serve(app):
-        files = page["TLS"]["certificate"], page["TLS"]["key"], None
+        files = page["TLS"]["certificate"], page["TLS"]["key"]
         listener = Listener(LOOPBACK, page["TLS"]["port"], *files, False, Limits())
         await listener.open(app)
         yield

@@ -23,10 +23,10 @@ ME = Identity.generate()
 
 
 @asynccontextmanager
-async def echo(hosts=frozenset(), prefix="", failures=(), tls=(None, None), **limits):
+async def echo(hosts=frozenset(), prefix="", failures=(), **limits):
     limits, failures = Limits(**limits), list(failures)
-    listener = Listener("127.0.0.1", 0, *tls, None, False, limits)
-    check = SignatureCheck(limits, hosts or listener.hosts)
+    listener = Listener("127.0.0.1", 0, None, None, False, limits)
+    check = SignatureCheck(limits, hosts)
 
     async def endpoint(request):
         body = await check(request, ME.public.__eq__).body(2**21)

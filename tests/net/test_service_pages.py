@@ -59,7 +59,7 @@ async def test_the_service_in_a_website(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     names, codec, results = page("service.md"), Lanes(16), asyncio.Queue()
     app = names["website"](COMMITTEE, codec, {"a": "ann", "b": "bo"}, results.put_nowait)
-    listener = Listener(LOOPBACK, 0, None, None, None, False, Limits())
+    listener = Listener(LOOPBACK, 0, None, None, False, Limits())
     await listener.open(app)
     async with app.router.lifespan_context(app), serving(f"{listener.url}/sums", roster=None):
         for me, token in zip(SENDERS, "ab", strict=False):

@@ -28,7 +28,7 @@ _connection_log.setLevel(logging.ERROR)
 
 
 class Listener:
-    """One address of a hub. `hosts` are the names under which its clients may know it."""
+    """One address of a hub."""
 
     def __init__(
         self,
@@ -36,7 +36,6 @@ class Listener:
         port: int,
         certificate: File | None,
         key: File | None,
-        proxy_certificate: File | None,
         allow_plaintext: bool,
         limits: Limits,
     ) -> None:
@@ -47,7 +46,6 @@ class Listener:
             raise UsageError(
                 f"listening on {host!r} needs a TLS certificate and key, or allow_plaintext=True"
             )
-        self.hosts = tls.host_names(proxy_certificate or certificate)
         self._tls = None
         if certificate is not None and key is not None:
             self._tls = tls.server_context(certificate, key)
@@ -110,6 +108,22 @@ class Listener:
                 self._port = bound.getsockname()[1]
             undo.pop_all()
         return sockets
+
+
+def listener_at(
+    host: str,
+    port: int | None,
+    certificate: File | None,
+    key: File | None,
+    allow_plaintext: bool,
+    limits: Limits,
+) -> Listener | None:
+    """Return None for a hub that is mounted in another app."""
+    if port is not None:
+        return Listener(host, port, certificate, key, allow_plaintext, limits)
+    if certificate is not None or key is not None:
+        raise UsageError("a hub with no port speaks no TLS; give it a proxy_certificate")
+    return None
 
 
 class _Server(uvicorn.Server):

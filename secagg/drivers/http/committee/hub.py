@@ -29,7 +29,7 @@ from secagg.drivers.http.committee.worker import Worker
 from secagg.drivers.http.errors import ErrorResponse, finished
 from secagg.drivers.http.inputs import checked_bytes
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.http.listener import DEFAULT_PORT, Listener
+from secagg.drivers.http.listener import DEFAULT_PORT, listener_at
 from secagg.drivers.http.reports import Progress
 from secagg.drivers.http.signing import SignatureCheck
 from secagg.errors import RoundAborted, UsageError
@@ -95,10 +95,7 @@ class CommitteeHub:
         self._worker = worker = Worker(
             Database(database), checked_committee(committee), roster_or_none(senders), limits
         )
-        self._listener = None
-        if port is not None:
-            tls_files = certificate, key, proxy_certificate
-            self._listener = Listener(host, port, *tls_files, allow_plaintext, limits)
+        self._listener = listener_at(host, port, certificate, key, allow_plaintext, limits)
         check = SignatureCheck(limits, tls.host_names(proxy_certificate or certificate))
         self._rounds = ServedRounds(worker)
         self._members = MemberEndpoints(worker, self._rounds, check)

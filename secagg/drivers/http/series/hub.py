@@ -12,7 +12,7 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import log, tls
 from secagg.drivers.http.inputs import checked_bytes
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.http.listener import DEFAULT_PORT, Listener
+from secagg.drivers.http.listener import DEFAULT_PORT, listener_at
 from secagg.drivers.http.reports import Progress
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.board import Board, Ending
@@ -65,13 +65,7 @@ class Hub:
         limits: Limits | None = None,
     ) -> None:
         self._limits = limits = limits or Limits()
-        self._listener = None
-        if port is not None:
-            self._listener = Listener(
-                host, port, certificate, key, proxy_certificate, allow_plaintext, limits
-            )
-        elif certificate is not None or key is not None:
-            raise UsageError("a hub with no port speaks no TLS; give it a proxy_certificate")
+        self._listener = listener_at(host, port, certificate, key, allow_plaintext, limits)
         self._board = Board(limits)
         self.app = Endpoints(self._board, tls.host_names(proxy_certificate or certificate)).app()
         """The hub as an ASGI app. It must be served on the event loop that runs the rounds."""
