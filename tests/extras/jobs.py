@@ -5,6 +5,7 @@ A job runs where only its extra is installed, so it makes its own imports.
 
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,15 @@ def add_files(suffix):
     finally:
         for process in processes:
             process.kill()
+
+
+def postgres():
+    """The driver loads, takes our options and dials. `make postgres` runs rounds on a server."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"postgresql://me:secret@127.0.0.1:{closed.getsockname()[1]}/rounds"
+        error = run(f"secagg status --database {url}", status=1)
+    assert "connection failed" in error and "secret" not in error, error
 
 
 def flower():
@@ -235,7 +245,7 @@ def export():
 
 JOBS = {
     job.__name__: job
-    for job in (base, net, flower, nvflare, noise, testing, fedrec, doc2vec, export)
+    for job in (base, net, postgres, flower, nvflare, noise, testing, fedrec, doc2vec, export)
 }
 
 if __name__ == "__main__":

@@ -19,6 +19,6 @@ def test_the_fedrec_command_asks_for_just_what_its_extra_installs():
     assert {module.replace("_", "-") for module in _EXTRA} == installed
 
 
-@pytest.mark.parametrize("extra", ["base", "net", "flower", "noise"])
+@pytest.mark.parametrize("extra", ["base", "net", "postgres", "flower", "noise"])
 def test_the_quick_jobs_pass_in_this_environment(extra, tmp_path):
     matrix.run_job(extra, sys.executable, tmp_path / "home")
