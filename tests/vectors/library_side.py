@@ -271,7 +271,7 @@ class CommitteeServer(Server):
         )
 
     def receive(self, index, reply):
-        with drawing_from(self.entropy):
+        with drawing_from(os.urandom if self.phase == "keys" else self.entropy):
             (self.batch or self.party).receive(index, reply)
 
     def verify(self):
