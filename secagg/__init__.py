@@ -32,6 +32,7 @@ from secagg.parties.keyfiles import read_identity, read_roster
 from secagg.parties.member import Member
 from secagg.parties.rosters import OwnRoster
 from secagg.parties.sender import Sender
+from secagg.parties.turns import Turns
 from secagg.privacy import Budget, Privacy
 from secagg.protocol.client import Client
 from secagg.protocol.committee.intake import Upload
@@ -83,6 +84,7 @@ __all__ = [
     "Simulation",
     "Threat",
     "TooFewClients",
+    "Turns",
     "Upload",
     "UsageError",
     "codecs",

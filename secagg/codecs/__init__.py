@@ -9,6 +9,7 @@ from secagg.codecs.model_mean import ModelMean
 from secagg.codecs.moments import Moments, PooledMoments
 from secagg.codecs.noise import Gaussian, Noise, NoiseRun, Skellam
 from secagg.codecs.noisy_union import NoisySet, NoisyUnion
+from secagg.codecs.private_mean import Clipping, PrivateMean
 from secagg.codecs.quantiles import Distribution, PooledQuantiles
 from secagg.codecs.sketch import SketchUnion
 from secagg.codecs.tensors import Mean, Sum, Weighted, WeightedMean
@@ -17,6 +18,7 @@ __all__ = [
     "BitmapUnion",
     "ClippedMean",
     "ClippedSum",
+    "Clipping",
     "Codec",
     "Distribution",
     "Encoded",
@@ -32,6 +34,7 @@ __all__ = [
     "NoisyUnion",
     "PooledMoments",
     "PooledQuantiles",
+    "PrivateMean",
     "Segment",
     "Setting",
     "Skellam",

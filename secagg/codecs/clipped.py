@@ -35,6 +35,8 @@ from secagg.privacy.target import Privacy, checked_privacy
 class _Clipped(Codec[Any]):
     _NAME: ClassVar[str]
     _AVERAGES: ClassVar[bool]
+    _spare_values = 0
+    """How many values after the input's own a subclass fills."""
 
     def __init__(
         self, like: object, max_norm: float, *, bits: int = 16, privacy: Privacy | None = None
@@ -48,25 +50,29 @@ class _Clipped(Codec[Any]):
                     f"{label_of(field.path)} holds integers, which cannot be clipped to a norm: "
                     "make it float, or leave it out"
                 )
-        self._lanes = padded_length(sum(field.size for field in self._layout.fields))
+        size = sum(field.size for field in self._layout.fields)
+        self._lanes = padded_length(size + self._spare_values)
         if privacy is not None:
-            self.privacy = checked_privacy(privacy)
-            require_drawable(noise_at(least_radius(self._lanes, privacy), self._lanes, privacy))
-            self.noised, self.cost = True, privacy.rho
+            self._aim_at(checked_privacy(privacy))
         summary = self._layout.summary
+        self._shape = {name: summary[name] for name in ("tensors", "values", "layout")}
         self.description = describe(
             self._NAME,
             max_norm=self.max_norm,
             bits=self.bits,
             privacy=privacy and repr(privacy),
-            **{name: summary[name] for name in ("tensors", "values", "layout")},
+            **self._shape,
         )
 
     def check(self, value: object) -> None:
         self._checked(value)
 
     def encoding(self, setting: Setting) -> "ClippedEncoding":
-        return ClippedEncoding(self, setting)
+        return ClippedEncoding(self, setting, self.max_norm)
+
+    def _aim_at(self, privacy: Privacy) -> None:
+        require_drawable(noise_at(least_radius(self._lanes, privacy), self._lanes, privacy))
+        self.privacy, self.noised, self.cost = privacy, True, privacy.rho
 
     def _checked(self, value: object) -> list[NDArray[Any]]:
         batches = self._layout.read(value)
@@ -110,7 +116,8 @@ class ClippedMean(_Clipped):
 
 
 class ClippedEncoding(Encoding[Any]):
-    def __init__(self, codec: _Clipped, setting: Setting) -> None:
+    def __init__(self, codec: _Clipped, setting: Setting, whole_norm: float) -> None:
+        """`whole_norm` bounds all that `_clip` leaves, and so sets the noise."""
         self._codec = codec
         self._setting = setting
         self._grid = grid = fitted_grid(codec._lanes, codec.bits, codec.privacy, setting)
@@ -120,7 +127,7 @@ class ClippedEncoding(Encoding[Any]):
             self._least, bits = signed_ring(setting, self._least, bits)
         self.segments = [Segment(codec._lanes, bits)]
         self.noise = [NoiseRun(codec._lanes, grid.noise)]
-        self.step = codec.max_norm / grid.radius
+        self.step = whole_norm / grid.radius
         self.noise_std = grid.noise.std * self.step if grid.noise else 0.0
         """The least deviation of the noise on each value of the sum."""
 
@@ -128,7 +135,7 @@ class ClippedEncoding(Encoding[Any]):
         values = self._flat(value)
         if not_finite := len(values) - int(np.count_nonzero(np.isfinite(values))):
             values[:] = 0
-        _clip_to_norm(values, self._codec.max_norm)
+        self._clip(values)
         values /= self.step
         pieces = round_within(rotate(values, self._setting.salt), self._grid.radius)
         return Encoded(with_own_noise(pieces, self._grid.noise, self._setting), not_finite)
@@ -138,14 +145,22 @@ class ClippedEncoding(Encoding[Any]):
         return Encoded(with_own_noise(super().blank().pieces, self._grid.noise, self._setting))
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> Any:
-        bits, averages = self.segments[0].bits, self._codec._AVERAGES
-        scale = self.step / (contributors if averages else 1)
+        return self._rebuilt(self._values(sums, contributors))
+
+    def _clip(self, values: NDArray[np.float64]) -> None:
+        clip_to_norm(values, self._codec.max_norm)
+
+    def _values(self, sums: Sequence[Lanes], contributors: int) -> NDArray[np.float64]:
+        bits = self.segments[0].bits
+        scale = self.step / (contributors if self._codec._AVERAGES else 1)
         lanes = np.multiply(lift(sums[0], self._least, bits), scale, dtype=np.float64)
-        values = rotate_back(lanes, self._setting.salt)
+        return rotate_back(lanes, self._setting.salt)
+
+    def _rebuilt(self, values: NDArray[np.float64]) -> Any:
         tensors = {}
         for field in self._codec._layout.fields:
             own, values = values[: field.size], values[field.size :]
-            tensors[field.path] = _as_tensor(field, own, averages)
+            tensors[field.path] = _as_tensor(field, own, self._codec._AVERAGES)
         return self._codec._layout.rebuild(tensors)
 
     def _flat(self, value: object) -> NDArray[np.float64]:
@@ -158,13 +173,15 @@ class ClippedEncoding(Encoding[Any]):
         return values
 
 
-def _clip_to_norm(values: NDArray[np.float64], max_norm: float) -> None:
+def clip_to_norm(values: NDArray[np.float64], max_norm: float) -> bool:
+    """Scale `values` down in place, and say whether they were too long."""
     # Clipping the peak first keeps the direction, and keeps the squares from overflowing.
     if (peak := max(values.max(), -values.min())) > max_norm:
         values /= peak
         values *= max_norm
     if (norm := math.sqrt(values @ values)) > max_norm:
         values *= max_norm / norm
+    return bool(max(peak, norm) > max_norm)
 
 
 def _as_tensor(field: Field, values: NDArray[np.float64], averages: bool) -> Any:

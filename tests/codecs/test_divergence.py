@@ -5,7 +5,7 @@ import pytest
 
 from secagg import TooFewClients
 from secagg.codecs import ClippedMean, ClippedSum, ModelMean, Weighted
-from secagg.parties.fedavg.clipping import ClippedUpdateMean
+from secagg.parties.fedavg.clipping import ClippedUpdateMean, NormLimit
 from secagg.parties.fedavg.update import Update, UpdateMean
 from tests.drivers.classroom import MALICIOUS, ONE_MAY_DROP, Classroom
 
@@ -21,7 +21,7 @@ def update(value):
     return Update(model(value), 7, {"loss": 1.0})
 
 
-PLAIN, CLIPPED = UpdateMean("train", MODEL), ClippedUpdateMean(MODEL, (), 9.0, 16, None)
+PLAIN, CLIPPED = UpdateMean("train", MODEL), ClippedUpdateMean(MODEL, (), NormLimit(9.0, 16))
 CASES = {
     "model, NaN": (ModelMean(MODEL), Weighted(model(1), 7), Weighted(model(np.nan), 7)),
     "model, overflow": (ModelMean(MODEL), Weighted(model(1), 7), Weighted(model(1e30), 7)),

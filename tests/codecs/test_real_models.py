@@ -7,7 +7,7 @@ import torch
 
 import secagg
 from secagg.codecs import ClippedMean, Mean, ModelMean, PooledMoments, PooledQuantiles, Weighted
-from secagg.parties.fedavg.clipping import ClippedUpdateMean
+from secagg.parties.fedavg.clipping import ClippedUpdateMean, NormLimit
 from secagg.parties.fedavg.update import Update, UpdateMean
 from secagg.parties.fedavg.variances import variances_in
 from tests.codecs.test_model_mean import added
@@ -50,7 +50,7 @@ def test_batch_norm_predicts_under_an_epsilon(naming):
 
     model, (features, labels) = arrays(), examples(500)
     for _ in range(12):
-        codec = ClippedUpdateMean(model, (), 1.0, 16, secagg.Privacy(4, 1e-5, rounds=12))
+        codec = ClippedUpdateMean(model, (), NormLimit(1.0, 16, secagg.Privacy(4, 1e-5), 12))
         encoding, sums = added(codec, [trained(model) for _ in range(4)] * 25)
         load(model := encoding.decode(sums, 100).arrays)
         assert (scores := network.eval()(features)).isfinite().all()
@@ -84,7 +84,9 @@ def test_complex_tensors_are_averaged_in_their_dtype(turns):
 @pytest.mark.parametrize("clipped", [False, True])
 def test_fedavg_takes_complex_arrays(clipped):
     model = {"turns": TURNS}
-    codec = ClippedUpdateMean(model, (), 20.0, 24, None) if clipped else UpdateMean("train", model)
+    codec = (
+        ClippedUpdateMean(model, (), NormLimit(20.0, 24)) if clipped else UpdateMean("train", model)
+    )
     mean = secagg.simulate(codec, [Update({"turns": TURNS * k}, 1, {}) for k in (1j, 2j, 3j)]).value
     np.testing.assert_allclose(mean.arrays["turns"], TURNS * 2j, atol=1e-3, strict=True)
 

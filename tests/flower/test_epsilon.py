@@ -89,12 +89,12 @@ def test_with_an_epsilon_dropouts_are_tolerated_and_a_failure_hides_in_the_noise
     assert 2.2 < 3 * mean["arrays"]["w"].numpy().std() / np.sqrt(2 * 3 / 2) < 2.65
 
 
-@pytest.mark.parametrize("missing", TARGET)
+@pytest.mark.parametrize("missing", [["epsilon"], ["delta"], ["epsilon", "delta"]])
 def test_half_a_target_is_refused(tmp_path, caplog, missing):
-    app = scripted(SecureMod(**TARGET | {missing: None}), None)
+    app = scripted(SecureMod(**TARGET | dict.fromkeys(missing)), None)
     with pytest.raises(secagg.TooFewClients, match="settings are wrong"):
         start(MemoryGrid(app, node_configs(tmp_path, 3)), 1)
-    assert "needs all of max_norm, epsilon" in caplog.text
+    assert "epsilon and delta" in caplog.text
 
 
 def test_flowers_own_client_side_clipping_gets_the_mean(tmp_path, caplog):

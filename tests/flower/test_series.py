@@ -209,7 +209,7 @@ def recorded(folder, **config):
         with suppress(secagg.RoundAborted):
             codec = UpdateMean("train", arrays_of(model))
             done = Coordinator(grid).run(codec, nodes, "train", content, spec=ARRAYS, **options)
-            arrays, weight, metrics = done.value
+            arrays, weight, metrics, _ = done.value
             members = {node - FIRST_NODE for node in done.included}
             if not done.unusable + done.altered:
                 sums.append((members, weight * np.array([1, metrics["loss"], *arrays["w"]])))

@@ -190,7 +190,7 @@ def test_a_plain_task_is_refused(tmp_path, task):
         (lambda site: (site.local / "secagg.toml").write_text(""), "needs secagg-identity"),
         (lambda site: site.configure(dropuot=0.1), "did you mean"),
         (lambda site: site.configure(committee="x"), "not a setting"),
-        (lambda site: site.configure(epsilon=1), "needs all of"),
+        (lambda site: site.configure(epsilon=1), "go together"),
         (lambda site: site.configure(max_norm=1), "differ from most"),
         (lambda site: site.configure(identity="../../site-0/local/site-0.key"), "same identity"),
     ],

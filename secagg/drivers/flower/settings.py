@@ -7,7 +7,8 @@ from secagg.codecs.base import Codec
 from secagg.drivers.flower import wire
 from secagg.drivers.flower.averaging import arrays_of
 from secagg.errors import Reason, Refusal, UsageError
-from secagg.parties.fedavg.settings import NormLimit, training_mean
+from secagg.parties.fedavg.clipping import NormLimit
+from secagg.parties.fedavg.settings import training_mean
 from secagg.parties.fedavg.update import Update, UpdateMean
 
 
@@ -27,9 +28,13 @@ class Spec(msgspec.Struct, frozen=True):
 
 
 def mean_for(
-    message_type: str, content: RecordDict, spec: Spec, limit: NormLimit | None
+    message_type: str,
+    content: RecordDict,
+    spec: Spec,
+    limit: NormLimit | None,
+    turns: int | None = None,
 ) -> Codec[Update]:
-    """Return the codec of a round, the same on the server and on a node."""
+    """Return the codec of a round, the same on a node as on the server, which adds `turns`."""
     if not wire.trains(message_type):
         if limit and limit.privacy:
             raise Refusal("with an epsilon this node sends no evaluation").because(
@@ -40,7 +45,7 @@ def mean_for(
         raise UsageError(
             "secure training needs initial arrays with the names and shapes of the replies"
         )
-    return training_mean(message_type, arrays_of(received), spec.fixed, limit)
+    return training_mean(message_type, arrays_of(received), spec.fixed, limit, turns)
 
 
 MEAN_TERMS = msgspec.msgpack.Decoder(MeanTerms)

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 from nvflare.app_common.abstract.fl_model import FLModel
 
-from secagg.parties.fedavg.settings import NormLimit
+from secagg.parties.fedavg.clipping import NormLimit
 from secagg.parties.fedavg.update import Arrays
 
 TASK = "secagg-2"

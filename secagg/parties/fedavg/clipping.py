@@ -1,19 +1,33 @@
 """FedAvg replies under a norm limit: compact, and with an epsilon noised."""
 
+import copy
 import math
 from collections.abc import Collection, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
+from secagg._checks import positive_number
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting
 from secagg.codecs.clipped import ClippedMean
+from secagg.codecs.private_mean import PrivateMean
 from secagg.errors import InputError, Refusal
 from secagg.parties.fedavg.metrics import MetricLanes
 from secagg.parties.fedavg.update import NEUTRAL, Arrays, Update
 from secagg.parties.fedavg.variances import variances_in
 from secagg.privacy import Privacy
+
+
+class NormLimit(msgspec.Struct, frozen=True):
+    """With an epsilon, the server chooses whichever of `max_norm` and `rounds` is None."""
+
+    max_norm: float | None
+    bits: int
+    privacy: Privacy | None = None
+    """The node's whole budget."""
+    rounds: int | None = None
 
 
 class ClippedUpdateMean(Codec[Update]):
@@ -22,15 +36,11 @@ class ClippedUpdateMean(Codec[Update]):
     The arrays named in `fixed`, and those that are not all finite floats, stay as they were. With
     an epsilon nothing else is sent: no metrics, and no word of which arrays a reply left out.
     The variances of normalisation layers stay above the noise, since a negative one gives NaN.
+    A server gives the `turns` among which it splits an epsilon.
     """
 
     def __init__(
-        self,
-        received: Arrays,
-        fixed: Collection[str],
-        max_norm: float,
-        bits: int,
-        privacy: Privacy | None,
+        self, received: Arrays, fixed: Collection[str], limit: NormLimit, turns: int | None = None
     ) -> None:
         self._model = dict(received)
         self._zeros = {
@@ -40,15 +50,25 @@ class ClippedUpdateMean(Codec[Update]):
         }
         if not self._zeros:
             raise Refusal("the model has no array of finite floats to average")
-        self._mean = ClippedMean(self._zeros, max_norm, bits=bits, privacy=privacy)
-        self.noised, self.privacy, self.cost = self._mean.noised, privacy, self._mean.cost
+        self._adopt(_mean_of(self._zeros, limit, turns))
         self.description = f"fedavg update of {self._mean.description}"
+
+    def tuned_by(self, memory: dict[str, Any], clients: int, can_repeat: bool) -> Self:
+        return copy.copy(self)._adopt(self._mean.tuned_by(memory, clients, can_repeat))
+
+    def tuned(self, tuning: bytes) -> Self:
+        return copy.copy(self)._adopt(self._mean.tuned(tuning))
 
     def check(self, value: Any) -> None:
         self._change(value)
 
     def encoding(self, setting: Setting) -> Encoding[Update]:
         return _ClippedEncoding(self, setting)
+
+    def _adopt(self, mean: ClippedMean) -> Self:
+        self._mean, self.tuning = mean, mean.tuning
+        self.noised, self.privacy, self.cost = mean.noised, mean.privacy, mean.cost
+        return self
 
     def _change(self, update: Update) -> dict[str, Any]:
         if extra := update.arrays.keys() - self._model.keys():
@@ -61,6 +81,16 @@ class ClippedUpdateMean(Codec[Update]):
             with np.errstate(over="ignore"):
                 change[name] = np.subtract(new, old, dtype=change[name].dtype)
         return change
+
+
+def _mean_of(like: Arrays, limit: NormLimit, turns: int | None) -> ClippedMean:
+    norm, bits, target = limit.max_norm, limit.bits, limit.privacy
+    if target is None:
+        return ClippedMean(like, positive_number("max_norm", norm), bits=bits)
+    mean = PrivateMean(
+        like, target.epsilon, target.delta, max_norm=norm, rounds=limit.rounds, bits=bits
+    )
+    return mean.in_turns(turns) if turns else mean
 
 
 class _ClippedEncoding(Encoding[Update]):
@@ -84,11 +114,12 @@ class _ClippedEncoding(Encoding[Update]):
 
     def decode(self, sums: Sequence[Lanes], contributors: int) -> Update:
         own, model = len(self._mean.segments), self._codec._model
-        change = self._mean.decode(sums[:own], contributors)
+        mean = self._mean.decode(sums[:own], contributors)
+        change, clipping = mean if self._codec.noised else (mean, None)
         moved = {name: np.asarray(model[name] + x, model[name].dtype) for name, x in change.items()}
         error = math.hypot(self._mean.noise_std, self._mean.step * contributors**0.5 / 2)
         for name, floor in variances_in(model, error / contributors).items():
             if name in moved:
                 np.maximum(moved[name], floor, out=moved[name])
         metrics = self._metrics.decode(sums[own:], contributors) if self._metrics else {}
-        return Update(model | moved, float(contributors), metrics)
+        return Update(model | moved, float(contributors), metrics, clipping)

@@ -6,28 +6,21 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 
 from secagg._checks import flag, positive_number, whole_number
 from secagg.codecs.base import Codec
 from secagg.errors import InputError, Refusal, UsageError
-from secagg.parties.fedavg.clipping import ClippedUpdateMean
+from secagg.parties.fedavg.clipping import ClippedUpdateMean, NormLimit
 from secagg.parties.fedavg.update import Arrays, Update, UpdateMean
 from secagg.parties.settings import stated_privacy
 from secagg.parties.trust import Trust, own_settings
-from secagg.privacy import Privacy
+from secagg.privacy.target import MAX_ROUNDS
 from secagg.protocol.threat import for_noised_sums
 
 DEFAULT_BITS = 16
 
 _LOG = logging.getLogger("secagg")
-
-
-class NormLimit(msgspec.Struct, frozen=True):
-    max_norm: float
-    bits: int
-    privacy: Privacy | None
 
 
 @dataclass(frozen=True)
@@ -58,14 +51,17 @@ class NodeSettings:
     @cached_property
     def limit(self) -> NormLimit | None:
         """A setting that would have no effect must not pass for protection."""
-        target = {key: getattr(self, key) for key in ("epsilon", "delta", "rounds")}
-        stated = [key for key, value in target.items() if value is not None]
-        if stated and (len(stated) < len(target) or self.max_norm is None):
-            raise UsageError(f"{stated[0]} needs all of max_norm, epsilon, delta and rounds")
-        if self.max_norm is None:
+        privacy, norm, rounds = stated_privacy(self.epsilon, self.delta), self.max_norm, self.rounds
+        if rounds is not None and privacy is None:
+            raise UsageError("rounds needs epsilon and delta")
+        if norm is None and privacy is None:
             return None
-        privacy, bits = stated_privacy(**target), whole_number("bits", self.bits, 8, 32)
-        return NormLimit(positive_number("max_norm", self.max_norm), bits, privacy)
+        return NormLimit(
+            None if norm is None else positive_number("max_norm", norm),
+            whole_number("bits", self.bits, 8, 32),
+            privacy,
+            None if rounds is None else whole_number("rounds", rounds, 1, MAX_ROUNDS),
+        )
 
     def update(
         self,
@@ -107,8 +103,12 @@ class NodeSettings:
 
 
 def training_mean(
-    task: str, received: Arrays, fixed: Collection[str], limit: NormLimit | None
+    task: str,
+    received: Arrays,
+    fixed: Collection[str],
+    limit: NormLimit | None,
+    turns: int | None = None,
 ) -> Codec[Update]:
     if limit:
-        return ClippedUpdateMean(received, fixed, limit.max_norm, limit.bits, limit.privacy)
+        return ClippedUpdateMean(received, fixed, limit, turns)
     return UpdateMean(task, received)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting, Unusable
 from secagg.codecs.model_mean import Diverged, ModelMean
+from secagg.codecs.private_mean import Clipping
 from secagg.codecs.tensors import Weighted
 from secagg.parties.fedavg.metrics import MetricLanes, Metrics
 
@@ -29,6 +30,8 @@ class Update(NamedTuple):
     arrays: Arrays
     weight: float
     metrics: Metrics | None
+    clipping: Clipping | None = None
+    """Of a mean with an epsilon."""
 
     def __repr__(self) -> str:
         return "Update(...)"
