@@ -21,6 +21,7 @@ from benchmarks import (
     memory,
     models,
     narrow_lanes,
+    only_epsilon,
     proofs,
     resume,
     scale,
@@ -56,6 +57,9 @@ CASES = {
     "tensors": codecs.small_tensors,
     "bitmap": codecs.bitmap_union,
     "clipped": clipped.clipped_codec,
+    "epsilon": only_epsilon.digits,
+    "epsilon-norms": only_epsilon.norms,
+    "epsilon-flower": only_epsilon.through_flower,
 }
 
 

@@ -36,7 +36,7 @@ def test_the_norm_finds_any_size_within_fifteen_rounds(size):
         mean, clipping = secagg.ideal_committee_sum(tuned, inputs * 3, 30, 2)
     assert size / 2 < clipping.max_norm < size * 2
     assert mean[:10].mean() == pytest.approx(min(size, clipping.max_norm) / 10, rel=0.1)
-    assert clipping.share == pytest.approx(clipping.max_norm < size, abs=0.1)
+    assert clipping.share == pytest.approx(float(clipping.max_norm < size), abs=0.1)
 
 
 def test_a_search_that_noise_ended_early_begins_again():
