@@ -11,6 +11,7 @@ from secagg.flower import Coordinator, SecureGrid, SecureMod
 from secagg.parties.fedavg.update import UpdateMean
 from tests.flower.memory import ARRAYS, MemoryGrid, node_configs, record, scripted
 from tests.flower.test_averaging import train, usual
+from tests.flower.test_committee import configs_with_committee
 from tests.flower.test_series import start
 
 SIZE = 20_000
@@ -107,3 +108,59 @@ def test_flowers_own_client_side_clipping_gets_the_mean(tmp_path, caplog):
     strategy = DifferentialPrivacyClientSideFixedClipping(FedAvg(fraction_evaluate=0), 0, 2**0.5, 3)
     done = strategy.start(SecureGrid(grid, strategy), record(w=np.zeros(2)), 1)
     assert done.arrays["w"].numpy() == pytest.approx([2.5 / 3] * 2) and "differs" not in caplog.text
+
+
+def run(grid, rounds, **options):
+    strategy = FedAvg(fraction_evaluate=0, **options)
+    secure = SecureGrid(grid, strategy, num_rounds=rounds)
+    return strategy.start(secure, record(w=np.zeros(2)), rounds)
+
+
+def test_with_only_an_epsilon_nodes_take_equal_turns_and_spend_it_all(tmp_path):
+    trained = []
+    mod = SecureMod(epsilon=2, delta=1e-6)
+    app = scripted(mod, lambda place: trained.append(place) or usual(place))
+    done = run(MemoryGrid(app, configs_with_committee(tmp_path, 6)), 4, fraction_train=0.4)
+    assert len(done.train_metrics_clientapp) == 4
+    assert sorted(trained[:6]) == sorted(trained[6:]) == list(range(6))
+    assert spent(tmp_path) == pytest.approx([2] * 6) and max(spent(tmp_path)) <= 2
+
+
+@pytest.mark.parametrize(
+    ("stated", "last_line"),
+    [
+        ({}, "epsilon 1e+04 of 10000, at delta 1e-06; the norm was 0.0027, and clipped about"),
+        ({"max_norm": 5}, "epsilon 1e+04 of 10000, at delta 1e-06; the norm was 5"),
+        ({"rounds": 6}, "e+03 of 10000, at delta 1e-06; the norm was 0.0027"),
+    ],
+)
+def test_the_server_chooses_what_nodes_leave_open_and_logs_it(tmp_path, caplog, stated, last_line):
+    app = scripted(SecureMod(epsilon=1e4, delta=1e-6, **stated), lambda place: usual(place + 1))
+    with caplog.at_level("INFO", "flwr"):
+        run(MemoryGrid(app, node_configs(tmp_path, 3)), 3)
+    lines = [line for line in caplog.messages if "has cost a node" in line]
+    assert len(lines) == 3 and last_line in lines[-1]
+
+
+def test_a_server_that_does_not_say_how_long_the_run_is_spends_nothing(tmp_path):
+    grid = MemoryGrid(scripted(SecureMod(epsilon=2, delta=1e-6), usual), node_configs(tmp_path, 3))
+    with pytest.raises(secagg.UsageError, match="give it num_rounds"):
+        start(grid, 2)
+    assert not spent(tmp_path)
+
+
+@pytest.mark.parametrize("failures", [1, 2, 3])
+def test_with_num_rounds_only_a_run_with_no_result_raises(tmp_path, failures):
+    calls = []
+
+    def result(place):
+        calls.append(place)
+        return usual(place) if len(calls) > 3 * failures else None
+
+    grid = MemoryGrid(scripted(SecureMod(), result), node_configs(tmp_path, 3))
+    if failures < 3:
+        assert len(run(grid, 3).train_metrics_clientapp) == 3 - failures
+    else:
+        with pytest.raises(secagg.TooFewClients, match="no usable input"):
+            run(grid, 3)
+        assert len(calls) == 9

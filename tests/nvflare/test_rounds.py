@@ -9,7 +9,7 @@ from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.widgets.convert_to_fed_event import ConvertToFedEvent
 from nvflare.fuel.utils import fobs
 
-from secagg import RoundAborted
+from secagg import Budget, RoundAborted
 from secagg.drivers.nvflare.route import SiteRoute
 from secagg.nvflare import SecureExecutor
 from secagg.parties.coordinator import Coordinator
@@ -158,6 +158,12 @@ def test_an_epsilon_sends_no_metrics_and_runs_out(tmp_path):
     with pytest.raises(RoundAborted, match="budget"):
         server.run()
     assert [(model.metrics, model.params["steps"]) for model in server.saved] == [(None, 0)] * 2
+
+
+def test_only_an_epsilon_lasts_for_the_job(tmp_path):
+    server = run(sites_for(tmp_path, healthy(), epsilon=2.0, delta=1e-6), num_rounds=3)
+    spent = [Budget(path, 2, 1e-6).epsilon_spent for path in tmp_path.rglob("*.budget")]
+    assert len(server.saved) == 3 and spent == pytest.approx([2] * len(healthy()))
 
 
 def test_a_sites_filter_acts_before_the_mask(tmp_path):

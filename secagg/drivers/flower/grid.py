@@ -22,12 +22,15 @@ from secagg.drivers.flower.strategies import checked_strategy
 from secagg.drivers.waiting import patiently
 from secagg.errors import RoundAborted, UsageError
 from secagg.parties.coordinator import Coordinator
+from secagg.parties.fedavg.private_run import PrivateRun
 from secagg.parties.introductions import Attendance
 from secagg.parties.messages import decode
 from secagg.parties.patience import DEFAULT_PATIENCE, checked_patience
 from secagg.protocol.threat import plan
 
 _LOG = logging.getLogger("secagg.flower")
+# A run's progress goes where Flower prints its own. Other loggers show only warnings by default.
+_PROGRESS = logging.getLogger("flwr")
 
 _FLOATS = ("float", "complex")
 
@@ -36,8 +39,11 @@ class SecureGrid(Grid):
     """Wrap the server's grid for nodes that use `SecureMod`, and give it to `strategy.start`.
 
     The strategy gets one reply, with the weighted mean and the total weight, and an error for each
-    node that is not in it. After an abort it gets only errors, unless the run has no result
-    yet: then `RoundAborted` is raised. Queries pass through unchanged.
+    node that is not in it. After an abort it gets only errors. Queries pass through unchanged.
+
+    Give `num_rounds` as to `strategy.start`. Nodes that state an epsilon are then invited in turns
+    that spread it over the run, and `RoundAborted` is raised if no round of the run has a result.
+    Without it, that is raised as soon as the first round fails.
 
     A strategy that needs single updates is refused. So is one with aggregation code of its own,
     unless you vouch for it with `needs_only_mean`. With a `roster`, other nodes are left out. Give
@@ -60,6 +66,7 @@ class SecureGrid(Grid):
         grid: Grid,
         strategy: Strategy,
         *,
+        num_rounds: int | None = None,
         roster: File | Iterable[PublicIdentity] | None = None,
         patience: float = DEFAULT_PATIENCE,
         needs_only_mean: bool = False,
@@ -68,6 +75,7 @@ class SecureGrid(Grid):
         self._strategy = checked_strategy(strategy, needs_only_mean)
         self._coordinator = Coordinator(roster)
         self._patience = checked_patience(patience)
+        self._private_run, self._round = PrivateRun(num_rounds), 0
         self._counts_replies = strategy is not self._strategy
         self._heeds_sample = self._has_result = self._noised = False
         self._whole: set[str] = set()
@@ -86,12 +94,13 @@ class SecureGrid(Grid):
             return self._no_evaluation()
         # Evaluation can work where training does not, and gives no model.
         decisive = wire.trains(kind) or not self._strategy.fraction_train
+        self._round += decisive
         try:
             replies = patiently(lambda: self._average(requests, timeout), self._patience)
         except RoundAborted as error:
-            # A grid is not told which round is the last, and Flower would end a run with no
-            # result as a success, with an empty model.
-            if error.awaited or (decisive and not self._has_result):
+            # Flower would end a run with no result as a success, with an empty model.
+            may_be_last = self._round >= (self._private_run.num_rounds or 0)
+            if error.awaited or (decisive and may_be_last and not self._has_result):
                 raise
             _LOG.warning("secagg: the %s round failed: %s", kind, error)
             return [_failure(request, "the round failed") for request in batch]
@@ -144,8 +153,13 @@ class SecureGrid(Grid):
         if self._noised and not wire.trains(kind):
             return self._no_evaluation()
         spec = Spec(arrays_key, tuple(sorted(self._whole)) if settings.limit else ())
-        codec = mean_for(kind, content, spec, settings.limit)
+        if settings.limit and self._noised:
+            count = _turns_a_round(present, len(requests))
+            present = self._private_run.invite(self._round, settings.limit, present, count)
+        codec = mean_for(kind, content, spec, settings.limit, self._private_run.turns)
         result = self._coordinator.run(codec, present, route, msgspec.msgpack.encode(spec))
+        if self._noised:
+            _PROGRESS.info("secagg: %s", self._private_run.summary(result.value))
         if blank := result.unusable + result.altered:
             _LOG.warning(
                 "secagg: %d of %d nodes failed or diverged, and sent no change; their logs say why",
@@ -168,13 +182,18 @@ class SecureGrid(Grid):
             _LOG.warning("secagg: %s", text)
 
     def _invited(self, sample: Collection[int], route: GridRoute) -> Attendance:
-        """The strategy's sample if the nodes allow a sum of it, and otherwise all of them."""
+        """The strategy's sample if the nodes allow a sum of it, and otherwise all of them.
+
+        Nodes with an epsilon are all returned, since they are invited in turns.
+        """
         meet = self._coordinator.introductions.attendance
         if self._heeds_sample and _suffices(present := meet(sample, route)):
             return present
         present = meet(route.nodes(), route)
         terms, sampled = present.terms, present.among(sample)
-        if terms and (terms.threat.dropout or terms.committee_keys) and _suffices(sampled):
+        if terms and (limit := decode(MEAN_TERMS, terms.settings).limit) and limit.privacy:
+            return present
+        if terms and _allows(sampled):
             self._heeds_sample = not terms.committee_keys  # whose members a sample may lack
             return sampled
         if len(sampled.members) < len(present.members):
@@ -183,6 +202,17 @@ class SecureGrid(Grid):
                 "nodes give single updates away, and the nodes' settings do not allow so few"
             )
         return present
+
+
+def _turns_a_round(present: Attendance, sampled: int) -> int:
+    """As many as the strategy has sampled, if the nodes allow so few."""
+    few = present.among(set(list(present.members)[:sampled]))
+    return len((few if _allows(few) else present).members)
+
+
+def _allows(sample: Attendance) -> bool:
+    terms = sample.terms
+    return bool(terms and (terms.threat.dropout or terms.committee_keys)) and _suffices(sample)
 
 
 def _suffices(present: Attendance) -> bool:

@@ -36,8 +36,9 @@ class SecureMod:
     - `weight_key`: the metric that holds the weight.
     - `max_norm`: give every node weight 1, and clip its change from the received model to this
       norm. A value then takes about `bits` to upload.
-    - `epsilon`, `delta`, `rounds`: with `max_norm`, make all that the node sends in so many rounds
-      differentially private. It sends no metrics, and just under a third of the nodes may drop out.
+    - `epsilon`, `delta`: make all that the node ever sends differentially private. It sends no
+      metrics, and just under a third of the nodes may drop out. The server chooses the norm, and
+      how many rounds share the epsilon, unless the node states `max_norm` or `rounds`.
     - `min_senders`: as in `Sender`, where the node config names a committee.
     - `threat`, `min_contributors`, `fixed_roster`: as in `Policy`.
     - `plain_queries`: message types, such as "query.status", that are answered in the clear.

@@ -22,6 +22,7 @@ from secagg.drivers.nvflare.route import SiteRoute
 from secagg.drivers.waiting import patiently
 from secagg.errors import BadMessage, PeerError, RangeTooSmall, RoundAborted, UsageError
 from secagg.parties.coordinator import Coordinator
+from secagg.parties.fedavg.private_run import PrivateRun
 from secagg.parties.fedavg.settings import training_mean
 from secagg.parties.fedavg.update import Update
 from secagg.parties.messages import decode
@@ -63,6 +64,7 @@ class SecureFedAvg(FedAvg):
         self.site_patience, self.roster = checked_patience(site_patience), roster
         self._sites: list[str] = []
         self._coordinator: Coordinator | None = None
+        self._private_run: PrivateRun | None = None
         self._has_result = False
 
     def sample_clients(self, num_clients: int | None = None) -> list[str]:
@@ -97,7 +99,12 @@ class SecureFedAvg(FedAvg):
         route = SiteRoute(self._sites, self._exchange, fobs.dumps(self._build_shareable(model)))
         present = coordinator.introductions.attendance(route.nodes(), route)
         limit = decode(wire.LIMIT, coordinator.terms_of(present, route).settings)
-        codec = training_mean(wire.TASK, wire.arrays_of(model), (), limit)
+        run = self._private_run = self._private_run or PrivateRun(self.num_rounds)
+        if limit and limit.privacy:
+            run.invite(
+                self.current_round - self.start_round + 1, limit, present, len(present.members)
+            )
+        codec = training_mean(wire.TASK, wire.arrays_of(model), (), limit, run.turns)
         try:
             result = coordinator.run(codec, present, route)
         except RangeTooSmall as error:
@@ -110,6 +117,8 @@ class SecureFedAvg(FedAvg):
             self.warning(f"secagg: the model stays as it was, since {error}")
             return Update({}, 0, None), 0
         self._has_result = True
+        if result.value.clipping:
+            self.info(f"secagg: {run.summary(result.value)}")
         for site, why in result.dropped.items():
             self.warning(f"secagg: {route.name(site)} dropped out: {why}")
         if blank := result.unusable + result.altered:
