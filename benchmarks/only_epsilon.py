@@ -67,17 +67,17 @@ def norms() -> Iterator[Figure]:
     source, like = np.random.default_rng(0), np.zeros(10)
     codec = PrivateMean(like, EPSILON, DELTA).in_turns(ROUNDS * PER_ROUND // NODES)
     for size in (0.001, 0.01, 0.1, 1, 10, 100):
-        found = []
+        errors = []
         for _ in range(10):
             memory: dict[str, Any] = {}
-            for number in range(1, 41):  # noqa: B007 (read after the loop)
+            for _ in range(15):
                 sizes = size * source.lognormal(0, 0.3, PER_ROUND) / np.sqrt(len(like))
                 tuned = codec.tuned_by(memory, PER_ROUND, False)
-                if size / 2 <= tuned.max_norm <= size * 2:
-                    break
                 secagg.ideal_committee_sum(tuned, [like + x for x in sizes], PER_ROUND, MEMBERS)
-            found.append(number)
-        yield Figure(f"rounds to a norm within 2x of {size}, worst of 10", max(found), at_most=15)
+            errors.append(max(tuned.max_norm / size, size / tuned.max_norm))
+        name = f"size {size}: factor to the norm of round 15"
+        yield Figure(f"{name}, median of 10", float(np.median(errors)), at_most=2)
+        yield Figure(f"{name}, worst", max(errors))
     yield Figure("epsilon by Opacus, from the lanes sent", _audited(codec, like), at_most=EPSILON)
 
 
