@@ -18,7 +18,7 @@ RUN_BY = {
     "command-line.md": ("sh sh sh sh", "cli/test_page.py"),
     "data.md": ("python", "fedrec/test_user_pages.py"),
     "deploying.md": ("sh", "fedrec/test_user_pages.py"),
-    "differential-privacy.md": ("python", "examples/test_library_examples.py"),
+    "differential-privacy.md": ("python python", "examples/test_library_examples.py"),
     "experiments.md": ("sh", "fedrec/test_research_pages.py"),
     "fedrec.md": ("sh sh python sh", "fedrec/test_user_pages.py"),
     "flower.md": ("python sh python", "flower/test_page.py"),
