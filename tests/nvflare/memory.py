@@ -42,21 +42,27 @@ class Site:
         return FLModelUtils.to_shareable(self.script(FLModelUtils.from_shareable(shareable)))
 
     def answer(self, task_name, data):
+        return self.executor.execute(task_name, data, self.context(), Signal())
+
+    def context(self):
         engine = SimpleNamespace(
-            get_component=self.components.get, get_all_components=lambda: self.components
+            get_component=self.components.get,
+            get_all_components=lambda: self.components,
+            fire_event=lambda *_: None,
         )
         workspace = Workspace(str(self.local.parent), self.name)
         fl_ctx = FLContext()
         for key, value in {
             ReservedKey.ENGINE: engine,
             ReservedKey.IDENTITY_NAME: self.name,
+            FLContextKey.CURRENT_JOB_ID: "job",
             FLContextKey.RUNNER: self.runner,
             **self.mode,
             FLContextKey.WORKSPACE_OBJECT: workspace,
             FLContextKey.WORKSPACE_ROOT: str(self.local.parent),
         }.items():
             fl_ctx.put(key, value, private=True, sticky=False)
-        return self.executor.execute(task_name, data, fl_ctx, Signal())
+        return fl_ctx
 
     def authorize(self, permissions, file="authorization.json"):
         policy = {"format_version": "1.0", "permissions": permissions}
@@ -87,10 +93,11 @@ class Server(SecureFedAvg):
         self.engine.new_context = FLContextManager(self.engine, "server", "job").new_context
         self.fl_ctx, self.abort_signal = self.engine.new_context(), Signal()
 
-    def broadcast(self, task, fl_ctx, targets):
+    def send(self, task, fl_ctx, targets):
         site = self.sites[targets[0]]
         if not site.is_silent():
-            self.results.append(site.answer(task.name, fobs.loads(fobs.dumps(task.data))))
+            result = site.answer(task.name, fobs.loads(fobs.dumps(task.data)))
+            self.results.append(fobs.loads(fobs.dumps(result)))
             task.result_received_cb(SimpleNamespace(client=site, result=self.results[-1]), fl_ctx)
 
     def save_model(self, model):

@@ -18,7 +18,8 @@ def plain(tmp_path, monkeypatch):
 
 
 def test_the_exported_job_keeps_its_settings_and_ships_no_library(plain, tmp_path):
-    SecureRecipe(plain(num_rounds=7), timeout=99).export(str(tmp_path))
+    options = {"timeout": 99, "site_patience": 5, "roster": tmp_path / "roster.txt"}
+    SecureRecipe(plain(num_rounds=7, patience=2), **options).export(str(tmp_path))
     app = tmp_path / "job/app"
     client, server = (json.loads(path.read_text()) for path in sorted(app.glob("config/*.json")))
     (workflow,), (entry,), (trainer,) = (
@@ -27,7 +28,8 @@ def test_the_exported_job_keeps_its_settings_and_ships_no_library(plain, tmp_pat
         client["components"],
     )
     assert workflow["path"].endswith("SecureFedAvg")
-    assert (workflow["args"]["num_rounds"], workflow["args"]["timeout"]) == (7, 99)
+    kept = options | {"num_rounds": 7, "patience": 2, "roster": str(options["roster"])}
+    assert workflow["args"].items() >= kept.items()
     assert entry["tasks"] == ["*"] and entry["executor"]["args"] == {"trainer_id": trainer["id"]}
     assert [path.name for path in (app / "custom").iterdir()] == ["client.py"]
 

@@ -1,5 +1,6 @@
 """The server's workflow: NVFlare's own FedAvg loop, with a secure round for each broadcast."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,17 +18,28 @@ from nvflare.app_common.workflows.fedavg import FedAvg
 from nvflare.fuel.utils import fobs
 
 from secagg._checks import whole_number
+from secagg._files import File
+from secagg.codecs.base import Codec
 from secagg.drivers.nvflare import wire
 from secagg.drivers.nvflare.route import SiteRoute
 from secagg.drivers.waiting import patiently
-from secagg.errors import BadMessage, PeerError, RangeTooSmall, RoundAborted, UsageError
+from secagg.errors import (
+    BadMessage,
+    PeerError,
+    RangeTooSmall,
+    RoundAborted,
+    TooFewClients,
+    UsageError,
+)
 from secagg.parties.coordinator import Coordinator
 from secagg.parties.fedavg.private_run import PrivateRun
 from secagg.parties.fedavg.settings import training_mean
 from secagg.parties.fedavg.update import Update
+from secagg.parties.introductions import Attendance
 from secagg.parties.messages import decode
-from secagg.parties.patience import DEFAULT_PATIENCE, checked_patience
+from secagg.parties.patience import DEFAULT_PATIENCE, checked_patience, inputs_can_repeat
 from secagg.parties.refusals import error_from
+from secagg.protocol.result import Result
 
 DEFAULT_TIMEOUT = 3600
 _POLL_SECONDS = 0.05
@@ -51,7 +63,7 @@ class SecureFedAvg(FedAvg):
         *args: Any,
         timeout: int = DEFAULT_TIMEOUT,
         site_patience: float = DEFAULT_PATIENCE,
-        roster: str | None = None,
+        roster: File | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -61,7 +73,9 @@ class SecureFedAvg(FedAvg):
                     f"{name} needs each site's update, and the server sees only a mean"
                 )
         self.timeout = whole_number("timeout", timeout, 1, 10**9)
-        self.site_patience, self.roster = checked_patience(site_patience), roster
+        self.site_patience = checked_patience(site_patience)
+        # NVFlare writes these attributes into the job, as JSON.
+        self.roster = None if roster is None else os.fspath(roster)
         self._sites: list[str] = []
         self._coordinator: Coordinator | None = None
         self._private_run: PrivateRun | None = None
@@ -106,7 +120,7 @@ class SecureFedAvg(FedAvg):
             )
         codec = training_mean(wire.TASK, wire.arrays_of(model), (), limit, run.turns)
         try:
-            result = coordinator.run(codec, present, route)
+            result = self._run(coordinator, codec, present, route)
         except RangeTooSmall as error:
             # With a dropout an input is never sent twice, but the next round has wider lanes.
             if (
@@ -124,6 +138,19 @@ class SecureFedAvg(FedAvg):
         if blank := result.unusable + result.altered:
             self.warning(f"secagg: {blank} sites failed or diverged, and sent no change")
         return result.value, len(result.included)
+
+    def _run(
+        self, coordinator: Coordinator, codec: Codec[Update], present: Attendance, route: SiteRoute
+    ) -> Result[Update]:
+        """Give a failed script a second try. The other sites send what they have trained."""
+        try:
+            return coordinator.run(codec, present, route)
+        except TooFewClients as error:
+            threat = coordinator.terms_of(present, route).threat
+            if error.dropped or error.awaited or not inputs_can_repeat(threat, codec):
+                raise
+            self.warning(f"secagg: the round is tried once more, since {error}")
+        return coordinator.run(codec, present, route)
 
     def _offer_for_selection(self, mean: FLModel) -> None:
         """NVFlare keeps the best model by the metrics of contributions, so pose as the only one."""
@@ -147,9 +174,10 @@ class SecureFedAvg(FedAvg):
 
         try:
             for site in filter(self._is_connected, tasks):
-                data = Shareable(tasks[site])
+                data = Shareable({key: wire.split(part) for key, part in tasks[site].items()})
                 task = Task(wire.TASK, data, timeout=self.timeout, result_received_cb=receive)
-                self.broadcast(task, self.fl_ctx, targets=[site])
+                # `broadcast` would copy the model for each site.
+                self.send(task, self.fl_ctx, targets=[site])
             while self.get_num_standing_tasks() or not results.empty():
                 if self.abort_signal.triggered:
                     raise RoundAborted("the job was aborted")
@@ -164,8 +192,11 @@ class SecureFedAvg(FedAvg):
 
 
 def _reply_in(result: Shareable) -> bytes | PeerError:
-    if isinstance(reply := result.get(wire.REPLY), bytes | bytearray | memoryview):
-        return bytes(reply)
+    if wire.REPLY in result:
+        try:
+            return wire.joined(result[wire.REPLY])
+        except BadMessage as error:
+            return error
     if wire.REFUSAL in result:
         return error_from(result[wire.REFUSAL])
     return BadMessage("no secure reply; does it run a SecureExecutor?")

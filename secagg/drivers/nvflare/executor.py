@@ -50,7 +50,7 @@ class SecureExecutor(Executor):
                 raise Refusal(
                     f"this site requires secure aggregation, and refuses {task_name!a}"
                 ).because(Reason.PLAIN_REQUEST)
-            return Shareable({wire.REPLY: self._reply(shareable, fl_ctx, abort_signal)})
+            return Shareable({wire.REPLY: wire.split(self._reply(shareable, fl_ctx, abort_signal))})
         except Exception as error:
             refusal = make_reply(ReturnCode.BAD_TASK_DATA)
             refusal[wire.REFUSAL] = refusal_for(error, _LOG)
@@ -63,13 +63,13 @@ class SecureExecutor(Executor):
             self._node = Node(
                 self._settings.trust, (wire.DRIVER, fl_ctx.get_identity_name().encode())
             )
-        request = decode(REQUEST, task[wire.REQUEST])
+        request = decode(REQUEST, wire.joined(task[wire.REQUEST]))
         if isinstance(request, Hello):
             limit = msgspec.msgpack.encode(self._settings.limit)
             return self._node.introduce(request, wire.NO_RUN_CONFIG, limit, whole_roster=True)
         if isinstance(request, MemberRequest):
             return self._node.serve(request)
-        plain_task = task[wire.PLAIN_TASK] if asks_input(request) else b""
+        plain_task = wire.joined(task.pop(wire.PLAIN_TASK)) if asks_input(request) else b""
         codec, context = cache(lambda: self._codec(plain_task)), task_context(plain_task)
 
         def update() -> Update:

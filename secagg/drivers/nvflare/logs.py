@@ -34,7 +34,10 @@ def require_private_logs(fl_ctx: FLContext) -> None:
 
 def _way_to_logs(fl_ctx: FLContext) -> str | None:
     if is_log_streaming_allowed(fl_ctx):
-        return 'set "allow_log_streaming": false in local/resources.json'
+        return (
+            'set "allow_log_streaming": false in local/resources.json, which in a startup kit '
+            "must begin as a copy of resources.json.default"
+        )
     if fl_ctx.get_prop(FLContextKey.SIMULATE_MODE):  # which has no admins
         return None
     # In these two cases NVFlare lets everyone do everything.

@@ -10,6 +10,7 @@ from nvflare.fuel.utils.class_utils import get_component_init_parameters
 from nvflare.recipe.fedavg import FedAvgRecipe
 from nvflare.recipe.spec import Recipe
 
+from secagg._files import File
 from secagg.drivers.nvflare.controller import DEFAULT_TIMEOUT, SecureFedAvg
 from secagg.drivers.nvflare.executor import SecureExecutor
 from secagg.drivers.nvflare.site import require_in_process
@@ -34,7 +35,7 @@ class SecureRecipe(Recipe):
         *,
         timeout: int = DEFAULT_TIMEOUT,
         site_patience: float = DEFAULT_PATIENCE,
-        roster: str | None = None,
+        roster: File | None = None,
     ) -> None:
         if not isinstance(recipe, FedAvgRecipe):
             raise UsageError(f"SecureRecipe takes a FedAvgRecipe, not {type(recipe).__name__}")

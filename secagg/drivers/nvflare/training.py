@@ -2,6 +2,8 @@
 
 from numbers import Real
 
+from nvflare.apis.event_type import EventType
+from nvflare.apis.executor import Executor
 from nvflare.apis.fl_constant import FilterKey, FLContextKey, ReturnCode
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.shareable import Shareable
@@ -9,8 +11,10 @@ from nvflare.apis.signal import Signal
 from nvflare.apis.utils.task_utils import apply_filters
 from nvflare.app_common.abstract.fl_model import ParamsType
 from nvflare.app_common.app_constant import AppConstants
+from nvflare.app_common.executors.client_api_executor import ClientAPIExecutor
 from nvflare.app_common.utils.fl_model_utils import FLModelUtils
 from nvflare.app_common.workflows.base_fedavg import _get_num_steps_weight
+from nvflare.client import api as client_api
 from nvflare.fuel.utils import fobs
 from nvflare.private.privacy_manager import Scope
 
@@ -43,7 +47,9 @@ def train(trainer_id: str, plain_task: bytes, fl_ctx: FLContext, abort_signal: S
     inward = runner.task_data_filters, name, FilterKey.IN
     outward = runner.task_result_filters, name, FilterKey.OUT
     task = apply_filters(Scope.TASK_DATA_FILTERS_NAME, fobs.loads(plain_task), fl_ctx, *inward)
-    result = fl_ctx.get_engine().get_component(trainer_id).execute(name, task, fl_ctx, abort_signal)
+    trainer = fl_ctx.get_engine().get_component(trainer_id)
+    _restart_if_ended(trainer, fl_ctx)
+    result = trainer.execute(name, task, fl_ctx, abort_signal)
     if not isinstance(result, Shareable) or result.get_return_code() != ReturnCode.OK:
         raise InputError("the training script failed")
     result = apply_filters(Scope.TASK_RESULT_FILTERS_NAME, result, fl_ctx, *outward)
@@ -59,6 +65,18 @@ def train(trainer_id: str, plain_task: bytes, fl_ctx: FLContext, abort_signal: S
         if isinstance(value, Real) or getattr(value, "shape", None) == ()
     }
     return Update(arrays, _get_num_steps_weight(model), metrics)
+
+
+def _restart_if_ended(trainer: Executor, fl_ctx: FLContext) -> None:
+    """NVFlare starts a script once for each job, and fails every task after it has ended."""
+    backend = trainer._backend if isinstance(trainer, ClientAPIExecutor) else None
+    if backend is None or (backend._trainer_thread_is_alive() and not backend._abort):
+        return
+    trainer.log_warning(fl_ctx, "secagg: the script has ended, and is started again")
+    trainer.handle_event(EventType.END_RUN, fl_ctx)
+    # Or `flare.init()` would hand the new script the closed connection of the old one.
+    client_api.context_dict.clear()
+    trainer.handle_event(EventType.START_RUN, fl_ctx)
 
 
 def _moved(received: Arrays, changes: Arrays) -> Arrays:
