@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: honest week nvflare million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service
+.PHONY: honest week nvflare nvflare-deployment million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -35,9 +35,14 @@ honest: $(READY)
 flower: $(READY)
 	$(BIN)/python -m tests.flower.deployment
 
-# Linux only. The simulator looks for free ports on every interface, so it gets a network of its own.
+# Linux only. NVFlare listens on every interface, so it gets a network of its own.
+ISOLATED := OMP_NUM_THREADS=1 unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
+
 nvflare: $(READY)
-	OMP_NUM_THREADS=1 unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/python -m tests.nvflare.simulation $(ONLY)'
+	$(ISOLATED) $(BIN)/python -m tests.nvflare.simulation $(ONLY)
+
+nvflare-deployment: $(READY)
+	$(ISOLATED) $(BIN)/python -m tests.nvflare.deployment
 
 installation:
 	$(PYTHON) tests/installation.py

@@ -26,7 +26,7 @@ RUN_BY = {
     "http.md": ("python", "net/test_service_pages.py"),
     "membership.md": ("sh", "cli/test_signed_rosters.py"),
     "network.md": ("python python python", "net/test_page.py"),
-    "nvflare.md": ("sh toml json json python", "nvflare/simulation.py"),
+    "nvflare.md": ("sh toml sh json python", "nvflare/manual.py"),
     "privacy.md": ("sh", "fedrec/test_user_pages.py"),
     "recipes.md": ("python toml sh python", "fedrec/test_research_pages.py"),
     "reproducing.md": ("sh", "fedrec/test_research_pages.py"),

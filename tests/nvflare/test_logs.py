@@ -1,9 +1,7 @@
 """A site runs only while nobody outside it may read its logs."""
 
 import json
-import re
 from importlib.resources import files
-from pathlib import Path
 from types import SimpleNamespace
 
 import msgspec
@@ -19,14 +17,14 @@ from secagg.drivers.nvflare import wire
 from secagg.errors import Reason
 from secagg.parties.messages import Hello
 from secagg.parties.refusals import error_from
+from tests.nvflare.manual import POLICY, RESOURCES, shell
 from tests.nvflare.memory import sites_for
 
 TEMPLATES = yaml.safe_load(
     files("nvflare.lighter").joinpath("templates/master_template.yml").read_text()
 )
 SHIPPED = json.loads(TEMPLATES["default_authz"])["permissions"]
-PAGE = (Path(__file__).parents[2] / "docs/nvflare.md").read_text()
-DOCUMENTED = json.loads(re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)[-1])
+DOCUMENTED = json.loads(POLICY)
 
 
 @pytest.fixture
@@ -48,6 +46,18 @@ def test_a_kit_as_it_is_shipped_is_refused_until_it_has_the_policy_of_the_manual
     assert is_refused(site) and "project_admin" in caplog.text
     site.authorize(DOCUMENTED["permissions"])
     assert not is_refused(site)
+
+
+@pytest.mark.parametrize("file", ["resources.json.default", "resources.json"])
+def test_the_manual_stops_log_streaming_and_keeps_the_sites_other_settings(site, file):
+    (site.local / "resources.json").unlink()
+    (site.local / "resources.json.default").write_text("{}")
+    kept = {"format_version": 2, "components": [{"id": "process_launcher"}]}
+    (site.local / file).write_text(json.dumps(kept | {"allow_log_streaming": True}))
+    assert is_refused(site)
+    shell(RESOURCES, site.local)
+    assert not is_refused(site)
+    assert json.loads((site.local / "resources.json").read_text()).items() > kept.items()
 
 
 def test_by_nvflares_own_rules_the_policy_of_the_manual_allows_jobs_and_no_logs():
