@@ -62,8 +62,8 @@ class Turns:
         invited = [node for spent in sorted(groups) for node in groups[spent]][:count]
         self._number = number
         self._before = {node: self._spent.get(node, _NOTHING) for node in invited}
-        for node, spent in self._before.items():
-            if (total := spent + Fraction(1, self.each)) <= 1:  # or else the node refuses
+        for node in invited:
+            if (total := self._before[node] + Fraction(1, self.each)) <= 1:  # or the node refuses
                 self._spent[node] = total
         return invited
 
