@@ -128,6 +128,9 @@ class History:
 
     def choose(self, outline: Outline, clients: int, can_repeat: bool) -> Ranges:
         exponent, count = self._weight_exponent(can_repeat), len(outline.sizes)
+        if not can_repeat:
+            # The first steps from zero set a tensor's scale, and a warm-up makes those tiny.
+            self.wary |= dict.fromkeys(np.flatnonzero(outline.peaks == 0).tolist(), _WARY_ROUNDS)
         steady = self.weights and max(self.weights) <= _ROOMY_SPREAD * min(self.weights)
         if self.failed or not (steady or can_repeat):
             return Ranges(exponent, Ranges.widest(count).widths)

@@ -134,6 +134,13 @@ def test_under_a_dropout_a_value_takes_43_bits_and_no_round_is_lost(course):
     assert uploads == pytest.approx([43 / 32] * len(uploads), abs=0.003)
 
 
+def test_a_tensor_that_starts_at_zero_loses_no_round_to_a_warm_up():
+    training = Training()
+    training.model["w"][:] = 0
+    uploads = [training.round(rate) for rate in (1e-6, 1e-6, *[1e-3] * 10)]
+    assert [round(upload, 1) for upload in uploads] == [4, *[2] * 9, 1.3, 1.3]
+
+
 def test_a_sum_that_wraps_is_never_a_result_and_the_next_rounds_have_more_room():
     training = Training()
     training.round()
