@@ -10,6 +10,7 @@ import torch
 import secagg
 from secagg.codecs import ModelMean, Setting, Weighted, wide
 from secagg.codecs.checksum import Checksum
+from secagg.codecs.model_lanes import Total
 from secagg.codecs.rows import RowSketch, cells_for
 from secagg.codecs.widths import Ranges, Width
 from secagg.protocol.packing import packed_size
@@ -276,3 +277,57 @@ def test_an_impossible_sketch_is_refused(widths, tables):
     assert codec.tuned(b"\0\1\1" + struct.pack("<II", 0, 8))
     with pytest.raises(secagg.Refusal, match="sketches"):
         codec.tuned(b"\0" + widths + b"".join(struct.pack("<II", *table) for table in tables))
+
+
+def row_sums(table, inputs, ranges):
+    """Return the sum of weight x change that a server reads from the lanes, and their step."""
+    encoding, sums = added(ModelMean(table).tuned(bytes(ranges)), inputs)
+    lanes = encoding._lanes
+    (changes,) = Total(lanes, sums[2:]).changes(*lanes.model.batches, 1)
+    return changes.reshape(table.shape)[:ROWS], lanes.steps[0]
+
+
+def held_rows(holders, dtype):
+    """Return a table, and inputs in which `holders` clients, from its owner on, change each row."""
+    rng = np.random.default_rng(0)
+    table, inputs = rng.normal(size=(2 * ROWS, COLUMNS)).astype(dtype), []
+    for client, weight in enumerate(WEIGHTS):
+        own, held = table.copy(), np.flatnonzero((client - OWNERS) % len(WEIGHTS) < holders)
+        own[held] += normal(rng, (len(held), COLUMNS), 0.3)
+        inputs.append(Weighted(own, weight))
+    return table, inputs
+
+
+BY_ROWS, WHOLE = Ranges(13, [Width.NARROW], {0: 2 * ROWS}), Ranges(13, [Width.WIDE])
+
+
+def test_the_dither_hides_who_holds_a_row_in_the_narrow_sketch_that_a_server_chooses():
+    table, inputs = held_rows(1, "float16")
+
+    def linked():
+        return linked_share(table[:ROWS], row_sums(table, inputs, BY_ROWS)[0], DIGITS["float16"])
+
+    with without_dither():
+        assert linked() > 0.99
+    assert linked() < 0.16
+
+
+@pytest.mark.parametrize("by", ["coarse steps", "a repeat"])
+def test_the_threat_models_limit_that_the_dithers_size_counts_a_rows_holders(by):
+    holders = 1 + 2 * (np.arange(ROWS) // 10 % 2)
+    table, inputs = held_rows(holders, "float32")
+    if by == "coarse steps":
+        dither, _ = row_sums(table, inputs, BY_ROWS._replace(weight_exponent=40))
+    else:
+        dither = row_sums(table, inputs, BY_ROWS)[0] - row_sums(table, inputs, WHOLE)[0]
+    sizes = np.square(dither).sum(axis=1)
+    assert np.mean((sizes > np.median(sizes)) == (holders == 3)) == pytest.approx(0.92, abs=0.07)
+
+
+def test_the_threat_models_limit_that_a_repeat_links_rows_of_half_precision_to_weights():
+    table, inputs = held_rows(1, "float16")
+    first, second = (row_sums(table, inputs, ranges)[0] for ranges in (BY_ROWS, WHOLE))
+    weights = np.reshape(WEIGHTS, (-1, 1, 1))
+    variances = 2 * np.square(2.0**-11 * (weights * np.float64(table[:ROWS]) + second))
+    misfits = (np.log(variances) + np.square(first - second) / variances).sum(axis=2)
+    assert np.mean(misfits.argmin(axis=0) == OWNERS) == pytest.approx(0.53, abs=0.1)
