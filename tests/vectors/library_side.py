@@ -12,6 +12,7 @@ from secagg import codecs
 from secagg.codecs import noise
 from secagg.crypto import entropy as entropy_source
 from secagg.privacy import MemoryLedger
+from secagg.protocol.server_steps import ServerSteps
 from tests.undithered import without_dither
 
 from .play import (
@@ -36,12 +37,22 @@ CODECS = {
     "clipped mean": codecs.ClippedMean,
     "noisy union": codecs.NoisyUnion,
 }
+_BEGIN_STEPS = ServerSteps.__init__
 
 
 @contextmanager
 def drawing_from(entropy):
+    def after_spare_bytes(steps, *arguments):
+        """A server's entropy has 32 unused bytes for each round, and stored states rest on that."""
+        entropy(32)
+        _BEGIN_STEPS(steps, *arguments)
+
     try:
-        with patch.object(entropy_source, "random_bytes", entropy), without_dither():
+        with (
+            patch.object(entropy_source, "random_bytes", entropy),
+            patch.object(ServerSteps, "__init__", after_spare_bytes),
+            without_dither(),
+        ):
             yield
     except secagg.SecAggError as error:
         raise Failure(type(error).__name__) from error
