@@ -16,7 +16,7 @@ import polars as pl
 import fedrec
 
 DAY = 86_400
-WINDOW = 7  # days of clicks that each run reads
+WINDOW = 30  # days of clicks that each run reads: a whole budget period
 
 
 def write_day(data: Path, day: int, out: Path) -> Path:

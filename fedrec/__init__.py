@@ -17,7 +17,7 @@ def load(
     *,
     columns: dict[str, str] | None = None,
 ) -> "Recommender":
-    """The best checkpoint of a run: `fedrec.load("runs/first").recommend(["N1", "N2"])`.
+    """A run's checkpoint in use: `fedrec.load("runs/first").recommend(["N1", "N2"])`.
 
     `articles` is a file of today's articles, and `columns` names its headings.
     """
@@ -38,40 +38,48 @@ def train(
     *recipes: str | PathLike[str],
     resume: bool = False,
     start_from: str | PathLike[str] | None = None,
+    hold_out: bool = False,
     **keys: Any,
 ) -> "Run":
-    """Layers the recipes and then the keys, trains into `out`, and gives the best checkpoint.
+    """Layers the recipes and then the keys, trains into `out`, and gives the checkpoint in use.
 
-    With `start_from` it goes on from that run, whose recipe is the lowest layer.
+    With `start_from` it goes on from that run, whose recipe is the lowest layer. `hold_out` keeps
+    the end of a log for `evaluate`.
     """
     from fedrec.recipes import CENTRAL, Recipe, layered
-    from fedrec.runs.manifest import read_manifest
+    from fedrec.runs.manifest import holds_out, lowest_layer
     from fedrec.training.checkpointing import fit
 
     pooled = CENTRAL if keys.get("training") == "central" else {}
     earlier = None if start_from is None else Path(start_from)
-    start = read_manifest(earlier).recipe if earlier else Recipe()
+    start = lowest_layer(Path(out), resume, earlier) or Recipe()
     recipe = start.updated({**layered(map(str, recipes)), **pooled, **keys})
-    return fit(Path(out), _dataset(data, recipe), recipe, resume=resume, start_from=earlier)
+    dataset = _dataset(data, recipe, hold_out or holds_out(Path(out), recipe, resume))
+    return fit(Path(out), dataset, recipe, resume=resume, start_from=earlier)
 
 
 def evaluate(run: str | PathLike[str], data: "str | PathLike[str] | Dataset") -> dict[str, float]:
-    """The metrics of a run's best checkpoint on the test split."""
+    """The metrics of a run's checkpoint in use on the test split."""
     from fedrec.evaluation import splits
     from fedrec.runs.loading import load_run
-    from fedrec.runs.manifest import read_manifest
+    from fedrec.runs.manifest import read_manifest, unseen
 
-    recipe = read_manifest(Path(run)).recipe
+    recipe = (manifest := read_manifest(Path(run))).recipe
     dataset = _dataset(data, recipe)
+    test = unseen(manifest, dataset, dataset.test)
     loaded = load_run(Path(run), dataset)
-    return splits.evaluate(loaded.model, recipe, dataset.test, loaded.personal).metrics
+    return splits.evaluate(loaded.model, recipe, test, loaded.personal).metrics
 
 
-def _dataset(data: "str | PathLike[str] | Dataset", recipe: "Recipe") -> "Dataset":
+def _dataset(
+    data: "str | PathLike[str] | Dataset", recipe: "Recipe", hold_out: bool = True
+) -> "Dataset":
     from fedrec.data import Dataset, read_source, view
 
     source, settings = (
         data if isinstance(data, Dataset) else read_source(Path(data)),
         recipe.training,
     )
-    return view(source, settings.sampled_negatives, settings.data_seed, settings.next_click)
+    return view(
+        source, settings.sampled_negatives, settings.data_seed, settings.next_click, hold_out
+    )

@@ -11,7 +11,7 @@ from fedrec.cli.display import counts, err, note_other_release, out, print_metri
 from fedrec.cli.settings import view_for
 from fedrec.data import read_source
 from fedrec.federation.levels import level_of
-from fedrec.runs.manifest import read_manifest
+from fedrec.runs.manifest import read_manifest, unseen
 from fedrec.trends.coverage import missing_trends, share_in_pool
 
 
@@ -28,8 +28,14 @@ def evaluate(
     as_json: Json = False,
     columns: Columns = None,
 ) -> None:
-    """Score a run's best checkpoint."""
-    dataset = view_for(read_manifest(folder).recipe, read_source(data, named(columns)))
+    """Score a run's checkpoint in use."""
+    manifest = read_manifest(folder)
+    dataset = view_for(manifest.recipe, read_source(data, named(columns)))
+    name, whole = dataset.test_name, dataset.test
+    if split is Split.validation:
+        name, whole = "validation", dataset.validation
+    if len(impressions := unseen(manifest, dataset, whole)) < len(whole):
+        err.print(f"{len(whole) - len(impressions):,} rows are left out: the run trained on them.")
 
     from fedrec.evaluation import splits
     from fedrec.runs.loading import load_run
@@ -38,9 +44,6 @@ def evaluate(
         loaded = load_run(folder, dataset, progress=progress, last=last)
     if loaded.other_release:
         note_other_release()
-    name, impressions = dataset.test_name, dataset.test
-    if split is Split.validation:
-        name, impressions = "validation", dataset.validation
     recipe, trends = loaded.manifest.recipe, loaded.model.trends
     result = splits.evaluate(loaded.model, recipe, impressions, loaded.personal)
     if loaded.new_trends and level_of(recipe).noised:

@@ -46,12 +46,13 @@ def changes_from(settings: list[str] | None, central: bool, **options: Any) -> d
     return {**changes, **CENTRAL} if central else changes
 
 
-def view_for(recipe: Recipe, source: Dataset | ClickLog) -> Dataset:
+def view_for(recipe: Recipe, source: Dataset | ClickLog, hold_out: bool = True) -> Dataset:
     dataset = view(
         source,
         recipe.training.sampled_negatives,
         recipe.training.data_seed,
         recipe.training.next_click,
+        hold_out,
     )
     note_skipped(dataset.skipped)
     for note in dataset.notes:

@@ -1,7 +1,7 @@
 """`fedrec train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from typer import Option
@@ -24,12 +24,16 @@ from fedrec.cli.settings import (
 from fedrec.data import read_source
 from fedrec.data.dataset import Impressions
 from fedrec.federation.forecast import forecast
+from fedrec.federation.guarantee import guarantee
 from fedrec.federation.levels import level_of
 from fedrec.recipes import Recipe, layered, load_recipe
-from fedrec.runs.manifest import MANIFEST, Manifest, read_manifest
+from fedrec.runs.manifest import MANIFEST, Manifest, holds_out, lowest_layer, read_manifest
 from fedrec.trends.building import CERTAIN
 from fedrec.trends.coverage import missing_trends
 from fedrec.trends.table import Trends
+
+if TYPE_CHECKING:
+    from fedrec.simulation.fleet import Fleet
 
 
 def train(
@@ -46,29 +50,35 @@ def train(
     start_from: Annotated[
         Path | None, Option(metavar="EARLIER", help="Go on from this run, on later data.")
     ] = None,
+    hold_out: Annotated[
+        bool, Option("--hold-out", help="Keep the end of a log to evaluate on.")
+    ] = False,
     columns: Columns = None,
 ) -> None:
     """Train a recommender, and save the run."""
     changes = changes_from(
         settings, central, rounds=rounds, seed=seed, privacy=privacy, aggregator=aggregator
     )
-    stored = folder if resume and (folder / MANIFEST).exists() else start_from
-    start = read_manifest(stored).recipe if stored else Recipe()
-    recipe = start.updated({**layered(recipes or []), **changes})
+    stored = lowest_layer(folder, resume, start_from)
+    recipe = (stored or Recipe()).updated({**layered(recipes or []), **changes})
     source = read_source(data, named(columns))
     if not (recipes or stored) and (name := default_recipe(source, recipe)) != "default":
         out.print(f"The recipe is {name}, the default for this data at {recipe.mode}.")
         recipe = load_recipe(name, **changes)
-    dataset = view_for(recipe, source)
+    dataset = view_for(recipe, source, hold_out or holds_out(folder, recipe, resume))
 
     from fedrec.runs.folder import RunFolder
     from fedrec.simulation.fleet import Fleet
+    from fedrec.training.allotting import allotted_fleet
     from fedrec.training.checkpointing import fit
 
     for notice in notices(recipe):
         out.print(notice)
     if level_of(recipe).noised:
         out.print(*forecast(Fleet(dataset, recipe).terms), sep="\n")
+    released = (folder / MANIFEST).exists() and not read_manifest(folder).sealed
+    if level_of(recipe).has_epsilon and not released:
+        out.print(guarantee(recipe.privacy))
     with progress_bars() as progress:
         run = fit(folder, dataset, recipe, resume=resume, start_from=start_from, progress=progress)
     trains = bool(run.manifest.rounds_done or run.model.user.unfrozen)
@@ -78,14 +88,30 @@ def train(
     if run.model.trends is not None:
         _print_trends(run.model.trends, run.manifest, dataset.train)
     if level_of(recipe).has_epsilon:
-        fleet = Fleet(dataset, recipe, RunFolder(folder).ledger(run.manifest))
-        renewal = np.datetime64((fleet.period + 1) * recipe.privacy.budget_period, "s")
-        renews = recipe.privacy.budget_period and dataset.timed
-        out.print(
-            f"The median reader has {fleet.budget_left():.0%} of its budget left. "
-            + (f"It renews at {renewal} on the data's clock." if renews else "It does not renew.")
-        )
+        ledger = RunFolder(folder).ledger(run.manifest)
+        _print_budget(allotted_fleet(dataset, run.manifest, ledger), dataset.timed)
     _print_outcome(folder, run.manifest, trains)
+
+
+def _print_budget(fleet: "Fleet", timed: bool) -> None:
+    period, budgets, portion = fleet.period, fleet.budgets_at(), fleet.terms.portion
+    left = np.median([each.remaining / (each.remaining + each.spent) for each in budgets])
+    if period.start > 0:
+        out.print(
+            f"Devices trained on their reading since {np.datetime64(int(period.start), 's')}."
+        )
+    if portion < 1:
+        out.print(f"This run's days gave it {portion:.1%} of the period's budget for training.")
+    renewal = "It does not renew."
+    if fleet.calendar.length and timed:
+        renewal = f"It renews at {np.datetime64(int(period.end), 's')} on the data's clock."
+    out.print(f"The median reader has {left:.0%} of its budget left. {renewal}")
+    past = max(each.epsilon_spent for each in fleet.budgets_at(fleet.calendar.opening - 1))
+    if past > 1.001 * fleet.budgets.epsilon:
+        out.print(
+            f"Earlier runs spent up to epsilon {past:.1f} on the reading before "
+            f"{np.datetime64(fleet.calendar.opening, 's')}, which is not used again."
+        )
 
 
 def _print_outcome(folder: Path, manifest: Manifest, trains: bool) -> None:

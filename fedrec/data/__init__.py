@@ -52,10 +52,19 @@ def read_source(path: Path | str, columns: Columns | None = None) -> Dataset | C
     return read_tables(source, columns) if columns else layout.read(source)
 
 
-def view(source: Dataset | ClickLog, negatives: Negatives, seed: int, next_click: bool) -> Dataset:
-    """A log with no titles, which is what Globo's is, has only the next-click view."""
+def view(
+    source: Dataset | ClickLog,
+    negatives: Negatives,
+    seed: int,
+    next_click: bool,
+    hold_out: bool = True,
+) -> Dataset:
+    """A log with no titles, which is what Globo's is, has only the next-click view.
+
+    Data that comes in splits, as MIND does, keeps them whatever `hold_out` says.
+    """
     if isinstance(source, Dataset):
         return source
     if next_click or not any(source.articles.titles):
-        return to_next_clicks(source)
-    return to_impressions(source, negatives, seed)
+        return to_next_clicks(source, hold_out)
+    return to_impressions(source, negatives, seed, hold_out)

@@ -1,5 +1,6 @@
 """A log of clicks, viewed as impressions or next clicks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -62,7 +63,22 @@ class ClickLog:
         clicks = pl.DataFrame({"time": time, "reader": reader, "article": article})
         return clicks.select(pl.arg_sort_by(clicks.columns)).to_series().to_numpy()
 
-    def split_into(self, train: Impressions, validation: Impressions, test: Impressions) -> Dataset:
+    def between(self, start: float, end: float) -> Self:
+        kept, opens, shown = slice(*np.searchsorted(self.time, [start, end])), None, self.shown
+        if self.opens_session is not None:
+            opens = self.opens_session[kept]
+        if shown is not None:
+            shown = shown.take((start <= shown.time) & (shown.time < end))
+        clicks = {name: getattr(self, name)[kept] for name in ("reader", "article", "time")}
+        return replace(self, **clicks, opens_session=opens, shown=shown)
+
+    def split_into(
+        self,
+        train: Impressions,
+        validation: Impressions,
+        test: Impressions,
+        rows_of: Callable[[Self], Impressions],
+    ) -> Dataset:
         return Dataset(
             self.articles,
             self.readers,
@@ -74,6 +90,7 @@ class ClickLog:
             log=Events(self.reader, self.article, self.time, np.zeros(len(self), np.bool_)),
             vectors=self.vectors,
             notes=self.notes,
+            rows_between=lambda start, end: rows_of(self.between(start, end)),
         )
 
 
@@ -83,11 +100,22 @@ def impression_cuts(time: Indices) -> tuple[int, int]:
     return train_from, test_from
 
 
-def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
+def to_impressions(
+    log: ClickLog, negatives: Negatives, seed: int, hold_out: bool = True
+) -> Dataset:
     """Makes each click from `train_from` on an impression, beside shown or drawn negatives.
 
-    Its history is the reader's clicks before that day or, if later, before its split began.
+    Its history is the reader's clicks before that day or, if later, before its split began. With
+    nothing held out every click trains, and its history is all the clicks in earlier seconds.
     """
+
+    def all_rows(part: ClickLog) -> Impressions:
+        return _impressions(part, 0, part.time, negatives, seed)[0]
+
+    if not hold_out:
+        rows, notes = _impressions(log, 0, log.time, negatives, seed)
+        none = rows.take(np.arange(0))
+        return replace(log, notes=notes).split_into(rows, none, none, all_rows)
     first, held = (int(row) for row in np.searchsorted(log.time, [log.train_from, log.test_from]))
     if first == held or held == len(log):
         raise DataError(
@@ -96,8 +124,18 @@ def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
         )
     time = log.time[first:]
     start = np.where(time < log.test_from, log.train_from, log.test_from)
-    history = _histories(log, log.reader[first:], np.maximum(time // DAY * DAY, start))
+    rows, notes = _impressions(log, first, np.maximum(time // DAY * DAY, start), negatives, seed)
+    held_out = np.arange(held - first, len(time))
+    validates = np.arange(len(held_out)) % _VALIDATION_STEP == _VALIDATION_STEP - 1
+    splits = np.arange(held - first), held_out[validates], held_out[~validates]
+    train, validation, test = map(rows.take, splits)
+    return replace(log, notes=notes).split_into(train, validation, test, all_rows)
 
+
+def _impressions(
+    log: ClickLog, first: int, history_before: Indices, negatives: Negatives, seed: int
+) -> tuple[Impressions, list[str]]:
+    """For each click from row `first` on, and the log's notes."""
     shown = draw_negatives(log.reader, log.article, log.time, first, negatives, seed)
     notes = log.notes
     if log.shown is not None:
@@ -113,25 +151,32 @@ def to_impressions(log: ClickLog, negatives: Negatives, seed: int) -> Dataset:
     real = shown != PADDING
     impressions = Impressions(
         reader=log.reader[first:],
-        time=time,
-        history=history,
+        time=log.time[first:],
+        history=_histories(log, log.reader[first:], history_before),
         candidates=Ragged.from_lengths(shown[real], real.sum(axis=1)),
         clicked=(shown == log.article[first:, None])[real],
     )
-    held_out = np.arange(held - first, len(time))
-    validates = np.arange(len(held_out)) % _VALIDATION_STEP == _VALIDATION_STEP - 1
-    return replace(log, notes=notes).split_into(
-        train=impressions.take(np.arange(held - first)),
-        validation=impressions.take(held_out[validates]),
-        test=impressions.take(held_out[~validates]),
-    )
+    return impressions, notes
 
 
-def to_next_clicks(log: ClickLog) -> Dataset:
-    """Makes a target of each click but a session's first, and splits them 8:1:1 by time.
+def to_next_clicks(log: ClickLog, hold_out: bool = True) -> Dataset:
+    """Makes a target of each click but a session's first, and may split them 8:1:1 by time.
 
     Its history is all the reader's clicks in earlier seconds.
     """
+    targets = _next_clicks(log)
+    cuts = [log.time[int(share * len(log))] if hold_out else np.inf for share in _NEXT_CLICK_CUTS]
+    splits = np.split(np.arange(len(targets)), np.searchsorted(targets.time, cuts))
+    train, validation, test = map(targets.take, splits)
+    if not len(train) or (hold_out and not len(test)):
+        raise DataError(
+            f"the {len(log):,} clicks cannot be split by time: no click that follows another of "
+            f"its reader is left to {'test' if len(train) else 'train'} on"
+        )
+    return log.split_into(train, validation, test, _next_clicks)
+
+
+def _next_clicks(log: ClickLog) -> Impressions:
     opens = log.opens_session
     if opens is None:
         # Clicks in one second have no order, so each in a reader's first second may be the first.
@@ -140,7 +185,7 @@ def to_next_clicks(log: ClickLog) -> Dataset:
         opens = log.time == arrival[log.reader]
     rows = np.flatnonzero(~opens)
     reader, time = log.reader[rows], log.time[rows]
-    targets = Impressions(
+    return Impressions(
         reader=reader,
         time=time,
         history=_histories(log, reader, time),
@@ -148,14 +193,6 @@ def to_next_clicks(log: ClickLog) -> Dataset:
         clicked=np.ones(len(rows), np.bool_),
         next_click=True,
     )
-    cuts = [log.time[int(share * len(log))] for share in _NEXT_CLICK_CUTS]
-    train, validation, test = np.split(np.arange(len(rows)), np.searchsorted(time, cuts))
-    if not len(train) or not len(test):
-        raise DataError(
-            f"the {len(log):,} clicks cannot be split by time: no click that follows another of "
-            f"its reader is left to {'test' if len(train) else 'train'} on"
-        )
-    return log.split_into(targets.take(train), targets.take(validation), targets.take(test))
 
 
 def _histories(log: ClickLog, readers: Indices, before: Indices) -> Ragged:

@@ -1,6 +1,6 @@
 """Click data in columns, so that millions of clicks cost a few bytes each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -175,6 +175,13 @@ class Dataset:
     log: Events | None = None  # every click, where the splits were made from a log of clicks
     vectors: Floats | None = None  # by article, where the data brings its own
     notes: list[str] = field(default_factory=list)  # on how its files were read
+    # From a log: a row for each click from one time up to another, made from those clicks alone.
+    rows_between: Callable[[float, float], Impressions] | None = field(default=None, repr=False)
+
+    @property
+    def last_time(self) -> int:
+        splits = self.train, self.validation, self.test
+        return int(max(split.time.max(initial=0) for split in splits))
 
     @property
     def timed(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 
+from fedrec.federation.guarantee import span
 from fedrec.federation.terms import FederationTerms
 from secagg.codecs import NoisyUnion
 
@@ -28,7 +29,7 @@ def forecast(terms: FederationTerms) -> list[str]:
         learned.append(f"{rounds} noisy sums of about {size:,} readers' clipped gradients")
     if rounds and terms.validates:
         learned.append("a noisy mean of each checkpoint's score on held-out clicks")
-    often = f" in each {settings.budget_period / 3600:g} hours" if settings.budget_period else ""
+    often = f" in each {span(settings.budget_period)}" if settings.budget_period else ""
     lines = [
         f"The server will learn {'; '.join(learned)}. Each reader spends at most epsilon "
         f"{settings.epsilon:g} at delta {settings.delta:g}{often}, if {level.assumption}."

@@ -241,6 +241,12 @@ def check_new(recipe: Recipe) -> None:
     """For a run or a deployment that begins. A stored recipe must still open."""
     if recipe.model.trained_layers and recipe.privacy.level == "dp":
         raise RecipeError("trained_layers has no effect at privacy=dp; set it to 0")
+    chosen_exactly = recipe.training.patience and not recipe.privacy.validation_share
+    if chosen_exactly and level_of(recipe).has_epsilon:
+        raise RecipeError(
+            "patience would stop by exact scores, which no epsilon covers; set validation_share "
+            "for private ones, or patience=0"
+        )
 
 
 def level_of(recipe: Recipe) -> Level:

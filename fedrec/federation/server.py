@@ -167,6 +167,8 @@ class Server:
             {"params": news, "lr": settings.news_learning_rate},
             {"params": [*user.values(), *late], "lr": settings.learning_rate},
         ]
+        for group in groups:  # so that a period's runs add up to one that spends its whole budget
+            group["lr"] *= self.terms.portion  # type: ignore[operator]
         if settings.optimizer == "adam":
             return torch.optim.Adam(groups, **settings.adam)
         # Plain steps, since scaling by weight amplifies noise, and the later half's running mean.

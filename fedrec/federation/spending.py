@@ -4,19 +4,22 @@ The file lives apart from checkpoints, since going back to one must not refund a
 """
 
 import math
+import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
 import secagg
 from fedrec.errors import RunError
+from fedrec.federation.periods import Calendar, Period, end_of
 
 BUDGET_FILE = "budget.sqlite"
 RELEASED_LEDGER = "ledger.sqlite"  # of release 0.1.0
 OWN = 0  # a real device's reader: its number on a roster may change, and its account must not
+_NAME = re.compile(r"reader (.*)/period (\d+)", re.DOTALL)
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,9 +54,52 @@ class Account:
         return f"reader {self.reader}/period {self.period}"
 
 
-def period_at(time: float, length: int) -> int:
-    """The budget period of a time in seconds since 1970. With a `length` of 0 there is only one."""
-    return max(0, int(time // length)) if length else 0
+def open_calendar(budgets: secagg.Budget, new: Calendar) -> Calendar:
+    """The calendar of these accounts. The first that they are given stands for good."""
+    if not new.length:
+        return new
+    marks = [budgets.account(f"calendar/{field.name}") for field in fields(Calendar)]
+    with budgets.transaction():
+        if not marks[0].spent:
+            for mark, value in zip(marks, astuple(new), strict=True):
+                mark.record(b"calendar", float(value))
+        length, opening, reaches_back = (int(mark.spent) for mark in marks)
+    return Calendar(length, opening, bool(reaches_back))
+
+
+def spent_without_calendar(budgets: secagg.Budget) -> list[tuple[str, int, float]]:
+    """Each reader, period and rho, if nothing has given these accounts a calendar yet."""
+    if budgets.path is None or budgets.account("calendar/length").spent:
+        return []
+    # A budget does not list its accounts, and its readers may have left the data long ago.
+    with closing(sqlite3.connect(budgets.path)) as ledger:
+        rows = ledger.execute("SELECT name, spent FROM accounts WHERE spent > 0").fetchall()
+    named = ((_NAME.fullmatch(name.decode(errors="surrogatepass")), rho) for name, rho in rows)
+    return [(name[1], int(name[2]), rho) for name, rho in named if name]
+
+
+def adopt_spending(budgets: secagg.Budget, old_length: int, new: Calendar) -> None:
+    """Gives a calendar to a ledger of release 0.2.0, or to one that never renewed.
+
+    Any click so far may have been used under each of its budgets. So all that reading makes up the
+    first period, and all that was spent is entered there.
+    """
+    if not new.length or not (spent := spent_without_calendar(budgets)):
+        return
+    last = max(period for _, period, _ in spent)
+    opening = (last + 1) * old_length or new.opening
+    with budgets.transaction():
+        first = open_calendar(budgets, Calendar(new.length, opening, True)).at(0).number
+        for reader, period, rho in spent:
+            if period != first:
+                Account(budgets, reader, first).budget.record(f"period {period}".encode(), rho)
+
+
+def own_period(budgets: secagg.Budget, length: int, now: float) -> Period:
+    """A real device's. Its first holds all its earlier reading too, unless some was spent on."""
+    unused = not spent_without_calendar(budgets)
+    calendar = open_calendar(budgets, Calendar(length, end_of(now, length or 1), unused))
+    return (calendar if calendar.length == length else Calendar(length)).at(now)
 
 
 def open_budgets(

@@ -38,6 +38,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def directory(self, terms: FederationTerms) -> Directory:
         return terms.directory
 
+    def time(self, terms: FederationTerms) -> int | None:
+        """When the reading that it asks about ended, if that is in the past."""
+        return None
+
     def threat(self, terms: FederationTerms) -> Threat:
         return malicious_threat(len(self.members))
 
@@ -74,6 +78,9 @@ class ReportTask(Task, frozen=True, tag="report"):
 
     def directory(self, terms: FederationTerms) -> Directory:
         return terms.reports.groups
+
+    def time(self, terms: FederationTerms) -> int:
+        return (self.round + 1) * terms.recipe.trends.report_period - 1
 
     def check(self, terms: FederationTerms) -> None:
         terms.reports.check_period(self.round)

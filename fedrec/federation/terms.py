@@ -34,6 +34,7 @@ class FederationTerms:
     next_click: bool = False
     categories: Indices | None = None
     reporting: ReportTerms | None = None  # where the model needs trends
+    portion: float = 1.0  # of the period's budget for training, what this run may spend
 
     @cached_property
     def level(self) -> Level:
@@ -109,8 +110,13 @@ class FederationTerms:
         return clicks.take(order[:-held]), clicks.take(order[-held:])
 
     @property
-    def _after_trends(self) -> float:
+    def training_share(self) -> float:
+        """Of a period's budget, for all its runs."""
         return 1 - self.reporting.share if self.reporting else 1
+
+    @property
+    def _after_trends(self) -> float:
+        return self.training_share * self.portion
 
     @property
     def _left(self) -> float:

@@ -16,6 +16,7 @@ import numpy as np
 import secagg
 from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Indices, Ragged
 from fedrec.data.negatives import COUNT
+from fedrec.federation.periods import Period
 from fedrec.flower.folders import TIME_LIMIT, StoredTerms
 from fedrec.runs.storage import FORMAT, Versioned
 
@@ -130,6 +131,23 @@ class Clicks(Versioned):
         trained = set(_listed(Events.of(train)))
         others = (each for each in _listed(events) if each not in trained)
         return cls(impressions, [Event(articles.ids[a], time, view) for a, time, view in others])
+
+    def of_period(self, period: Period) -> "Clicks":
+        """That period's rows. A history has no times, so it is made anew from their clicks."""
+
+        def own(time: Time) -> bool:
+            return period.start <= (NO_TIME if time is None else int(time)) < period.end
+
+        rows = [row for row in self.impressions if own(row.time)]
+        events = [event for event in self.events if own(event.time)]
+        if period.start >= 0:
+            read = [(int(row.time or 0), each) for row in rows for each in _ids(row.clicked)]
+            read += [(int(event.time or 0), event.article) for event in events if not event.view]
+            read.sort(key=lambda click: click[0])
+            for place, row in enumerate(rows):
+                history = [each for time, each in read if time < int(row.time or 0)]
+                rows[place] = msgspec.structs.replace(row, history=history)
+        return Clicks(rows, events)
 
     def for_training(
         self, articles: Articles, reader: int, next_click: bool, secret: bytes = b""

@@ -23,7 +23,8 @@ from fedrec.errors import FedRecError
 from fedrec.federation.device import Device, admitting, inputs
 from fedrec.federation.holdings import DeviceState
 from fedrec.federation.levels import level_of
-from fedrec.federation.spending import OWN, Account, open_budgets, period_at
+from fedrec.federation.periods import Period
+from fedrec.federation.spending import OWN, Account, open_budgets, own_period
 from fedrec.federation.tasks import Task, decode_task
 from fedrec.federation.terms import Channel, FederationTerms
 from fedrec.flower.clicks import Clicks
@@ -43,6 +44,7 @@ app = ClientApp(mods=[private_errors])
 
 class _Personal(Versioned):
     values: list[float]
+    period: int = 0  # of the reading that it was learned from
 
 
 @app.train(Channel.TRAINING.value)
@@ -126,10 +128,19 @@ class _Node:
         return self._channel is Channel.TRAINING and level_of(self._public.recipe).has_epsilon
 
     def _account(self, folder: Path | None) -> Account:
-        """Its period follows this node's clock and terms. No message has a say."""
         settings = self._public.recipe.privacy
         budgets = open_budgets(folder, settings.epsilon, settings.delta)
-        return Account(budgets, OWN, period_at(time.time(), settings.budget_period))
+        return Account(budgets, OWN, self._period.number)
+
+    @cached_property
+    def _period(self) -> Period:
+        """It follows this node's clock and terms. No message has a say."""
+        settings = self._public.recipe.privacy
+        budgets = open_budgets(self._home, settings.epsilon, settings.delta)
+        return own_period(budgets, settings.budget_period, time.time())
+
+    def _reading(self) -> Clicks:
+        return Clicks.read(self._home / CLICKS, self._public.stored).of_period(self._period)
 
     @cached_property
     def _reader(self) -> int:
@@ -139,7 +150,7 @@ class _Node:
 
     @cached_property
     def clicks(self) -> Impressions:
-        stored = Clicks.read(self._home / CLICKS, self._public.stored)
+        stored = self._reading()
         secret = (self._home / IDENTITY).read_bytes()
         return stored.for_training(
             self._public.articles, self._reader, self._terms.next_click, secret
@@ -147,7 +158,7 @@ class _Node:
 
     @property
     def events(self) -> Events:
-        stored = Clicks.read(self._home / CLICKS, self._public.stored)
+        stored = self._reading()
         return stored.for_reports(self._public.articles, self._reader, self._terms.reports.views)
 
     @cached_property
@@ -155,7 +166,9 @@ class _Node:
         assert self._terms.user is not None
         state = DeviceState(np.zeros(self._terms.user.personal_width, np.float32))
         if (self._home / _PERSONAL).exists():
-            state.personal[:] = read_json(self._home / _PERSONAL, _Personal).values
+            stored = read_json(self._home / _PERSONAL, _Personal)
+            if stored.period == self._period.number:
+                state.personal[:] = stored.values
         return state
 
     @cached_property
@@ -182,6 +195,8 @@ class _Node:
         admitted = admitting(self._terms, self._task, [Device(self._reader, self, account)])
         [value] = inputs(self._terms, self._task, admitted)
         if "state" in vars(self):  # the task has read it, and may have changed it
-            learned = msgspec.json.encode(_Personal(self.state.personal.tolist()))
+            learned = msgspec.json.encode(
+                _Personal(self.state.personal.tolist(), self._period.number)
+            )
             secagg.replace_file(self._home / _PERSONAL, learned, private=True)
         return value

@@ -15,6 +15,7 @@ Chance = Annotated[float, Meta(ge=0, lt=1)]
 
 GIVEN_VECTORS = "file", "doc2vec", "clicks", "ids"
 PAPER_CANDIDATES = 20
+MONTH = 30 * 86_400
 RETIRED = "protected-0.1"  # the level of that name in release 0.1.0, which had no epsilon
 
 
@@ -137,7 +138,7 @@ LEVEL_DEFAULTS: dict[str, dict[str, object]] = {
     "protected": {
         "optimizer": "sgd",
         "epsilon": 2.0,
-        "budget_period": 86_400,
+        "budget_period": MONTH,
         "participations": 3,
         "group_size": 1000,
         "checkpoint_every": 10,

@@ -24,12 +24,11 @@ from fedrec.model import Model
 from fedrec.model.vectors import ArticleTable
 from fedrec.recipes.sections import GIVEN_VECTORS
 from fedrec.runs.catalogue import CATALOGUE, read_catalogue
-from fedrec.runs.manifest import MANIFEST, Manifest
-from fedrec.runs.storage import is_unused, write_json
+from fedrec.runs.manifest import DEVICES, MANIFEST, Manifest, write_manifest
+from fedrec.runs.storage import is_unused
 from fedrec.trends.carrying import Carry
 from fedrec.trends.table import Trends
 
-_DEVICES = "devices"
 _TABLE = "server/vectors.safetensors"
 _TRENDS = "server/trends.safetensors"
 _COUNTS = "server/counts.safetensors"
@@ -57,18 +56,20 @@ class RunFolder:
 
     @property
     def devices(self) -> Path:
-        return self.path / _DEVICES
+        return self.path / DEVICES
 
     def ledger(self, manifest: Manifest) -> Path:
         """The folder that holds the devices' budgets."""
         shared = manifest.origin and manifest.origin.ledger
         return (self.path / shared).resolve() if shared else self.devices
 
-    def totals(self, data: str) -> StoredTotals:
-        return StoredTotals(self.path / _TOTALS, data)
+    def totals(self, data: str, sealed: bool = False) -> StoredTotals:
+        """They hold that fingerprint. Release 0.2.0 kept them with the server's files anyway."""
+        apart = sealed and not (self.path / _TOTALS).exists()
+        return StoredTotals(self.devices / "totals" if apart else self.path / _TOTALS, data)
 
     def save_manifest(self, manifest: Manifest) -> None:
-        write_json(self.path / MANIFEST, manifest)
+        write_manifest(self.path, manifest)
 
     def starts_anew(self, resume: bool) -> bool:
         if is_unused(self.path, MANIFEST):
@@ -88,7 +89,7 @@ class RunFolder:
             raise RunError(f"{needed} is gone, and the devices cannot go on without their state")
 
     def remove_devices(self) -> None:
-        shutil.rmtree(self.path / _DEVICES, ignore_errors=True)
+        shutil.rmtree(self.devices, ignore_errors=True)
 
     def abandon(self) -> None:
         """Frees the folder of a run that never began."""

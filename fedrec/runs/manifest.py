@@ -1,5 +1,9 @@
-"""`run.json`, which says what a run folder holds. A checkpoint exists once it is listed here."""
+"""`run.json`, which says what a run folder holds. A checkpoint exists once it is listed here.
 
+Under noise, whatever is exact about the clicks is stored in `devices/exact.json` instead.
+"""
+
+import copy
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,17 +11,21 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from fedrec.data.dataset import Dataset, Impressions
+from fedrec.data.dataset import DAY, Dataset, Impressions
 from fedrec.errors import RunError
 from fedrec.evaluation.metrics import Evaluation
 from fedrec.federation.trend_collector import Reports
 from fedrec.plugins import HOW_TO_LOAD, registered
 from fedrec.recipes import Recipe
-from fedrec.runs.storage import Versioned, read_json
+from fedrec.recipes.sections import MONTH
+from fedrec.runs.storage import Versioned, read_json, write_json
 
 MANIFEST = "run.json"
+DEVICES = "devices"
+_EXACT = f"{DEVICES}/exact.json"
 
 
 class Cost(msgspec.Struct):
@@ -51,6 +59,21 @@ class Origin(msgspec.Struct):
     ledger: str = ""  # the folder of the simulated devices' budgets
 
 
+class Allotment(msgspec.Struct):
+    """What a simulated run with an epsilon was given to spend."""
+
+    period: int
+    portion: float  # of that period's budget for training
+
+
+class _Exact(Versioned):
+    """Even the time that a round takes depends on the clicks."""
+
+    data: str
+    trend_data: str
+    checkpoints: list[Checkpoint]
+
+
 class _Needs(Versioned, kw_only=True):
     plugins: list[tuple[str, str, str]] = []  # noqa: RUF012
 
@@ -62,7 +85,21 @@ class Manifest(_Needs):
     trends: TrendSource | None = None
     origin: Origin | None = None
     offers_recent: bool = False  # runs of release 0.1.0 recommend from their whole catalogue
+    sealed: bool = False  # it has an epsilon, and `run.json` and `server/` hold nothing beyond it
+    allotment: Allotment | None = None
+    trained_until: int | None = None  # the end of its log's last day, if it held none of it out
     checkpoints: list[Checkpoint] = []  # noqa: RUF012
+
+    @property
+    def continued_recipe(self) -> Recipe:
+        """For a run that starts from this one. The daily budgets of release 0.2.0 do not go on."""
+        daily = not self.sealed and self.recipe.privacy.budget_period == DAY
+        return self.recipe.updated({"budget_period": MONTH}) if daily else self.recipe
+
+    @property
+    def may_choose(self) -> bool:
+        """Whether validation may pick the checkpoint. An exact choice is outside any epsilon."""
+        return not self.sealed or self.recipe.privacy.validation_share > 0
 
     @property
     def rounds_done(self) -> int:
@@ -76,7 +113,8 @@ class Manifest(_Needs):
     def best(self) -> int:
         """The round with the best validation metrics, taken in order, or else the last."""
         scores = {n: list(result.metrics.values()) for n, result in self.validation.items()}
-        return max(scores, key=lambda n: (scores[n], n), default=self.rounds_done)
+        chosen = max(scores, key=lambda n: (scores[n], n), default=self.rounds_done)
+        return chosen if self.may_choose else self.rounds_done
 
     @property
     def out_of_patience(self) -> bool:
@@ -92,13 +130,69 @@ def read_manifest(folder: Path) -> Manifest:
         if name not in registered(kind):
             origin = f" from {module}" if module else ""
             raise RunError(f"{folder} used the plug-in {kind} {name!r}{origin}; {HOW_TO_LOAD}")
-    return read_json(folder / MANIFEST, Manifest)
+    manifest = read_json(folder / MANIFEST, Manifest)
+    if manifest.sealed and (folder / _EXACT).exists():
+        exact = read_json(folder / _EXACT, _Exact)
+        manifest.data = exact.data
+        # A kill between the two files leaves the newest checkpoint without its figures.
+        known = {each.round: each for each in exact.checkpoints}
+        manifest.checkpoints = [known.get(each.round, each) for each in manifest.checkpoints]
+        if manifest.trends:
+            manifest.trends.data = exact.trend_data
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    public = copy.copy(manifest)
+    if manifest.sealed:
+        public.data = ""
+        public.trends = manifest.trends and replace(manifest.trends, data="")
+        public.checkpoints = [
+            replace(
+                each,
+                validation=each.validation if manifest.may_choose else None,
+                cost=Cost(download=each.cost.download, upload=each.cost.upload),
+            )
+            for each in manifest.checkpoints
+        ]
+    write_json(folder / MANIFEST, public)
+    if manifest.sealed:
+        trend_data = manifest.trends.data if manifest.trends else ""
+        exact = _Exact(manifest.data, trend_data, manifest.checkpoints)
+        write_json(folder / _EXACT, exact, private=True)
 
 
 def read_trained(folder: Path) -> Manifest:
     if not (manifest := read_manifest(folder)).checkpoints:
         raise RunError(f"{folder} has no checkpoint yet; continue it with --resume")
     return manifest
+
+
+def lowest_layer(folder: Path, resume: bool, start_from: Path | None) -> Recipe | None:
+    """The recipe of the run that is resumed, or else of the one that it starts from."""
+    if resume and (folder / MANIFEST).exists():
+        return read_manifest(folder).recipe
+    return start_from and read_manifest(start_from).continued_recipe
+
+
+def holds_out(folder: Path, recipe: Recipe, resume: bool) -> bool:
+    """Whether a run keeps the end of its log unasked: as it did before, or for its `patience`."""
+    if resume and (folder / MANIFEST).exists():
+        return read_manifest(folder).trained_until is None
+    return recipe.training.patience > 0 and not recipe.privacy.validation_share
+
+
+def unseen(manifest: Manifest, data: Dataset, split: Impressions) -> Impressions:
+    """The rows of a split that the run cannot have trained on."""
+    if manifest.trained_until is None or data.log is None:
+        return split
+    later = split.take(np.flatnonzero(split.time >= manifest.trained_until))
+    if not len(later):
+        raise RunError(
+            f"this run trained on all clicks before {np.datetime64(manifest.trained_until, 's')}, "
+            "and the split has no later ones; evaluate it on a later log, or train with --hold-out"
+        )
+    return later
 
 
 def whole_fingerprint(data: Dataset) -> str:

@@ -35,8 +35,8 @@ def _stored_recipe(kind: type[Recipe], keys: Any) -> Recipe:
         raise ValueError(error) from None  # to which msgspec adds the place
 
 
-def write_json(path: Path, value: Versioned) -> None:
-    secagg.replace_file(path, msgspec.json.format(to_json(value)) + b"\n")
+def write_json(path: Path, value: Versioned, private: bool = False) -> None:
+    secagg.replace_file(path, msgspec.json.format(to_json(value)) + b"\n", private=private)
 
 
 def read_json(path: Path, kind: type[V]) -> V:

@@ -1,18 +1,19 @@
 """The simulated devices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 import secagg
-from fedrec.data.dataset import Dataset, Events, Floats, Impressions, Indices, Ragged
+from fedrec.data.dataset import DAY, Dataset, Events, Floats, Impressions, Indices, Ragged
 from fedrec.federation.device import Device
 from fedrec.federation.holdings import DeviceState
 from fedrec.federation.levels import level_of
+from fedrec.federation.periods import Calendar, Period, end_of, rows_in
 from fedrec.federation.report_terms import ReportTerms, periods_of
-from fedrec.federation.spending import Account, open_budgets, period_at
+from fedrec.federation.spending import Account, open_budgets, open_calendar
 from fedrec.federation.tasks import Task
 from fedrec.federation.terms import Channel, FederationTerms
 from fedrec.model import build_user_encoder
@@ -21,23 +22,44 @@ from fedrec.recipes import Recipe
 from fedrec.recipes.streams import Stream
 
 PHASES = ("keys", "shares", "input", "confirm", "unmask")
+_ROUNDING = 1e-6  # keeps the last round of a period within the budget
+
+
+def first_calendar(data: Dataset, length: int) -> Calendar:
+    """A first run ends the first period, so that it has a whole budget and no later run needs it.
+
+    Histories that come with impressions have no times, so that period must hold all of the past.
+    """
+    step = min(DAY, length or DAY)
+    calendar = Calendar(length, end_of(data.last_time, step), reaches_back=data.log is None)
+    if data.log is None or calendar.at(data.last_time).holds(data.log.time).all():
+        return calendar
+    return replace(calendar, opening=end_of(data.train.time.max(initial=0), step))
 
 
 class Fleet:
     """The simulated devices, each made when it is first asked for.
 
-    `folder` keeps their spending, which is otherwise in memory. Their clock stands at the
-    data's last click.
+    `folder` keeps their spending, which is otherwise in memory, and its calendar. Their clock
+    stands at the data's last click, and they train on the period of the last click to train on.
     """
 
-    def __init__(self, data: Dataset, recipe: Recipe, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        data: Dataset,
+        recipe: Recipe,
+        folder: Path | None = None,
+        calendar: Calendar | None = None,
+    ) -> None:
         settings = recipe.privacy
         self.budgets = open_budgets(folder, settings.epsilon, settings.delta, data.readers)
-        now = max(split.time.max(initial=0) for split in (data.train, data.validation, data.test))
-        self.period = period_at(now, settings.budget_period)
+        self.now = data.last_time
+        self.calendar = calendar or open_calendar(
+            self.budgets, first_calendar(data, settings.budget_period)
+        )
+        self.period = self.calendar.at(data.train.time.max(initial=0))
         level = level_of(recipe)
         self._data = data
-        self._rows = data.train.rows_by_reader()
         self._identities: dict[int, secagg.Identity] = {}
         self.states: dict[int, DeviceState] = {}
         self.user = build_user_encoder(recipe).train()
@@ -77,23 +99,37 @@ class Fleet:
             self._identities[reader] = secagg.Identity.generate()
         return self._identities[reader]
 
-    def device(self, reader: int) -> Device:
-        return Device(reader, _Holdings(self, reader), self.account(reader))
+    def device(self, reader: int, time: int | None = None) -> Device:
+        """With the reading and the account of that time's period, or else of training's."""
+        period = self._period_at(time)
+        return Device(reader, _Holdings(self, reader, period), self.account(reader, time))
 
-    def account(self, reader: int) -> Account:
-        return Account(self.budgets, self._data.readers[reader], self.period)
+    def account(self, reader: int, time: int | None = None) -> Account:
+        return Account(self.budgets, self._data.readers[reader], self._period_at(time).number)
 
-    def budget_left(self) -> float:
-        """The share that the median reader has, among at most 1,000 of those who train."""
+    def budgets_at(self, time: int | None = None) -> list[secagg.Budget]:
+        """Those of at most 1,000 of the readers who train."""
         readers = self.terms.directory.readers
-        own = [self.account(r).budget for r in readers[:: len(readers) // 1001 + 1].tolist()]
-        return float(np.median([each.remaining / (each.remaining + each.spent) for each in own]))
+        return [self.account(r, time).budget for r in readers[:: len(readers) // 1001 + 1].tolist()]
+
+    def portion_due(self) -> float:
+        """Of the period's budget for training: the part of the days so far, less what is spent."""
+        passed, terms = self.period.share_by(self.now), self.terms
+        least = min(self.budgets_at(), key=lambda budget: budget.remaining)
+        if not (least.spent and terms.trains):
+            return passed if terms.trains else 1.0
+        # Counts are paid for in advance, so all that is left is for training.
+        left = least.remaining / (least.remaining + least.spent) / terms.training_share
+        return max(0.0, min(passed, left - (1 - passed) - _ROUNDING))
 
     def clicks_of(self, reader: int) -> Impressions:
-        return self._data.train.take(self._rows[reader])
+        return self._training.take(self._rows[reader])
 
     def events_of(self, reader: int) -> Events:
         return self.events.take(self._events[reader])
+
+    def events_in(self, period: Period) -> Events:
+        return self.events.take(period.holds(self.events.time))
 
     def state_of(self, reader: int) -> DeviceState:
         new = DeviceState(np.zeros(self.user.personal_width, np.float32))
@@ -122,6 +158,23 @@ class Fleet:
     def personal(self) -> dict[int, Floats]:
         return {reader: state.personal for reader, state in self.states.items()}
 
+    def _period_at(self, time: int | None) -> Period:
+        return self.period if time is None else self.calendar.at(min(time, self.now))
+
+    @cached_property
+    def _training(self) -> Impressions:
+        """The rows to train on, as they would be if the log held nothing of other periods."""
+        data, period = self._data, self.period
+        if period.start < 0 or (data.log is not None and period.holds(data.log.time).all()):
+            return data.train
+        if data.rows_between is not None:
+            return data.rows_between(period.start, data.train.time.max() + 1)
+        return rows_in(period, data.train, self.events)
+
+    @cached_property
+    def _rows(self) -> Ragged:
+        return Ragged.grouping(self._training.reader, len(self._data.readers))
+
     @cached_property
     def _events(self) -> Ragged:
         return Ragged.grouping(self.events.reader, len(self._data.readers))
@@ -134,6 +187,7 @@ class Fleet:
 class _Holdings:
     fleet: Fleet
     reader: int
+    period: Period
 
     @property
     def clicks(self) -> Impressions:
@@ -141,7 +195,8 @@ class _Holdings:
 
     @property
     def events(self) -> Events:
-        return self.fleet.events_of(self.reader)
+        events = self.fleet.events_of(self.reader)
+        return events.take(self.period.holds(events.time))
 
     @property
     def state(self) -> DeviceState:

@@ -51,7 +51,9 @@ class SimulatedTransport:
     def exchange(self, request: Request, dropouts: dict[int, str]) -> Aggregate | None:
         terms = self.fleet.terms
         # A device that refuses falls silent, as one that drops out does.
-        reached = [self.fleet.device(r) for r in request.task.members if dropouts.get(r) != "keys"]
+        awake = (reader for reader in request.task.members if dropouts.get(reader) != "keys")
+        time = request.task.time(terms)
+        reached = [self.fleet.device(reader, time) for reader in awake]
         try:
             task = decode_task(request.payload, terms)
             codec, admitted = task.codec(terms), admitting(terms, task, reached)

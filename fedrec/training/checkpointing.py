@@ -7,9 +7,10 @@ from statistics import fmean
 from typing import Any, Protocol
 
 import secagg
-from fedrec.data.dataset import Dataset, Floats
+from fedrec.data.dataset import DAY, Dataset, Floats
 from fedrec.errors import FedRecError, RunError
 from fedrec.federation.levels import check_new, level_of
+from fedrec.federation.periods import end_of
 from fedrec.federation.totals import StoredTotals
 from fedrec.model.legibility import legible
 from fedrec.model.vectors import ArticleTable
@@ -25,6 +26,7 @@ from fedrec.runs.manifest import (
     whole_fingerprint,
 )
 from fedrec.runs.storage import locked
+from fedrec.training.allotting import allotted_fleet
 from fedrec.training.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.training.earlier import StartingRun, check_same_recipe
 from fedrec.training.federated import ServerTrainer, Trainer
@@ -66,7 +68,8 @@ def fit(
     fingerprint = (
         remote.fingerprint if remote else data_fingerprint(data, data.train, data.validation)
     )
-    totals = files.totals(fingerprint if remote else whole_fingerprint(data))
+    sealed = level_of(recipe).has_epsilon and not remote
+    totals = files.totals(fingerprint if remote else whole_fingerprint(data), sealed)
 
     def begin(anew: bool) -> _Checkpoints:
         earlier = None
@@ -90,7 +93,10 @@ def fit(
             trainer = kind(data, recipe, progress=progress, **given)
         else:
             if level_of(recipe).noised:
-                given |= {"devices": files.ledger(manifest), "needs_budget": anew and bool(earlier)}
+                before = earlier and earlier.manifest
+                given["fleet"] = allotted_fleet(data, manifest, files.ledger(manifest), before)
+                if manifest.sealed:
+                    files.save_manifest(manifest)
             trainer = Trainer(data, recipe, progress=progress, totals=totals, **given)
         checkpoints = _Checkpoints(files, data, trainer, manifest, totals, carry, not remote)
         if earlier:
@@ -103,8 +109,14 @@ def fit(
         if files.starts_anew(resume):
             check_new(recipe)
             manifest = Manifest(
-                recipe, fingerprint, plugins=recipe.plugins_used(), offers_recent=True
+                recipe,
+                fingerprint,
+                plugins=recipe.plugins_used(),
+                offers_recent=True,
+                sealed=sealed,
             )
+            if data.log is not None and not len(data.test):
+                manifest.trained_until = end_of(data.last_time, DAY)
             if not start_from:  # or else with its origin, so that no resume starts from nothing
                 files.save_manifest(manifest)
             try:
@@ -133,13 +145,17 @@ def _continued(folder: Path, recipe: Recipe, fingerprint: str, start_from: Path 
     if start_from and start_from.resolve() != origin:
         raise RunError(f"{folder} did not start from {start_from}")
     check_same_recipe(folder, manifest.recipe, recipe, "rounds", "checkpoint_every", "patience")
-    if manifest.data != fingerprint:
+    if not manifest.data and manifest.checkpoints:
+        raise RunError(f"{RunFolder(folder).devices} is gone, and the run cannot go on without it")
+    if manifest.data not in ("", fingerprint):
         raise RunError(f"{folder} was started on other data")
     if recipe.training.rounds < manifest.rounds_done:
         raise RunError(
             f"{folder} has done {manifest.rounds_done} rounds, over {recipe.training.rounds}"
         )
-    manifest.recipe = recipe
+    manifest.recipe, manifest.data = recipe, fingerprint
+    if manifest.sealed:
+        check_new(recipe)
     return manifest
 
 
@@ -179,6 +195,9 @@ class _Checkpoints:
     def load(self, folder: RunFolder, manifest: Manifest, number: int) -> None:
         """The weights and ID embeddings of a checkpoint of this run, or of an earlier one."""
         folder.load_weights(manifest, number, self.trainer.model)
+        now, then = self.manifest.allotment, manifest.allotment
+        if now and now.period != (then.period if then else 0):
+            return  # an ID embedding would carry another period's reading into this one's updates
         own = self.personal = folder.personal_by_id(number)
         readers = enumerate(self.data.readers)
         self.trainer.restore_personal({n: own[name] for n, name in readers if name in own})

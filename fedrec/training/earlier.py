@@ -12,7 +12,7 @@ from fedrec.federation.levels import level_of
 from fedrec.federation.spending import BUDGET_FILE, RELEASED_LEDGER
 from fedrec.model.vectors import ArticleTable
 from fedrec.recipes import Recipe
-from fedrec.recipes.sections import RETIRED
+from fedrec.recipes.sections import MONTH, RETIRED
 from fedrec.runs.folder import RunFolder
 from fedrec.runs.loading import numbers_in, table_over
 from fedrec.runs.manifest import Origin, read_trained
@@ -25,6 +25,8 @@ class StartingRun:
     def __init__(self, folder: Path, data: Dataset, recipe: Recipe) -> None:
         self.files, self.manifest, self._data = RunFolder(folder), read_trained(folder), data
         stored = self.manifest.recipe
+        if recipe.privacy.budget_period == MONTH:
+            stored = self.manifest.continued_recipe
         if stored.privacy.level == RETIRED:
             raise RunError(f"{folder} is of release 0.1.0's `protected`, which had no epsilon")
         # Weights and trends keep their meaning, and none pass for more private than they are.

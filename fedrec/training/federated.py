@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from fedrec.data.dataset import Dataset, Floats, Impressions
-from fedrec.errors import RecipeError, RunError
+from fedrec.errors import RecipeError
 from fedrec.evaluation.metrics import Evaluation
 from fedrec.federation.report_terms import check_publication_times
 from fedrec.federation.server import RoundReport, Server
@@ -22,8 +22,6 @@ from fedrec.simulation.transport import SimulatedTransport, Upload
 from fedrec.training.loop import BaseTrainer
 from fedrec.trends.carrying import Carry
 from fedrec.trends.table import Trends
-
-_SPENT = 0.01  # of a budget, at which it counts as used up
 
 
 class ServerTrainer(BaseTrainer[RoundReport]):
@@ -85,22 +83,15 @@ class Trainer(ServerTrainer):
         cache: Path | None = None,
         progress: Progress = no_progress,
         tap: Callable[[Upload], None] | None = None,
-        devices: Path | None = None,
         table: ArticleTable | None = None,
         trends: Trends | None = None,
         totals: StoredTotals | None = None,
         carry: Carry | None = None,
-        needs_budget: bool = False,
+        fleet: Fleet | None = None,
     ) -> None:
         if recipe.training.method != "federated":
             raise RecipeError(f"this needs --set training=federated, not {recipe.training.method}")
-        self.fleet = Fleet(data, recipe, devices)
-        if needs_budget and self.fleet.budget_left() < _SPENT:
-            raise RunError(
-                "most readers have spent their budget for the time at which this data ends; it "
-                "needs later clicks, and a budget_period above 0 (it is "
-                f"{recipe.privacy.budget_period} s)"
-            )
+        self.fleet = fleet or Fleet(data, recipe)
         if self.fleet.terms.reporting:
             check_publication_times(data, recipe)
         table = table or article_table(recipe, data)

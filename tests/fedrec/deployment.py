@@ -15,7 +15,7 @@ import fedrec
 from fedrec.data.dataset import DAY
 from fedrec.data.synthetic import generate
 from fedrec.evaluation.splits import evaluate
-from fedrec.federation.spending import OWN, Account, open_budgets, period_at
+from fedrec.federation.spending import OWN, Account, open_budgets, own_period
 from fedrec.flower import node
 from fedrec.flower.enrolment import enrol
 from fedrec.flower.folders import Public
@@ -66,7 +66,9 @@ def user_movement(run):
 def own_budget(trial, place):
     settings = Public.read(trial / "public").recipe.privacy
     budgets = open_budgets(trial / f"node-{place}", settings.epsilon, settings.delta)
-    return Account(budgets, OWN, period_at(node.time.time(), settings.budget_period)).budget
+    return Account(
+        budgets, OWN, own_period(budgets, settings.budget_period, node.time.time()).number
+    ).budget
 
 
 def main():

@@ -20,9 +20,9 @@ from fedrec.evaluation.splits import measure
 from fedrec.federation.spending import BUDGET_FILE, Account, open_budgets
 from fedrec.recipes import load_recipe
 from fedrec.runs.folder import RunFolder
+from fedrec.runs.manifest import read_manifest
 from fedrec.training.checkpointing import _Checkpoints
 from fedrec.trends.building import exact_trends
-from secagg import Privacy
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DAILY = runpy.run_path(str(EXAMPLES / "daily.py"))
@@ -95,21 +95,20 @@ def test_budgets_follow_reader_ids_and_renew_only_with_time(days, keys, fedrec):
     printed = train(0, "a", *(f"--set={key}={value}" for key, value in whole.items()))[1]
     assert "has 0% of its budget left. It renews at" in " ".join(printed.split())
     assert "spent their budget" in train(0, "b", "--start-from=a")[2]
-    for length in 0, DAY + 60:
+    for length in 0, DAY:
         changed = train(0, "b", "--start-from=a", f"--set=budget_period={length}")
-        assert f"budget_period={DAY}, not {length}" in " ".join(changed[2].split())
-    assert "50% of its" in train(1, "b", "--start-from=a", "--set=participations=2")[1]
-    assert "has 0% of its" in train(1, "c", "--start-from=a", "--set=participations=2")[1]
+        assert f"budget_period={30 * DAY}, not {length}" in " ".join(changed[2].split())
+    assert "gave it 3.3% of" in train(1, "b", "--start-from=a", "--set=participations=2")[1]
+    portion = package.train(days[1], "c", start_from="a").manifest.allotment.portion
+    assert 0.01 < portion < 0.025  # what half of the rounds have left of that day
     assert "spent their budget" in train(1, "d", "--start-from=b")[2]
     assert "did not start from" in train(1, "c", "--start-from=b", "--resume")[2]
 
-    def spenders(data, period):
-        budgets = open_budgets(Path("a/devices"), 2, 1e-6)
-        return {r for r in data.readers if Account(budgets, r, period).budget.spent}
-
     first, later = read_dataset(days[0]), read_dataset(days[1])
     assert first.readers != later.readers[: len(first.readers)]
-    assert spenders(later, START) == {first.readers[n] for n in first.train.reader}
+    budgets, period = open_budgets(Path("a/devices"), 2, 1e-6), read_manifest(Path("a")).allotment
+    spenders = {r for r in later.readers if Account(budgets, r, period.period).budget.spent}
+    assert spenders == set(first.readers)
     Path("a/devices", BUDGET_FILE).unlink()
     assert "is gone" in train(2, "d", "--start-from=c")[2]
 
@@ -119,14 +118,6 @@ def test_no_period_renews_an_account_that_an_exact_sum_has_closed():
     Account(budgets, "a").budget.record(b"exact sums", np.inf)
     assert Account(budgets, "b", 5).budget.fits(0.01)
     assert not Account(budgets, "a", 5).budget.fits(0.01)
-
-
-@pytest.mark.parametrize(("days", "epsilon"), [(7, 5.9), (365, 76.7)])
-def test_the_docs_say_what_daily_budgets_add_up_to(days, epsilon):
-    budget = open_budgets(None, 2, 1e-6)
-    budget.record(b"all", days * Privacy(2, 1e-6).rho)
-    assert budget.epsilon_spent == pytest.approx(epsilon, abs=0.05)
-    assert str(epsilon) in (EXAMPLES.parent / "docs/fedrec.md").read_text("utf-8")
 
 
 def test_trends_go_on_from_counts_that_the_later_data_lacks(days, keys):

@@ -467,9 +467,11 @@ def test_a_deployment_goes_on_when_the_nodes_own_clocks_renew_their_budgets(
         run("same day", earlier="out")
     first, same = (package.load(tmp_path / name).model.user for name in ("out", "same day"))
     torch.testing.assert_close(same.state_dict(), first.state_dict())
+    clock.return_value += 29 * DAY
+    assert spending(tmp_path).spent > 0
     clock.return_value += DAY
     assert spending(tmp_path).spent == 0
-    assert run("next day", earlier="out").checkpoints[-1].lost == 0
+    assert run("next period", earlier="out").checkpoints[-1].lost == 0
     assert spending(tmp_path).epsilon_spent == pytest.approx(2, abs=1e-3)
 
 

@@ -71,7 +71,11 @@ def test_a_new_run_starts_from_those_that_can_go_on(fedrec):
     assert "has no reader ids; --resume it once" in start("dp")[2]
     fedrec("train", "mind", "--out=dp", "--resume", "--rounds=9")
     assert "spent their budget" in start("dp")[2]
-    assert "Saved 1 rounds" in start("dp", "--set=budget_period=86400", "--rounds=1")[1]
+    renewing = "--set=budget_period=86400", "--rounds=1"
+    assert "spent their budget" in start("dp", *renewing)[2]  # which holds the same reading
+    for path, text in zip(behaviors, stored, strict=True):
+        path.write_text(re.sub(r"(?<=/)\d{4} ", "2030 ", text))
+    assert "Saved 1 rounds" in start("dp", *renewing)[1]
 
 
 def test_a_paper_run_resumes(fedrec):

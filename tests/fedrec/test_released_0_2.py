@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from fedrec.runs.manifest import read_manifest
+
 HERE = Path(__file__).parent
 RELEASED = HERE / "released-0.2.0"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -37,3 +39,22 @@ def test_its_export_and_a_new_one_rank_as_it_did(fedrec, run):
     for folder in f"{run}-export", "new":
         ranked = dict(rank(Path(folder), history)[: len(expected)])
         assert ranked == pytest.approx(expected, abs=1e-4) and ranked
+
+
+def test_a_run_that_goes_on_has_monthly_budgets_and_counts_the_daily_ones(fedrec):
+    def start(day, earlier):
+        quick = "--aggregator=ideal", "--rounds=1"
+        _, printed, errors = fedrec("train", day, "--out=next", f"--start-from={earlier}", *quick)
+        return " ".join((printed + errors).split())
+
+    assert "spent their budget" in start("tuesday", "first")  # `second` has used that day
+    printed = start("wednesday", "second")
+    assert "Earlier runs spent up to epsilon 2.9 on the reading before 2000-01-04T" in printed
+    assert "their reading since 2000-01-04T" in printed and "gave it 3.3%" in printed
+    assert read_manifest(Path("next")).recipe.privacy.budget_period == 30 * 86_400
+
+
+def test_a_resumed_run_gets_no_new_budget(fedrec):
+    before = Path("first/devices/budget.sqlite").read_bytes()
+    assert "has 0% of its budget" in fedrec("train", "monday", "--out=first", "--resume")[1]
+    assert Path("first/devices/budget.sqlite").read_bytes() == before
