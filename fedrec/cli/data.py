@@ -10,6 +10,7 @@ from typer import Argument, Option
 from fedrec.cli.arguments import Columns, Data, Json, named
 from fedrec.cli.display import out, printable
 from fedrec.data import read_dataset
+from fedrec.data.node_clicks import Clicks
 from fedrec.data.summary import Summary, summarise
 from fedrec.errors import DataError
 from fedrec.runs.storage import read_json
@@ -53,10 +54,10 @@ def check_clicks(
     public: Annotated[Path, Option(help="The deployment's public folder.")],
 ) -> None:
     """Say what a node would make of its clicks. Fails if it would leave anything out."""
-    from fedrec.flower.clicks import Clicks
     from fedrec.flower.folders import TERMS, StoredTerms
 
-    clicks, problems = Clicks.check(file, read_json(public / TERMS, StoredTerms))
+    terms = read_json(public / TERMS, StoredTerms)
+    clicks, problems = Clicks.check(file, terms.articles, timed=terms.trends is not None)
     out.print(f"Read {len(clicks.impressions):,} impressions and {len(clicks.events):,} events.")
     if problems:
         raise DataError(printable("; ".join(problems)))

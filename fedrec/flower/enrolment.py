@@ -9,10 +9,10 @@ import numpy as np
 
 import secagg
 from fedrec.data.dataset import Dataset, Ragged
+from fedrec.data.node_clicks import Clicks
 from fedrec.errors import DataError, RunError
 from fedrec.federation.levels import check_new, level_of
 from fedrec.federation.report_terms import check_publication_times, periods_of
-from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import (
     CLICKS,
     COMMITTEE,

@@ -19,6 +19,7 @@ from flwr.clientapp import ClientApp
 
 import secagg
 from fedrec.data.dataset import Events, Impressions
+from fedrec.data.node_clicks import Clicks
 from fedrec.errors import FedRecError
 from fedrec.federation.device import Device, admitting, inputs
 from fedrec.federation.holdings import DeviceState
@@ -27,7 +28,6 @@ from fedrec.federation.periods import Period
 from fedrec.federation.spending import OWN, Account, open_budgets, own_period
 from fedrec.federation.tasks import Task, decode_task
 from fedrec.federation.terms import Channel, FederationTerms
-from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import CLICKS, IDENTITY, Public
 from fedrec.flower.pace import pace_of, paced
 from fedrec.runs.storage import Versioned, read_json
@@ -140,7 +140,9 @@ class _Node:
         return own_period(budgets, settings.budget_period, time.time())
 
     def _reading(self) -> Clicks:
-        return Clicks.read(self._home / CLICKS, self._public.stored).of_period(self._period)
+        return Clicks.read(
+            self._home / CLICKS, self._public.articles, bool(self._public.reporting)
+        ).of_period(self._period)
 
     @cached_property
     def _reader(self) -> int:

@@ -9,12 +9,12 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedrec.data.dataset import Dataset
+from fedrec.data.node_clicks import Clicks
 from fedrec.errors import FedRecError
 from fedrec.federation.forecast import forecast
 from fedrec.federation.server import Server
 from fedrec.federation.totals import StoredTotals
 from fedrec.federation.trend_collector import SecureCollector
-from fedrec.flower.clicks import Clicks
 from fedrec.flower.folders import Public
 from fedrec.flower.transport import FlowerTransport
 from fedrec.model import build_model

@@ -21,6 +21,7 @@ import fedrec as package
 from fedrec.data import read_dataset
 from fedrec.data.clicklog import to_next_clicks
 from fedrec.data.dataset import DAY
+from fedrec.data.node_clicks import Clicks
 from fedrec.data.synthetic import generate
 from fedrec.data.trending import generate_log, write_globo
 from fedrec.errors import FedRecError, RecipeError, RunError
@@ -30,7 +31,6 @@ from fedrec.federation.tasks import UnionTask, encode_task
 from fedrec.federation.terms import Channel
 from fedrec.federation.transport import Request
 from fedrec.flower import node, pace, server, transport
-from fedrec.flower.clicks import Clicks
 from fedrec.flower.enrolment import enrol
 from fedrec.flower.folders import Public
 from fedrec.recipes import load_recipe
@@ -272,7 +272,7 @@ def test_nodes_answer_with_no_file_and_around_rows_that_they_cannot_read(
     assert grid.errors() == []
     assert "3 impressions are left out, first number 1: the time is neither ISO" in caplog.text
     read = Clicks.read(
-        tmp_path / "trial/node-2/clicks.json", Public.read(tmp_path / "trial/public").stored
+        tmp_path / "trial/node-2/clicks.json", Public.read(tmp_path / "trial/public").articles, True
     )
     assert "3" not in repr(read)
     assert "array" not in repr(read.for_training(data.articles, 0, next_click=True))

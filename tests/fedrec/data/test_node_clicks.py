@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fedrec.data import Articles
-from fedrec.flower.clicks import PROBLEMS, Clicks
+from fedrec.data.node_clicks import PROBLEMS, Clicks
 from fedrec.flower.folders import TERMS, StoredTerms
 from fedrec.recipes import Recipe
 from fedrec.runs.storage import write_json
@@ -16,7 +16,7 @@ STORED = StoredTerms(Recipe(), ARTICLES)
 
 def read(folder, *rows):
     (folder / "clicks.json").write_text(json.dumps({"impressions": rows, "app": 2}), "utf-8-sig")
-    return Clicks.read(folder / "clicks.json", STORED)
+    return Clicks.read(folder / "clicks.json", ARTICLES, timed=False)
 
 
 @pytest.mark.parametrize(

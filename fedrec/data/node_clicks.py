@@ -17,10 +17,10 @@ import secagg
 from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Indices, Ragged
 from fedrec.data.negatives import COUNT
 from fedrec.federation.periods import Period
-from fedrec.flower.folders import TIME_LIMIT, StoredTerms
-from fedrec.runs.storage import FORMAT, Versioned
 
+FORMAT = 1
 PROBLEMS = "clicks-problems.txt"
+TIME_LIMIT = 2**36
 
 _LOG = logging.getLogger(__name__)
 _NEWEST = 100  # articles from which rivals are drawn
@@ -55,19 +55,21 @@ class Event(_Secret):
         self.article, self.time = str(self.article), _seconds(self.time)
 
 
-class _Rows(Versioned):
-    impressions: list[Any] = []  # noqa: RUF012
-    events: list[Any] = []  # noqa: RUF012
+class _Rows(msgspec.Struct):
+    format: int = FORMAT
+    impressions: list[Any] = []
+    events: list[Any] = []
 
 
-class Clicks(Versioned):
+class Clicks(msgspec.Struct):
     impressions: list[Impression]  # to train on, and to report
-    events: list[Event] = []  # only to report  # noqa: RUF012
+    events: list[Event] = []  # only to report
+    format: int = FORMAT
 
     @classmethod
-    def read(cls, path: Path, terms: StoredTerms) -> "Clicks":
+    def read(cls, path: Path, articles: Articles, timed: bool) -> "Clicks":
         """Keeps a list of what is left out beside the file, for as long as there is any."""
-        clicks, problems = cls.check(path, terms)
+        clicks, problems = cls.check(path, articles, timed)
         for problem in problems:
             _LOG.warning("%s: %s", path, problem)
         if problems:
@@ -78,7 +80,7 @@ class Clicks(Versioned):
         return clicks
 
     @classmethod
-    def check(cls, path: Path, terms: StoredTerms) -> tuple["Clicks", list[str]]:
+    def check(cls, path: Path, articles: Articles, timed: bool) -> tuple["Clicks", list[str]]:
         """What can be used, and what cannot. The latter names no article and no time."""
         try:
             text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
@@ -94,7 +96,7 @@ class Clicks(Versioned):
             fields = msgspec.json.decode(text).keys() - set(_Rows.__struct_fields__)
             problems += ["there are other fields, and no impressions or events"] * bool(fields)
         ids = [i for row in impressions for i in row.history + _ids(row.clicked) + _ids(row.shown)]
-        known = set(terms.articles.ids)
+        known = set(articles.ids)
         counts = Counter[str]()
         counts["ids are not in the catalogue"] = sum(
             each not in known for each in ids + [event.article for event in events]
@@ -102,7 +104,7 @@ class Clicks(Versioned):
         counts["impressions have neither clicked nor shown"] = sum(
             not row.clicked and not row.shown for row in impressions
         )
-        if terms.trends:
+        if timed:
             times = [row.time for row in impressions] + [event.time for event in events]
             counts["rows have no usable time, and go unreported"] = times.count(None)
         problems += [f"{count} {problem}" for problem, count in (+counts).items()]
