@@ -3,6 +3,8 @@
 import numpy as np
 
 from fedrec.experiments.summary import Row
+from fedrec.federation.levels import level_of
+from fedrec.recipes import Recipe
 
 
 def round_costs(rows: list[Row], training_readers: int | None) -> list[list[str]]:
@@ -15,7 +17,7 @@ def round_costs(rows: list[Row], training_readers: int | None) -> list[list[str]
         ends = [run.checkpoints[-1] for run in runs]
         counts = [[end.round for end in ends], [end.lost for end in ends]]
         if training_readers:
-            places = (run.rounds_done * run.recipe.training.group_size for run in runs)
+            places = (run.rounds_done * _group(run.recipe, training_readers) for run in runs)
             counts.append([min(each, training_readers) for each in places])
         costs = (end.cost for end in ends)
         totals = [(c.download / 1e6, c.upload / 1e6, c.cpu_seconds, c.seconds) for c in costs]
@@ -23,6 +25,13 @@ def round_costs(rows: list[Row], training_readers: int | None) -> list[list[str]
         figures = [*(f"{x:,.0f}" for x in np.mean(counts, 1)), *(f"{x:.2f}" for x in a_round)]
         table.append([row.label, row.mode, *figures])
     return table
+
+
+def _group(recipe: Recipe, readers: int) -> float:
+    """The mean size of a round's group. Fixed cohorts share out all the readers."""
+    if not (level := level_of(recipe)).noised:
+        return recipe.training.group_size
+    return readers / max(1, readers // level.cohort_size(readers))
 
 
 def trend_costs(rows: list[Row]) -> list[list[str]]:

@@ -39,9 +39,16 @@ class _Attack(msgspec.Struct):
     high: float | None = None
 
 
+class _Claim(msgspec.Struct):
+    claimed: float
+    allowed: float
+    allowed_substitution: float
+
+
 class _Audit(msgspec.Struct):
     attacks: list[_Attack]
     privacy: str = "not stated"
+    epsilon: _Claim | None = None
 
 
 def write_report(

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from scipy import stats
 
 import secagg
 from fedrec.errors import RunError
 from fedrec.evaluation.metrics import HEADINGS, NEXT_CLICK_NAMES
 from fedrec.experiments.records import EXPERIMENT, RESULT, Experiment, Result, Scored
+from fedrec.federation.guarantee import span
+from fedrec.federation.levels import level_of
 from fedrec.recipes import Recipe
 from fedrec.runs.manifest import Manifest, read_manifest
 from fedrec.runs.storage import FORMAT, read_json
@@ -60,6 +63,21 @@ class Row:
         return next(iter(self.runs.values())).recipe
 
     @property
+    def budget(self) -> dict[str, float]:
+        """The keys that say what it promises. None without an epsilon."""
+        if not (self.runs and level_of(self.recipe).has_epsilon):
+            return {}
+        return {key: self.recipe.flat()[key] for key in ("epsilon", "delta", "budget_period")}
+
+    @property
+    def privacy(self) -> str:
+        if not self.budget:
+            return self.mode
+        length = self.recipe.privacy.budget_period
+        often = f" per {span(length)}" if length else ""
+        return f"{self.mode}, epsilon {self.recipe.privacy.epsilon:g}{often}"
+
+    @property
     def label(self) -> str:
         return ", ".join([self.name, *(f"{key}={value}" for key, value in self.varied.items())])
 
@@ -75,19 +93,26 @@ class Row:
 
     @property
     def chosen(self) -> str:
-        """Each seed's best round on validation."""
+        """Each seed's round in use."""
         done = [run.rounds_done for run in self.runs.values()]
         best = ", ".join(str(run.best) for run in self.runs.values())
         return f"{best} of {max(done)}" if any(done) else "none" if done else ""
 
     def minus(self, other: "Row") -> Difference:
-        """Its interval counts the draw of readers, paired, and that of both rows' seeds."""
+        """Welch's interval, over the draw of readers, paired, and that of both rows' seeds."""
         mine, theirs = (np.mean([s.residuals for s in row.scored], 0) for row in (self, other))
-        groups = len(mine)
-        variance = groups**2 * float((mine - theirs).var()) / (groups - 1) if groups > 1 else np.inf
+        gap, groups = self.first.mean - other.first.mean, len(mine)
+        if groups < 2:
+            return Difference(gap, np.inf)
+        # Each variance, with its degrees of freedom.
+        parts = [(groups**2 * float((mine - theirs).var()) / (groups - 1), groups - 1)]
         for row in self, other:
-            variance += (row.first.deviation or 0) ** 2 / len(row.scored)
-        return Difference(self.first.mean - other.first.mean, 1.96 * variance**0.5)
+            if deviation := row.first.deviation:
+                parts.append((deviation**2 / len(row.scored), len(row.scored) - 1))
+        if not (variance := sum(part for part, _ in parts)):
+            return Difference(gap, 0)
+        freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
+        return Difference(gap, float(stats.t.ppf(0.975, freedom)) * variance**0.5)
 
 
 def spread(values: list[float]) -> Spread:
@@ -128,7 +153,7 @@ class Summary:
             verdict = [gap.text(decimals), "no" if gap.within_noise else "yes"]
             figures = [row.metrics[m].text(decimals) if m in row.metrics else "" for m in metrics]
             figures += ["", ""] if row is reference else verdict
-            lines.append([row.label, row.mode, str(len(row.runs) or ""), row.chosen, *figures])
+            lines.append([row.label, row.privacy, str(len(row.runs) or ""), row.chosen, *figures])
         return lines
 
 
@@ -157,6 +182,7 @@ def write_summary(folder: Path) -> Summary:
     secagg.replace_file(folder / "summary.md", "".join(lines).encode())
     rows = [
         {"name": row.name, "training": row.mode, "varied": row.varied, "seeds": len(row.runs)}
+        | row.budget
         | {name: value._asdict() for name, value in row.metrics.items()}
         for row in summary.rows
     ]

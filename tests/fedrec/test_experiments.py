@@ -147,6 +147,17 @@ def test_a_next_click_experiment_and_its_report(fedrec, log, tmp_path):
     assert "okura, patience=1central11 of 1" in page
 
 
+def test_a_private_report_gives_the_epsilon_and_counts_its_cohorts(fedrec, folder, small, tmp_path):
+    keys = {**small, "most_cohorts": 2, "rounds": 1, "aggregator": "ideal"}
+    settings = [f"--set={key}={value}" for key, value in keys.items()]
+    assert fedrec("experiment", folder, "--out", tmp_path, "--seeds=1", *settings)[0] == 0
+    assert json.loads((tmp_path / "summary.json").read_text())["rows"][-1]["epsilon"] == 2
+    assert fedrec("report", tmp_path, "--no-examples")[0] == 0
+    page = Page(tmp_path / "report.html").text
+    assert "protected, epsilon 2 per 30 days" in page
+    assert "defaultprotected1020" in page  # one round, none lost, and half of the 40 readers
+
+
 def test_unread_ranks_what_the_reader_has_read_last(log):
     data, recipe = to_next_clicks(log), load_recipe("pop")
     measured = measure_untrained(data, recipe)
@@ -171,13 +182,14 @@ def test_a_difference_is_paired_and_counts_seeds_and_readers(log):
     assert not row(hard + 0.01, hard + 0.01).minus(row(hard)).within_noise
     unsteady = row(hard + 0.04, hard - 0.02).minus(row(hard))
     assert unsteady.within_noise
-    assert unsteady == pytest.approx((0.01, 1.96 * 0.03), abs=1e-4)
+    assert unsteady == pytest.approx((0.01, 12.706 * 0.03), abs=1e-4)  # Student's, for two seeds
+    assert row(hard + 0.01, hard + 0.02, hard + 0.03).minus(row(hard)).within_noise  # at 3.5 errors
 
     # Ten readers who each repeat one click twenty times are worth ten clicks.
     readers = np.arange(200) % 10
     repeated = row(luck[readers], readers=readers).minus(row(hard[readers], readers=readers))
     error = np.std((luck - hard)[:10, 0], ddof=1) / 10**0.5
-    assert repeated.margin == pytest.approx(1.96 * error, rel=1e-4)
+    assert repeated.margin == pytest.approx(2.2622 * error, rel=1e-4)
 
 
 def test_popularity_and_rate_count_only_the_day_before(data, small):
