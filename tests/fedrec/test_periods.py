@@ -11,11 +11,11 @@ import fedrec as package
 import secagg
 from fedrec.data import view
 from fedrec.data.dataset import DAY, Events
+from fedrec.data.node_clicks import Clicks, Impression
 from fedrec.data.trending import generate_log
 from fedrec.errors import RecipeError, RunError
 from fedrec.federation.guarantee import guarantee
 from fedrec.federation.periods import Calendar, rows_in
-from fedrec.flower.clicks import Clicks, Impression
 from fedrec.recipes import Recipe
 from fedrec.runs.folder import RunFolder
 from fedrec.runs.manifest import read_manifest
