@@ -14,7 +14,7 @@ from fedrec.audit.adversary import Adversary, World
 from fedrec.audit.scoring import Cases, Scores
 from fedrec.data.dataset import PADDING, Impressions, Indices, Ragged
 from fedrec.federation.tasks import Task
-from fedrec.federation.trend_collector import report_request
+from fedrec.federation.transport import Request
 
 _SUSPECTS = 4  # true ones, and as many false
 _GROUPS_INTERSECTED = 6
@@ -216,7 +216,7 @@ def _known_counts(trial: Trial) -> list[tuple[Task, list[int]]]:
     times = adversary.fleet.events_of(trial.victim).time
     periods, events = np.unique(times // terms.recipe.trends.report_period, return_counts=True)
     busiest = periods[np.argsort(-events)[:_PERIODS]].tolist()
-    tasks = [report_request(terms, period, ()).task for period in busiest]
+    tasks = [Request.for_report(terms, period, ()).task for period in busiest]
     device = [adversary.fleet.device(trial.victim)]
     known = [(task, list(task.compute(terms, device)[0])) for task in tasks]
     return [(task, slots) for task, slots in known if slots]

@@ -8,8 +8,9 @@ from typer import Option
 
 from fedrec.cli.arguments import Columns, Data, Json, named
 from fedrec.cli.display import out, progress_bars
-from fedrec.cli.settings import Layers, Privacy, Settings, changes_from, plain_recipe, view_for
+from fedrec.cli.settings import Layers, Privacy, Settings, changes_from, view_for
 from fedrec.data import read_source
+from fedrec.data.defaults import plain_recipe
 from fedrec.recipes import load_recipe
 
 if TYPE_CHECKING:

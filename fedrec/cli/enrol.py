@@ -14,10 +14,10 @@ from fedrec.cli.settings import (
     Settings,
     changes_from,
     notices,
-    plain_recipe,
     view_for,
 )
 from fedrec.data import read_source
+from fedrec.data.defaults import plain_recipe
 from fedrec.recipes import layered, load_recipe
 
 # With fewer nodes, a private score's noise is as large as what training gains.

@@ -17,10 +17,10 @@ from fedrec.cli.settings import (
     Settings,
     changes_from,
     notices,
-    plain_recipe,
     view_for,
 )
 from fedrec.data import read_source
+from fedrec.data.defaults import plain_recipe
 from fedrec.experiments.grid import Trial, plan_trials
 from fedrec.experiments.records import Result
 from fedrec.runs.manifest import read_manifest

@@ -63,19 +63,6 @@ def view_for(recipe: Recipe, source: Dataset | ClickLog, hold_out: bool = True) 
     return dataset
 
 
-def plain_recipe(source: Dataset | ClickLog) -> str:
-    """The default that does not depend on the privacy level, for commands that compare levels."""
-    return "default" if any(source.articles.titles) else "pgt"
-
-
-def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
-    """Trends win on validation where they are exact. Noised ones need very many readers."""
-    plain, timed = plain_recipe(source), isinstance(source, ClickLog) or source.timed
-    exact = settings.mode in ("central", "paper")
-    trends_win = plain == "default" and timed and exact and settings.model.content_start
-    return "fednrm-trend" if trends_win else plain
-
-
 def notices(recipe: Recipe) -> list[str]:
     if not level_of(recipe).noised:
         return [f"Note: {_WEAKER[recipe.mode]}"]

@@ -17,12 +17,12 @@ from fedrec.cli.settings import (
     Rounds,
     Settings,
     changes_from,
-    default_recipe,
     notices,
     view_for,
 )
 from fedrec.data import read_source
 from fedrec.data.dataset import Impressions
+from fedrec.data.defaults import default_recipe
 from fedrec.federation.forecast import forecast
 from fedrec.federation.guarantee import guarantee
 from fedrec.federation.levels import level_of

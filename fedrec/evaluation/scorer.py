@@ -10,6 +10,7 @@ from fedrec.data.dataset import PADDING, Floats, Indices, Ragged
 from fedrec.model import Model
 from fedrec.model.batches import unpadded, user_inputs
 from fedrec.recipes.sections import ModelSettings
+from fedrec.trends.ranking import likeness, public_scores, read_last
 
 # Candidates' vectors are gathered this many values at a time, which stay in the cache.
 _VALUES_PER_PASS = 2**17
@@ -19,6 +20,8 @@ class Readers(NamedTuple):
     vectors: Tensor
     histories: Indices
     boards: Indices
+    times: Indices
+    whole_histories: Ragged
 
 
 class StillVectors:
@@ -51,14 +54,28 @@ class Scorer:
     def readers(self, histories: Ragged, times: Indices, personal: Floats) -> Readers:
         last, boards = histories.last(self._settings.history), self._around.boards(times)
         last = unpadded(self._model.user, last)
+        if self._settings.ranking == "counts":
+            return Readers(torch.zeros(len(last), 0), last, boards, times, histories)
         read = np.hstack([last, self._around.trending(boards)])
         mask = torch.from_numpy(read != PADDING)
         inputs = user_inputs(self._look_up(read), mask, torch.tensor(personal), last.shape[1])
-        return Readers(self._model.user(*inputs), last, boards)
+        return Readers(self._model.user(*inputs), last, boards, times, histories)
 
-    @torch.no_grad()
     def scores(self, readers: Readers, candidates: Indices) -> Floats:
         """For a row of candidates for each reader."""
+        model, kind = self._model, self._settings.ranking
+        if kind == "model":
+            return self.model_scores(readers, candidates)
+        assert model.trends is not None
+        scores = public_scores(model.trends, model.published, readers.times, candidates)
+        if kind == "both":
+            scores += self.model_scores(readers, candidates)
+        elif model.knows_content:
+            scores += likeness(self.vectors[readers.histories], self.vectors[candidates])
+        return read_last(scores, readers.whole_histories, candidates)
+
+    @torch.no_grad()
+    def model_scores(self, readers: Readers, candidates: Indices) -> Floats:
         self.vectors.encode(candidates)  # together, which is quicker than pass by pass
         signals = torch.from_numpy(
             self._around.signals(readers.boards, readers.histories, candidates)

@@ -88,7 +88,7 @@ class Level(ABC):
         return False
 
     def trains(self, user: "UserEncoder") -> bool:
-        return self.sends_rows or bool(user.unfrozen)
+        return self.model.ranking != "counts" and (self.sends_rows or bool(user.unfrozen))
 
     def blank_update(self, dense: int, union_size: int) -> Update:
         update = {"dense": np.zeros(dense, np.float32)}

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from fedrec.data.dataset import NO_TIME, PADDING, Articles, Dataset, Events, Ind
 from fedrec.errors import DataError
 from fedrec.federation.directory import Directory
 from fedrec.federation.levels import level_of
+from fedrec.federation.spending import Account
 from fedrec.recipes import Recipe
 from fedrec.trends.building import PeriodCounts, time_span
 from fedrec.trends.pairs import PAIRED, pair_slots, previous_clicks
+from fedrec.trends.tally import SQUARES, Tally
 from secagg import Refusal, codecs
 
 MOST_PERIODS = 20_000
@@ -34,6 +37,28 @@ class ReportTerms:
     trains: bool  # whether the model has weights, and so training needs some of the budget
     pairs: bool
 
+    def __post_init__(self) -> None:
+        if self.tally:  # which is of clicks alone
+            object.__setattr__(self, "views", False)
+            object.__setattr__(self, "pairs", False)
+
+    @cached_property
+    def tally(self) -> Tally | None:
+        """None where each click, view or pair is sent once, as a 1."""
+        if not self.recipe.model.ranks_by_counts:
+            return None
+        return Tally.of(self.enrolled, self.recipe.trends.report_period)
+
+    @property
+    def enrolled(self) -> int:
+        """The server knows who is enrolled. How many of them read, it must not use."""
+        return len(self.groups.readers)
+
+    @property
+    def squares(self) -> int:
+        """The most that the squares of all of a reader's amounts add up to in a budget period."""
+        return SQUARES if self.tally else self.recipe.privacy.trend_total
+
     @cached_property
     def published(self) -> Indices:
         return np.array(self.articles.published, np.int64)
@@ -45,28 +70,47 @@ class ReportTerms:
 
     @cached_property
     def prepaid(self) -> float:
-        """The rho that a device pays once, for all its counts in all periods."""
+        """The rho that a device pays once, for all its reports of a budget period."""
         part = level_of(self.recipe).part(self.share)
         return part.rho if part else math.inf
 
     @cached_property
     def noise(self) -> codecs.Skellam | None:
-        """Enough for `prepaid` to buy `trend_total` counts.
+        """Enough for `prepaid` to buy `squares`.
 
-        Slots hold 0 or 1 and have independent noise, so a report's Renyi divergence is at most its
-        counts times `price`. These add up for each reader, however the server chooses periods and
+        Slots hold whole numbers and have independent noise, so a report's Renyi divergence is at
+        most the sum of its squares times `price` (Agarwal, Kairouz and Liu 2021, Theorem 3.5, where
+        the sum of the amounts is no more than that of their squares).
+        These add up for each reader, however the server chooses periods and
         slots (the individual filter of Feldman and Zrnic 2021).
         """
         if self.prepaid == math.inf:
             return None
-        variance = self.recipe.privacy.trend_total / (2 * self.prepaid)
+        variance = self.squares / (2 * self.prepaid)
         return codecs.Skellam(math.sqrt(variance + _SKELLAM_EXCESS))
 
     @cached_property
     def price(self) -> float:
-        """The rho of one count, raised where `prepaid` would buy more than a report can hold."""
-        least = self.prepaid / (self.recipe.privacy.trend_total + 0.5)
+        """The rho of an amount of 1, raised where `prepaid` would buy more than `squares`."""
+        least = self.prepaid / (self.squares + 0.5)
         return max(least, codecs.Histogram(1, 1, noise=self.noise).cost)
+
+    def pay(self, account: Account, period: int) -> None:
+        """Raises `Refusal`, or pays for a noised report. It costs the same whatever was read."""
+        # The first report pays for all, so whether a device trains does not show what it read.
+        account.budget.charge(b"trends", self.prepaid)
+        account.pay(self._name(period), 0)  # a repeat would only waste squares
+
+    def squares_left(self, account: Account) -> int:
+        used = account.used_by_reports.spent
+        return max(0, int((self.prepaid - used) / self.price))
+
+    def use(self, account: Account, period: int, squares: int) -> bool:
+        """Writes them to disk. False if that period has used some before, and must send none."""
+        return account.used_by_reports.record(self._name(period).encode(), squares * self.price)
+
+    def _name(self, period: int) -> str:
+        return f"report from {period * self.recipe.trends.report_period}"
 
     def check_period(self, period: int) -> None:
         if period not in self.periods or not self.article_slots(period):
@@ -74,6 +118,9 @@ class ReportTerms:
 
     def codec(self, period: int) -> codecs.Histogram:
         slots = self.slots(period)
+        if tally := self.tally:
+            bound, most = tally.largest_report, tally.largest
+            return codecs.Histogram(slots, bound, per_item=most, noise=self.noise)
         bound = self.recipe.privacy.trend_total if self.noise else slots
         return codecs.Histogram(slots, bound, per_item=1, noise=self.noise)
 
@@ -98,13 +145,13 @@ class ReportTerms:
     def slots(self, period: int) -> int:
         return self.article_slots(period) + self.paired**2
 
-    def tally(self, period: int, counts: Indices, variance: float) -> PeriodCounts:
+    def counted(self, period: int, counts: Indices, variance: float) -> PeriodCounts:
         own, pairs = np.split(counts, [self.article_slots(period)])
         return PeriodCounts(self.listed(period), own.reshape(1 + self.views, -1), pairs, variance)
 
-    def slots_of(self, events: Events) -> Indices:
-        """Each in its own period's report. PADDING where that does not list the article."""
-        first, end = self._span(events.time // self.recipe.trends.report_period)
+    def slots_of(self, events: Events, period: int) -> Indices:
+        """In that period's report. PADDING where it does not list the article."""
+        first, end = self._span(period)
         place = self._place[events.article]
         dated = place >= self._undated
         slots = (
@@ -128,37 +175,62 @@ class ReportTerms:
     def _times(self) -> Indices:
         return self.published[self._order[self._undated :]]
 
-    def _span(self, period: Indices | int) -> tuple[Indices, Indices]:
-        end = np.asarray(
-            np.searchsorted(self._times, (period + 1) * self.recipe.trends.report_period)
-        )
-        return self._undated + np.maximum(
-            0, end - self.recipe.privacy.trend_articles
-        ), self._undated + end
+    def _span(self, period: int) -> tuple[int, int]:
+        end = int(np.searchsorted(self._times, (period + 1) * self.recipe.trends.report_period))
+        return self._undated + max(0, end - self.recipe.privacy.trend_articles), self._undated + end
+
+
+class Entries(NamedTuple):
+    """Of one period's reports. Readers rise, and none has a slot twice."""
+
+    readers: Indices
+    slots: Indices
+    amounts: Indices
+
+    def running_squares(self) -> Indices:
+        """For each entry, the squares of its reader's amounts up to and with its own."""
+        total = np.cumsum(self.amounts**2)
+        opening = np.arange(len(total)) - places_in_runs(self.readers)
+        return np.asarray(total - (total - self.amounts**2)[opening])
 
 
 class Reportable:
-    """What readers have to report: the first click and the first view of each article."""
+    """What readers have to report in a budget period: each article's first click and view in it.
+
+    `events` must hold no other period's reading, which would change amounts and pairs.
+    """
 
     def __init__(self, terms: ReportTerms, events: Events) -> None:
+        silent = terms.recipe.simulation.noise_only
+        events = events.take((terms.views | ~events.viewed) & (not silent))
         things = (events.reader.astype(np.int64) * len(terms.published) + events.article) * 2
         first = np.sort(np.unique(things + events.viewed, return_index=True)[1])
-        slots = terms.slots_of(events)
-        kept = first[(slots[first] != PADDING) & (not terms.recipe.simulation.noise_only)]
-        self._terms, self._events, self._slots = terms, events.take(kept), slots[kept]
-        self._previous = previous_clicks(events)[kept]
+        self._terms, self._events = terms, events.take(first)
+        self._previous = previous_clicks(events)[first]
         self.readers = self._events.reader
-        self.periods = self._events.time // terms.recipe.trends.report_period
+        self._periods = self._events.time // terms.recipe.trends.report_period
+        by_reader = np.argsort(self.readers, kind="stable")
+        self._earlier = np.empty(len(first), np.int64)
+        self._earlier[by_reader] = places_in_runs(self.readers[by_reader])
 
-    def of(self, period: int, paired: Indices) -> tuple[Indices, Indices]:
-        """Readers, rising, and their slots, none twice. Clicks go before pairs, and views last."""
-        rows = np.arange(*np.searchsorted(self.periods, [period, period + 1]))
-        events, own = self._events.take(rows), self._slots[rows]
+    def of(self, period: int, paired: Indices) -> Entries:
+        """A reader's clicks go before its pairs, and its views last."""
+        terms, tally = self._terms, self._terms.tally
+        since = period - (tally.reach if tally else 0)
+        rows = np.arange(*np.searchsorted(self._periods, [since, period + 1]))
+        own = terms.slots_of(self._events.take(rows), period)
+        rows, own = rows[own != PADDING], own[own != PADDING]
+        events = self._events.take(rows)
         pairs = pair_slots(paired, self._previous[rows], events.article)
-        found, first = pairs != PADDING, self._terms.article_slots(period)
+        found = pairs != PADDING
         readers = np.append(events.reader, events.reader[found])
+        slots = np.append(own, terms.article_slots(period) + pairs[found])
+        amounts: Indices = np.ones(len(slots), np.int64)
+        if tally:
+            amounts = tally.amounts(self._earlier[rows], period - self._periods[rows])
         order = np.lexsort((np.append(2 * events.viewed, found[found]), readers))
-        return readers[order], np.append(own, first + pairs[found])[order]
+        order = order[amounts[order] > 0]
+        return Entries(readers[order], slots[order], amounts[order])
 
 
 def periods_of(data: Dataset, recipe: Recipe) -> range:
@@ -184,8 +256,7 @@ def check_publication_times(data: Dataset, recipe: Recipe) -> None:
         )
 
 
-def places_in_runs(*keys: Indices) -> Indices:
-    """0, 1, 2 and so on along each run of rows that agree in all the keys."""
-    rows = np.arange(len(keys[0]))
-    opens = np.any([np.diff(key, prepend=key[:1]) != 0 for key in keys], axis=0)
-    return np.asarray(rows - np.maximum.accumulate(rows * opens))
+def places_in_runs(keys: Indices) -> Indices:
+    """0, 1, 2 and so on along each run of equal keys."""
+    rows = np.arange(len(keys))
+    return np.asarray(rows - np.maximum.accumulate(rows * (np.diff(keys, prepend=keys[:1]) != 0)))

@@ -1,6 +1,9 @@
 """The server: it holds the model, and learns of readers only what a `Transport` returns."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,10 +15,15 @@ from fedrec.evaluation.scorer import StillVectors
 from fedrec.federation.directory import Group
 from fedrec.federation.tasks import UnionTask, UpdateTask, ValidationTask
 from fedrec.federation.terms import FederationTerms
+from fedrec.federation.totals import Reports, StoredTotals, Total
 from fedrec.federation.transport import Aggregate, Request, Transport
 from fedrec.federation.validation import estimate
 from fedrec.model import Model
 from fedrec.model.gradients import flatten_weights, split_weights
+from fedrec.progress import Progress, no_progress
+from fedrec.trends.building import PeriodCounts, build_trends
+from fedrec.trends.carrying import Carry
+from fedrec.trends.popularity import build_popularity
 from fedrec.trends.table import Trends
 
 _NEVER = 2**62
@@ -85,6 +93,69 @@ class Server:
         asked = (self.update_request(number, each, *model, ValidationTask) for each in groups)
         sums = list(filter(None, map(transport.aggregate, asked)))
         return estimate(sums, terms.next_click) if sums else None
+
+    def count(
+        self, transport: Transport, stored: StoredTotals | None, period: int, paired: Indices
+    ) -> Total:
+        """Adds up every group's report for a period. `stored` keeps it through a restart."""
+        reports = self.terms.reports
+        slots = reports.slots(period)
+        total = stored.load(period, slots) if stored else Total.empty(slots)
+        for group, members in enumerate(reports.groups.cohorts):
+            if group in total.groups:
+                continue
+            request = Request.for_report(self.terms, period, members, paired)
+            if stored and not stored.exist():
+                stored.save(period, total)  # so that a restart knows that devices were asked
+            if (summed := transport.aggregate(request)) is None:
+                continue
+            total.counts[list(summed.value)] += np.array(list(summed.value.values()), np.int64)
+            total.variance += reports.variance(request.noise_draws(transport, len(summed.included)))
+            total.groups.append(group)
+            if stored:
+                stored.save(period, total)
+        return total
+
+    def update_trends(
+        self,
+        periods: range,
+        count: Callable[[int, Indices], Total],
+        carry: Carry | None = None,
+        progress: Progress = no_progress,
+    ) -> Reports:
+        """Gives the model the trends of these periods. Those that `carry` holds are not asked."""
+        terms, recipe = self.terms.reports, self.terms.recipe
+        length, groups = recipe.trends.report_period, terms.groups.cohorts
+        asked = sums = lost = 0
+        variance = 0.0
+
+        def counted(period: int, paired: Indices) -> PeriodCounts:
+            nonlocal asked, sums, lost, variance
+            progress("Collecting trends", period - periods.start + 1, len(periods))
+            asked += 1
+            if not terms.article_slots(period):
+                return terms.counted(period, np.zeros(terms.slots(period), np.int64), 0)
+            total = count(period, paired)
+            sums, lost = sums + len(total.groups), lost + len(groups) - len(total.groups)
+            variance += total.variance
+            return terms.counted(period, total.counts, total.variance)
+
+        build: Callable[..., Trends] = partial(build_trends, next_click=terms.pairs)
+        if terms.tally:
+            build = partial(build_popularity, enrolled=terms.enrolled)
+        if carry:
+            build = partial(carry.build, build=build)
+        trends = build(np.array(periods), length, counted, terms.published, recipe.trends)
+        if not sums:
+            raise FedRecError(
+                "no period gave a sum of trend reports: no article was published by then, too many "
+                "devices dropped out, or they have reported before"
+            )
+        self.model.trends = trends
+        noise = math.sqrt(variance * min(1, recipe.trends.periods_in_window(length) / asked))
+        upload = Request.for_report(self.terms, periods[-1], groups[0]).upload
+        unit = terms.tally.whole_click if terms.tally else 1
+        return Reports(asked, len(groups), lost, False, upload, noise / unit)
 
     def group(self, number: int) -> Group:
         return self.terms.level.group(self.terms.directory, number)

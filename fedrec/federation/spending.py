@@ -42,12 +42,10 @@ class Account:
         if not self.budget.charge(task.encode(), rho):
             raise secagg.Refusal("this device has answered that task")
 
-    def take_counts(self, task: str, wanted: int, price: float, prepaid: float) -> int:
-        """How many of the counts what is left of `prepaid` still buys. They are now spent."""
-        # A tally of what was used, kept apart: what else a device can afford must not show it.
-        tally = self.budgets.account(f"{self._name}/counts")
-        taken = min(wanted, max(0, int((prepaid - tally.spent) / price)))
-        return taken if tally.record(task.encode(), taken * price) else 0
+    @property
+    def used_by_reports(self) -> secagg.Budget:
+        """Of what they prepaid, kept apart: what else a device can afford must not show it."""
+        return self.budgets.account(f"{self._name}/counts")
 
     @property
     def _name(self) -> str:

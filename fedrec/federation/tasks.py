@@ -91,29 +91,26 @@ class ReportTask(Task, frozen=True, tag="report"):
         return terms.reports.codec(self.round)
 
     def payment(self, terms: FederationTerms) -> Callable[[Account], None]:
-        def pay(account: Account) -> None:
-            # The first report pays for all, so whether a device trains does not show what it read.
-            account.budget.charge(b"trends", terms.reports.prepaid)
-            account.pay(self._name(terms), 0)  # a repeat would only waste counts
-
-        return pay if terms.reports.noise else Task.payment(self, terms)
+        if not terms.reports.noise:
+            return Task.payment(self, terms)
+        return lambda account: terms.reports.pay(account, self.round)
 
     def blank(self, terms: FederationTerms) -> Any:
         return {}
 
     def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
-        reports, given = terms.reports, []
+        reports, period, given = terms.reports, self.round, []
         for device in devices:
             own = Reportable(reports, device.holdings.events)
-            _, slots = own.of(self.round, np.array(self.paired, np.int64))
+            entries = own.of(period, np.array(self.paired, np.int64))
+            slots, amounts = entries.slots, entries.amounts
             if reports.noise:
-                cost = reports.price, reports.prepaid
-                slots = slots[: device.account.take_counts(self._name(terms), len(slots), *cost)]
-            given.append(dict.fromkeys(slots.tolist(), 1))
+                # The ledger has the last word, whatever the terms or the history were before.
+                fits = entries.running_squares() <= reports.squares_left(device.account)
+                fits &= reports.use(device.account, period, int((amounts[fits] ** 2).sum()))
+                slots, amounts = slots[fits], amounts[fits]
+            given.append(dict(zip(slots.tolist(), amounts.tolist(), strict=True)))
         return given
-
-    def _name(self, terms: FederationTerms) -> str:
-        return f"report from {self.round * terms.recipe.trends.report_period}"
 
 
 class _TrainingTask(Task, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -12,6 +13,17 @@ from safetensors import SafetensorError
 import secagg
 from fedrec.data.dataset import Indices
 from fedrec.errors import RunError
+
+
+class Reports(msgspec.Struct):
+    """How devices' reports became a run's trends."""
+
+    periods: int
+    groups: int
+    lost: int  # of the periods times groups sums
+    drawn: bool  # from the distribution of the protocol's sums, without running it
+    upload: int  # bytes of one member's last report, without the protocol's keys
+    noise: float  # the usual deviation of a count in the window
 
 
 @dataclass

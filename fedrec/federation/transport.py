@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any, Protocol, Self
 
 import secagg
-from fedrec.federation.tasks import Task, encode_task
+from fedrec.data.dataset import PADDING, Indices
+from fedrec.federation.directory import Group
+from fedrec.federation.tasks import ReportTask, Task, encode_task
 from fedrec.federation.terms import FederationTerms
 
 
@@ -23,6 +25,13 @@ class Request:
         cls, task: Task, terms: FederationTerms, codec: secagg.codecs.Codec[Any] | None = None
     ) -> Self:
         return cls(task, encode_task(task), codec or task.codec(terms), terms)
+
+    @classmethod
+    def for_report(
+        cls, terms: FederationTerms, period: int, members: Group, paired: Indices | None = None
+    ) -> Self:
+        listed = [PADDING] * terms.reports.paired if paired is None else paired.tolist()
+        return cls.of(ReportTask(round=period, members=members, paired=tuple(listed)), terms)
 
     @cached_property
     def context(self) -> bytes:

@@ -31,7 +31,8 @@ def scores(
         torch.nn.utils.vector_to_parameters(torch.tensor(download.weights), user.parameters())
     table: Any = np.zeros((terms.articles, terms.recipe.model.width), np.float32)
     table[download.union] = download.vectors
-    model = Model(unchanged, user, ArticleTable("sent", table), terms.categories).eval()  # type: ignore[arg-type]
+    published = terms.reporting.published if terms.reporting else ()
+    model = Model(unchanged, user, ArticleTable("sent", table), terms.categories, published).eval()  # type: ignore[arg-type]
     model.trends, sent = download.trends, np.isin(np.arange(terms.articles), download.union)
     given = []
     for device in devices:

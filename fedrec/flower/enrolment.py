@@ -107,7 +107,7 @@ def _new_identity(home: Path) -> str:
 def _trend_terms(data: Dataset, recipe: Recipe) -> TrendTerms | None:
     """In whole periods, so that no click's own time becomes public."""
     user, length = build_user_encoder(recipe), recipe.trends.report_period
-    if not needs_trends(user, data.train.next_click):
+    if not needs_trends(user, data.train.next_click, recipe.model):
         return None
     check_publication_times(data, recipe)
     periods = periods_of(data, recipe)

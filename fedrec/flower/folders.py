@@ -129,7 +129,7 @@ class Public:
         from fedrec.model.batches import category_numbers, needs_trends
 
         trends, path = self.stored.trends, self.folder / TERMS
-        if needs_trends(user, self.stored.next_click) != (trends is not None):
+        if needs_trends(user, self.stored.next_click, self.recipe.model) != (trends is not None):
             raise RunError(f"the recipe in {path} needs {'no ' if trends else ''}trends beside it")
         if trends and trends.trains != level_of(self.recipe).trains(user):
             raise RunError(f"the recipe in {path} needs trends.trains to be {not trends.trains}")

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from fedrec.errors import FedRecError
 from fedrec.federation.forecast import forecast
 from fedrec.federation.server import Server
 from fedrec.federation.totals import StoredTotals
-from fedrec.federation.trend_collector import SecureCollector
 from fedrec.flower.folders import Public
 from fedrec.flower.transport import FlowerTransport
 from fedrec.model import build_model
@@ -94,9 +94,8 @@ class _Nodes:
         trainer = ServerTrainer(server, transport, _log)
         reach = self._ended.stop * public.recipe.trends.report_period
         if terms.reporting and (trends is None or reach > carry.end):
-            collector = SecureCollector(terms, transport)
-            collector.periods = self._ended
-            trainer.collect_trends(collector, totals, carry)
+            count = partial(server.count, transport, totals)
+            trainer.reported = self._ended, server.update_trends(self._ended, count, carry, _log)
         return trainer
 
 

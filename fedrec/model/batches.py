@@ -20,8 +20,9 @@ def category_numbers(articles: Articles) -> Indices:
     return np.array([*listed, PADDING], np.int32)
 
 
-def needs_trends(user: UserEncoder, next_click: bool) -> bool:
-    return next_click or user.reads_trending or user.signal in ("clicks", "rate", "counts")
+def needs_trends(user: UserEncoder, next_click: bool, settings: ModelSettings) -> bool:
+    reads = user.reads_trending or user.signal in ("clicks", "rate", "counts")
+    return reads or next_click or settings.ranks_by_counts
 
 
 @dataclass(frozen=True)

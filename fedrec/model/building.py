@@ -1,7 +1,7 @@
 """Builds the model that a recipe names, and runs its news encoder over a catalogue."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -71,18 +71,29 @@ class Model(nn.Module):
     """
 
     def __init__(
-        self, news: NewsEncoder, user: UserEncoder, inputs: NewsInputs, categories: Indices
+        self,
+        news: NewsEncoder,
+        user: UserEncoder,
+        inputs: NewsInputs,
+        categories: Indices,
+        published: Indices | Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.news = news
         self.user = user
         self.inputs = inputs
         self.categories = categories
+        self.published = np.array(published, np.int64)
         self.trends: Trends | None = None
 
     @property
     def surroundings(self) -> Surroundings:
         return Surroundings(self.user, self.trends, self.categories)
+
+    @property
+    def knows_content(self) -> bool:
+        """False where vectors are made from ids, so that their cosines are noise."""
+        return not self.inputs.source.startswith("ids,")
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
@@ -200,4 +211,5 @@ def assemble_model(
         else:
             kind = look_up("news_encoder", name, *_LANGUAGE, *GIVEN_VECTORS)
             news, inputs = named_news(kind, with_encoder(recipe, articles.titles), articles, cache)
-    return Model(news.to(accelerator()), user, inputs, category_numbers(articles)).eval()
+    categories = category_numbers(articles)
+    return Model(news.to(accelerator()), user, inputs, categories, articles.published).eval()

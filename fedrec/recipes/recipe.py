@@ -67,6 +67,11 @@ class Recipe:
             raise RecipeError(
                 f"bad recipe: training={method} cannot give privacy={level}; it needs privacy=paper"
             )
+        if self.model.ranks_by_counts and level == "paper":
+            raise RecipeError(
+                f"bad recipe: ranking={self.model.ranking} weighs counts by their noise, so it "
+                "needs privacy=protected or dp; --recipe fednrm-trend uses exact counts"
+            )
         if self.simulation.noise_only and level == "paper":
             raise RecipeError("bad recipe: noise_only needs a privacy level that adds noise")
 

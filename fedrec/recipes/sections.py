@@ -42,6 +42,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
     start: Literal["content", "random"] = "content"
     scorer: str = "auto"
     components: SizeOrNone = 32
+    ranking: Literal["model", "counts", "both"] = "model"
 
     objective: Literal["distance", "ranking"] = "distance"
     negatives: Size = 4
@@ -57,6 +58,10 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def content_start(self) -> bool:
         return self.start == "content"
+
+    @property
+    def ranks_by_counts(self) -> bool:
+        return self.ranking != "model"
 
     @property
     def scorer_name(self) -> str:
@@ -178,4 +183,5 @@ class SimulationSettings(msgspec.Struct, frozen=True, kw_only=True):
     aggregator: Literal["secure", "ideal"] = "secure"
     trend_sums: Literal["auto", "devices", "drawn"] = "auto"
     drop_rate: Chance = 0.05
+    online: Literal["always", "reading"] = "always"
     noise_only: bool = False

@@ -9,6 +9,7 @@ from fedrec.data.dataset import PADDING, Articles, Dataset, Indices
 from fedrec.data.formats.mind import one_release
 from fedrec.errors import RunError
 from fedrec.federation.report_terms import check_publication_times
+from fedrec.federation.server import Server
 from fedrec.model import Model, assemble_model
 from fedrec.model.batches import needs_trends
 from fedrec.model.vectors import ArticleTable, article_table
@@ -17,7 +18,7 @@ from fedrec.progress import Progress, no_progress
 from fedrec.recipes import Recipe
 from fedrec.runs.folder import Run, RunFolder
 from fedrec.runs.manifest import Manifest, read_trained, whole_fingerprint
-from fedrec.simulation.drawn_sums import simulated_collector
+from fedrec.simulation.drawn_sums import simulate_reports
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport
 from fedrec.trends.building import exact_trends, time_span
@@ -49,13 +50,13 @@ def load_run(
     table = table_over(files, manifest, numbers, data)
     model = load_model(files, manifest, number, data.articles, table, cache, progress)
     new_trends = False
-    if needs_trends(model.user, data.test.next_click):
+    if needs_trends(model.user, data.test.next_click, manifest.recipe.model):
         stored = files.load_trends(manifest, catalogue)
         same = manifest.trends and manifest.trends.data == whole_fingerprint(data)
         if stored and (same or not labelled or (related and _deployed_over(manifest, data))):
             model.trends = stored.renumbered(numbers)
         else:
-            model.trends, new_trends = _new_trends(data, manifest.recipe, progress), True
+            model.trends, new_trends = _new_trends(model, data, manifest.recipe, progress), True
     personal = files.load_personal(number, data.readers) if related else {}
     return Run(manifest, model, personal, number, not related, new_trends)
 
@@ -122,9 +123,11 @@ def table_over(
     return table
 
 
-def _new_trends(data: Dataset, recipe: Recipe, progress: Progress) -> Trends:
+def _new_trends(model: Model, data: Dataset, recipe: Recipe, progress: Progress) -> Trends:
     if recipe.training.method != "federated":
         return exact_trends(data, recipe.trends)
     check_publication_times(data, recipe)
-    collector = simulated_collector(SimulatedTransport(Fleet(data, recipe)))
-    return collector.trends(progress)
+    fleet = Fleet(data, recipe)
+    simulate_reports(Server(model, fleet.terms), SimulatedTransport(fleet), progress=progress)
+    assert model.trends is not None
+    return model.trends

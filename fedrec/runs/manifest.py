@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from fedrec.data.dataset import DAY, Dataset, Impressions
 from fedrec.errors import RunError
 from fedrec.evaluation.metrics import Evaluation
-from fedrec.federation.trend_collector import Reports
+from fedrec.federation.totals import Reports
 from fedrec.plugins import HOW_TO_LOAD, registered
 from fedrec.recipes import Recipe
 from fedrec.recipes.sections import MONTH

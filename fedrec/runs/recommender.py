@@ -74,7 +74,7 @@ class Recommender:
             *self._encode_changed(),
         )
         user, categories = build_user_encoder(self.recipe), category_numbers(self.articles)
-        self.ranker = Model(_Unchanged(), user, inputs, categories).eval()
+        self.ranker = Model(_Unchanged(), user, inputs, categories, self.articles.published).eval()
         files.load_weights(manifest, self.round, self.ranker, "user.")
         self.ranker.trends = trends = files.load_trends(manifest, catalogue.own)
         self.now = trends.last_busy(manifest.trends.end) if trends and manifest.trends else NO_TIME
@@ -131,6 +131,8 @@ class Recommender:
     def default_pool(self, time: int | None = None) -> Indices:
         catalogue, trends = self.catalogue, self.ranker.trends
         offered: Indices = np.arange(len(self.articles))
+        if self.recipe.model.ranks_by_counts:  # age is in the score, so old news needs no cut
+            return offered if time is None else offered[self.ranker.published <= time]
         if trends is not None and self.recipe.training.next_click:
             listed = trends.pool[trends.board(np.array([self._trends_time(time)]))[0]]
             offered = np.union1d(listed[listed != PADDING], catalogue.today)
@@ -165,6 +167,8 @@ class Recommender:
         if trends is None:
             if max(self.articles.published) == NO_TIME:
                 raise DataError("there are no trends or dates, so a time would change nothing")
+        elif self.recipe.model.ranks_by_counts and time > self.now:
+            return time  # the last counts hold, and articles go on ageing
         elif not trends.counted(np.array([time]))[0]:
             if len(self.catalogue.today) and time > self.now:
                 return self.now  # today's articles are later than the run, which knows no better

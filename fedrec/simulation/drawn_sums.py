@@ -6,7 +6,7 @@ variance, have exactly the distribution of a sum that the protocol gives.
 
 import math
 import secrets
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,56 +15,61 @@ from randomgen import AESCounter
 import secagg
 from fedrec.data.dataset import Indices
 from fedrec.federation.directory import malicious_threat
-from fedrec.federation.report_terms import Reportable, places_in_runs
-from fedrec.federation.trend_collector import SecureCollector, TrendCollector
+from fedrec.federation.report_terms import Reportable
+from fedrec.federation.server import Server
+from fedrec.federation.totals import Reports, StoredTotals, Total
+from fedrec.progress import Progress, no_progress
 from fedrec.simulation.fleet import PHASES, Fleet
 from fedrec.simulation.transport import SimulatedTransport, gives_sum
+from fedrec.trends.carrying import Carry
 from secagg import Refusal
 
 # With `trend_sums=auto`, the most pairs of devices, over all periods, that run the protocol.
 _MOST_PAIRS = 100_000
 
 
-def simulated_collector(transport: SimulatedTransport) -> TrendCollector:
-    terms = transport.fleet.reporting
-    committee = transport.fleet.terms.level.committee
+def simulate_reports(
+    server: Server,
+    transport: SimulatedTransport,
+    stored: StoredTotals | None = None,
+    carry: Carry | None = None,
+    progress: Progress = no_progress,
+) -> Reports:
+    """Gives the server's model its trends, for all periods of the fleet's data."""
+    terms, committee = server.terms.reports, server.terms.level.committee
     sizes = map(len, terms.groups.cohorts)
     pairs = len(terms.periods) * sum(size * (committee or size) for size in sizes)
     choice = terms.recipe.simulation.trend_sums
     if choice == "devices" or (choice == "auto" and pairs <= _MOST_PAIRS):
-        return SecureCollector(transport.fleet.terms, transport)
-    return DrawnCollector(transport.fleet)
+        count = partial(server.count, transport, stored)
+        return server.update_trends(terms.periods, count, carry, progress)
+    sums = DrawnSums(transport.fleet)
+    reports = server.update_trends(terms.periods, sums.total, carry, progress)
+    sums.settle()
+    reports.drawn = True
+    return reports
 
 
-class DrawnCollector(TrendCollector):
-    """Making one spends all that the reports can cost, for these `readers` or else for all."""
+class DrawnSums:
+    """What `Server.count` gives, for rising periods. Call `settle` before any sum is kept."""
 
-    drawn = True
-
-    def __init__(self, fleet: Fleet, readers: Sequence[int] | None = None) -> None:
-        super().__init__(fleet.terms)
-        terms, self._fleet = self.reporting, fleet
-        asked = terms.groups.readers if readers is None else np.array(readers)
-        events = fleet.events.take(np.isin(fleet.events.reader, asked))
-        self._reportable = Reportable(terms, events)
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._terms = fleet, fleet.reporting
+        cohorts = self._terms.groups.cohorts
         self._noise = np.random.Generator(AESCounter(key=secrets.randbits(128)))
-        self._committee = self.terms.level.committee
-        sizes = [] if self._committee else map(len, terms.groups.cohorts)
+        self._committee = fleet.terms.level.committee
+        sizes = [] if self._committee else map(len, cohorts)
         self._plans = [secagg.plan(size, malicious_threat(size)) for size in sizes]
-        self._group = np.empty(len(terms.groups.readers), np.int64)
-        for number, group in enumerate(terms.groups.cohorts):
+        self._group = np.empty(self._terms.enrolled, np.int64)
+        for number, group in enumerate(cohorts):
             self._group[list(group)] = number
-        self._refusing = ~np.isin(terms.groups.readers, asked)
-        self._left = np.full(len(self._group), np.iinfo(np.int64).max)
-        if terms.noise:
-            self._left[:] = int(terms.prepaid / terms.price)
-            self._spend(asked)
+        self._first: int | None = None  # the first period asked in this budget period
+        self._used = np.zeros(len(self._group), np.int64)  # squares since then, by reader
 
-    def total(self, period: int, paired: Indices) -> tuple[Indices, float]:
-        return self.draw(period, self._fleet.phases_heard(period), paired)
-
-    def draw(self, period: int, heard: Indices, paired: Indices) -> tuple[Indices, float]:
-        """`heard` is the number of phases in which each reader answers."""
+    def total(self, period: int, paired: Indices) -> Total:
+        terms, heard = self._terms, self._fleet.phases_heard(period)
+        if self._first is None:
+            self._begin(period)
         sent = (heard > PHASES.index("input")) & ~self._refusing
         if self._committee:
             summed = np.array([sent.any()])
@@ -73,25 +78,41 @@ class DrawnCollector(TrendCollector):
             inputs, finished = self._by_group(sent), self._by_group(sent & (heard == len(PHASES)))
             summed = np.array(list(map(gives_sum, self._plans, inputs, finished)))
             draws = sum(inputs[g] / self._plans[g].honest for g in np.flatnonzero(summed).tolist())
-        self.lost += int((~summed).sum())
-        variance = self.reporting.variance(draws)
+        variance = terms.variance(draws)
 
-        readers, slots = self._reportable.of(period, paired)
-        paid = sent[readers] & (places_in_runs(readers) < self._left[readers])
-        np.subtract.at(self._left, readers[paid], 1)
+        readers, slots, amounts = entries = self._reportable.of(period, paired)
+        left = self._allowed[readers] - self._used[readers]
+        paid = sent[readers] & (entries.running_squares() <= left)
+        np.add.at(self._used, readers[paid], amounts[paid] ** 2)
         counted = paid & summed[self._group[readers]]
-        counts = np.bincount(slots[counted], minlength=self.reporting.slots(period))
-        if self.reporting.noise:
-            counts += self.reporting.noise.sample(self._noise, math.sqrt(variance), len(counts))
-        return counts, float(variance)
+        counts = np.zeros(terms.slots(period), np.int64)
+        np.add.at(counts, slots[counted], amounts[counted])
+        if terms.noise:
+            counts += terms.noise.sample(self._noise, math.sqrt(variance), len(counts))
+        return Total(counts, float(variance), np.flatnonzero(summed).tolist())
+
+    def settle(self) -> None:
+        """Writes what the reports have used into the readers' accounts."""
+        if self._first is not None and self._terms.noise:
+            with self._fleet.budgets.transaction():
+                for reader in np.flatnonzero(self._used).tolist():
+                    account = self._fleet.account(reader)
+                    self._terms.use(account, self._first, int(self._used[reader]))
+        self._first = None
+        self._used[:] = 0
+
+    def _begin(self, period: int) -> None:
+        terms, fleet, self._first = self._terms, self._fleet, period
+        self._reportable = Reportable(terms, fleet.events)
+        self._refusing = np.zeros(len(self._group), np.bool_)
+        self._allowed = np.full(len(self._group), np.iinfo(np.int64).max)
+        with fleet.budgets.transaction():
+            for reader in range(len(self._group) if terms.noise else 0):
+                try:
+                    terms.pay(account := fleet.account(reader), period)
+                    self._allowed[reader] = terms.squares_left(account)
+                except Refusal:
+                    self._refusing[reader] = True
 
     def _by_group(self, flagged: NDArray[np.bool_]) -> list[int]:
         return list(np.bincount(self._group[flagged], minlength=len(self._plans)).tolist())
-
-    def _spend(self, readers: Indices) -> None:
-        with self._fleet.budgets.transaction():
-            for reader in readers.tolist():
-                try:
-                    self._fleet.account(reader).pay("drawn trends", self.reporting.prepaid)
-                except Refusal:
-                    self._refusing[reader] = True

@@ -23,6 +23,7 @@ from fedrec.recipes.streams import Stream
 
 PHASES = ("keys", "shares", "input", "confirm", "unmask")
 _ROUNDING = 1e-6  # keeps the last round of a period within the budget
+_HOUR = 3600
 
 
 def first_calendar(data: Dataset, length: int) -> Calendar:
@@ -65,7 +66,7 @@ class Fleet:
         self.user = build_user_encoder(recipe).train()
         directory = level.directory(np.unique(data.train.reader), self._public)
         next_click, reporting = data.train.next_click, None
-        if needs_trends(self.user, next_click):
+        if needs_trends(self.user, next_click, recipe.model):
             # Readers who only appear later report too, from the start.
             reporting = ReportTerms(
                 recipe,
@@ -153,6 +154,11 @@ class Fleet:
         heard = np.full(len(self._data.readers), len(PHASES), np.int8)
         dropping = np.flatnonzero(rng.random(len(heard), np.float32) < recipe.simulation.drop_rate)
         heard[dropping] = rng.integers(len(PHASES), size=len(dropping))
+        if recipe.simulation.online == "reading":
+            hour = period * recipe.trends.report_period // _HOUR * _HOUR
+            end = max(hour + _HOUR, (period + 1) * recipe.trends.report_period)
+            readers = self.events.reader[slice(*np.searchsorted(self.events.time, [hour, end]))]
+            heard[np.bincount(readers, minlength=len(heard)) == 0] = 0
         return heard
 
     def personal(self) -> dict[int, Floats]:

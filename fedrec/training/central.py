@@ -78,7 +78,7 @@ class _PlainTrainer(BaseTrainer[None]):
         self._personal: dict[int, Floats] = {}
         table = table or article_table(recipe, data)
         self.model = build_model(recipe, data.articles, cache, progress, table)
-        if needs_trends(self.model.user, data.train.next_click):
+        if needs_trends(self.model.user, data.train.next_click, recipe.model):
             if recipe.training.method != "central":
                 raise RecipeError(f"training={recipe.training.method} has no way to collect trends")
             self.model.trends = trends or exact_trends(

@@ -213,15 +213,15 @@ class _Checkpoints:
 
     def _save_trends(self) -> None:
         """Devices report a period once, so the trends are stored before anything else is tried."""
-        model, collector, manifest = self.trainer.model, self.trainer.collector, self.manifest
-        if model.trends is not None and (collector or manifest.trends is None):
+        model, reported, manifest = self.trainer.model, self.trainer.reported, self.manifest
+        if model.trends is not None and (reported or manifest.trends is None):
             self.folder.save_trends(model.trends, self.carry)
-            if collector:
-                end = collector.periods.stop * manifest.recipe.trends.report_period
+            if reported:
+                end = reported[0].stop * manifest.recipe.trends.report_period
             else:
                 length = manifest.recipe.trends.trend_period
                 end = (time_span(self.data)[1] // length + 1) * length
-            reports = collector.record() if collector else None
+            reports = reported[1] if reported else None
             counted = self.totals.data if self.simulated else ""
             manifest.trends = TrendSource(counted, end, reports)
             self.folder.save_manifest(manifest)

@@ -10,13 +10,12 @@ from fedrec.federation.report_terms import check_publication_times
 from fedrec.federation.server import RoundReport, Server
 from fedrec.federation.totals import StoredTotals
 from fedrec.federation.transport import Aggregate, Request, Transport
-from fedrec.federation.trend_collector import TrendCollector
 from fedrec.model import build_model
 from fedrec.model.vectors import ArticleTable, article_table
 from fedrec.progress import Progress, no_progress
 from fedrec.recipes import Recipe
 from fedrec.runs.manifest import Cost
-from fedrec.simulation.drawn_sums import simulated_collector
+from fedrec.simulation.drawn_sums import simulate_reports
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport, Upload
 from fedrec.training.loop import BaseTrainer
@@ -43,12 +42,6 @@ class ServerTrainer(BaseTrainer[RoundReport]):
     @property
     def metered(self) -> Transport:
         return _Metered(self.transport, self.cost)
-
-    def collect_trends(
-        self, collector: TrendCollector, totals: StoredTotals | None, carry: Carry | None
-    ) -> None:
-        self.collector, collector.stored = collector, totals
-        self.model.trends = collector.trends(self.progress, carry)
 
     def validate(self, split: Impressions) -> Evaluation | None:
         if self.server.terms.validates and self.rounds:
@@ -100,7 +93,8 @@ class Trainer(ServerTrainer):
         super().__init__(server, SimulatedTransport(self.fleet, tap), progress)
         model.trends = trends
         if self.fleet.terms.reporting and trends is None:
-            self.collect_trends(simulated_collector(self.transport), totals, carry)
+            reports = simulate_reports(server, self.transport, totals, carry, progress)
+            self.reported = self.fleet.reporting.periods, reports
         self.check_trends(data)
 
     def personal(self) -> dict[int, Floats]:

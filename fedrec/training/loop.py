@@ -11,7 +11,7 @@ from fedrec.data.dataset import Dataset, Floats, Impressions
 from fedrec.errors import FedRecError
 from fedrec.evaluation.metrics import Evaluation, can_score
 from fedrec.evaluation.splits import evaluate
-from fedrec.federation.trend_collector import TrendCollector
+from fedrec.federation.totals import Reports
 from fedrec.model import Model
 from fedrec.plugins import look_up
 from fedrec.progress import Progress
@@ -37,7 +37,7 @@ class BaseTrainer(ABC, Generic[Report]):
         self.rounds_lost = 0
         self.cost = Cost()
         self.losses: list[float] = []  # of the rounds since a checkpoint, where they are known
-        self.collector: TrendCollector | None = None  # if this trainer collected the trends
+        self.reported: tuple[range, Reports] | None = None  # if it asked devices for trends
 
     @property
     @abstractmethod

@@ -34,8 +34,9 @@ class Carry:
         published: Indices,
         settings: TrendSettings,
         *more: Any,
+        build: Callable[..., Trends] = build_trends,
     ) -> Trends:
-        """As `build_trends`, but `tally` gets only the periods from `end` on. It updates `kept`."""
+        """As `build`, but `tally` gets only the periods from `end` on. It updates `kept`."""
         if not len(new := periods[periods * length >= self.end]):
             raise DataError(
                 f"the earlier trends reach {np.datetime64(self.end, 's')}, and no period is later"
@@ -51,7 +52,7 @@ class Carry:
             return counts
 
         replayed = np.array([*sorted(earlier), *new])
-        built = build_trends(replayed, length, counted, published, settings, *more)
+        built = build(replayed, length, counted, published, settings, *more)
         if self.trends is None:
             return built
         return self.trends.followed_by(built, min(self.end, int(periods[0]) * length), self.end)

@@ -25,7 +25,6 @@ from fedrec.data.node_clicks import Clicks
 from fedrec.data.synthetic import generate
 from fedrec.data.trending import generate_log, write_globo
 from fedrec.errors import FedRecError, RecipeError, RunError
-from fedrec.federation import trend_collector
 from fedrec.federation.spending import BUDGET_FILE
 from fedrec.federation.tasks import UnionTask, encode_task
 from fedrec.federation.terms import Channel
@@ -304,15 +303,15 @@ def test_a_node_keeps_its_pace_however_long_its_clicks_take(deploy, log, monkeyp
 
 def stopping(monkeypatch, error, after):
     """The server fails as it is about to ask for one more sum."""
-    allowed, real = iter(range(after)), trend_collector.report_request
+    allowed, real = iter(range(after)), Request.for_report
 
     def request(*arguments):
         if next(allowed, None) is None:
-            monkeypatch.setattr(trend_collector, "report_request", real)
+            monkeypatch.setattr(Request, "for_report", real)
             raise error
         return real(*arguments)
 
-    monkeypatch.setattr(trend_collector, "report_request", request)
+    monkeypatch.setattr(Request, "for_report", request)
 
 
 @pytest.mark.parametrize("error", [Killed, RunError])
@@ -351,7 +350,7 @@ def test_stored_sums_need_their_data_and_their_ledger(log, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("sums", "after", "lost"),
     [
-        ("drawn", "fedrec.simulation.drawn_sums.DrawnCollector.total", 0),
+        ("drawn", "fedrec.simulation.drawn_sums.DrawnSums.total", 0),
         ("drawn", "fedrec.runs.folder.RunFolder.save_trends", 0),
         ("devices", "fedrec.simulation.transport.SimulatedTransport.aggregate", 1),
     ],
@@ -411,7 +410,7 @@ def test_a_report_is_masked_only_on_its_own_terms(
     grid, _ = deploy("fednrm-trend", privacy="dp", group_size=3, **LONG)
     public = Public.read(tmp_path / "trial/public")
     terms, (first, second, *_) = public.terms(), public.reporting.periods
-    request = trend_collector.report_request(public.terms(), first, tuple(range(NODES)))
+    request = Request.for_report(public.terms(), first, tuple(range(NODES)))
 
     def sending(**changes):
         return replace(
@@ -423,12 +422,12 @@ def test_a_report_is_masked_only_on_its_own_terms(
         weak = replace(terms.reporting, recipe=public.recipe.updated({"epsilon": 50}))
         tampered = Request.of(request.task, replace(terms, reporting=weak))
     elif fault == "fewer peers":
-        tampered = trend_collector.report_request(public.terms(), first, (0, 1, 2))
+        tampered = Request.for_report(public.terms(), first, (0, 1, 2))
         leave_out_the_absent(monkeypatch)
     elif fault == "other members":
         tampered = sending(members=(0, 1, 2))
     elif fault == "a period beyond the terms":
-        tampered = trend_collector.report_request(public.terms(), second + 9, request.task.members)
+        tampered = Request.for_report(public.terms(), second + 9, request.task.members)
     else:
         tampered = replace(request, task=UnionTask(round=0, members=request.task.members))
     assert transport.FlowerTransport(grid, public, 0).aggregate(tampered) is None

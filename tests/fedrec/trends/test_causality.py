@@ -14,8 +14,9 @@ from fedrec.data.clicklog import to_next_clicks
 from fedrec.data.dataset import NO_TIME, PADDING
 from fedrec.data.trending import generate_log
 from fedrec.evaluation.splits import score_impressions, score_next_clicks
+from fedrec.federation.server import Server
 from fedrec.model.building import build_model, seeded
-from fedrec.model.vectors import article_table
+from fedrec.model.vectors import article_table, public_table
 from fedrec.recipes import built_in, load_recipe
 from fedrec.simulation import drawn_sums
 from fedrec.simulation.fleet import Fleet
@@ -62,7 +63,10 @@ def rewritten(log, time, seed):
 def trends_of(data, recipe):
     if recipe.training.method != "federated":
         return exact_trends(data, recipe.trends)
-    return drawn_sums.simulated_collector(SimulatedTransport(Fleet(data, recipe))).trends()
+    fleet, table = Fleet(data, recipe), public_table("ids", data.articles, recipe.model.width)
+    server = Server(build_model(recipe, data.articles, table=table), fleet.terms)
+    drawn_sums.simulate_reports(server, SimulatedTransport(fleet))
+    return server.model.trends
 
 
 def fixed_model(data, recipe):

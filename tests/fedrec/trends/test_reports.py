@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import msgspec
@@ -13,10 +14,15 @@ import secagg
 from fedrec.data.dataset import PADDING
 from fedrec.errors import DataError, FedRecError
 from fedrec.federation.device import admitting, inputs
+from fedrec.federation.server import Server
 from fedrec.federation.tasks import decode_task, encode_task
-from fedrec.federation.trend_collector import SecureCollector, report_request
+from fedrec.federation.transport import Request
+from fedrec.model import build_model
 from fedrec.model.gradients import flatten_weights
-from fedrec.simulation.drawn_sums import DrawnCollector, simulated_collector
+from fedrec.model.vectors import public_table
+from fedrec.recipes import load_recipe
+from fedrec.simulation import drawn_sums
+from fedrec.simulation.drawn_sums import DrawnSums, simulate_reports
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport
 from fedrec.training.federated import Trainer
@@ -30,13 +36,29 @@ NO_PAIRS = np.zeros(0, np.int64)
 def ask(fleet, period, members=None, paired=None):
     """The reports of the first group, before they are noised and masked."""
     own, terms = fleet.reporting.groups.cohorts[0], fleet.terms
-    task = decode_task(report_request(terms, period, members or own, paired).payload, terms)
+    task = decode_task(Request.for_report(terms, period, members or own, paired).payload, terms)
     return list(inputs(terms, task, admitting(terms, task, [fleet.device(r) for r in own])))
 
 
-def totals(collector):
-    paired = np.arange(collector.reporting.paired)
-    return [collector.total(period, paired) for period in collector.reporting.periods]
+def totals(fleet, how):
+    count = DrawnSums(fleet).total if how == "drawn" else counter(fleet)
+    return [count(period, np.arange(fleet.reporting.paired)) for period in fleet.reporting.periods]
+
+
+def counter(fleet):
+    return partial(server_of(fleet).count, SimulatedTransport(fleet), None)
+
+
+def server_of(fleet):
+    """With a model that reads no titles, since reports do not depend on it."""
+    recipe, articles = load_recipe("pop"), fleet.reporting.articles
+    return Server(
+        build_model(recipe, articles, table=public_table("ids", articles, 1)), fleet.terms
+    )
+
+
+def reports_of(fleet):
+    return simulate_reports(server_of(fleet), SimulatedTransport(fleet))
 
 
 @pytest.fixture
@@ -54,8 +76,7 @@ def test_the_sums_count_the_readers_who_clicked_and_saw_each_article(data, recip
                 key = split.reader[row], slot
                 first[key] = min(day, first.get(key, day))
     expected = Counter((day, slot) for (_, slot), day in first.items())
-    collector = SecureCollector(fleet.terms, SimulatedTransport(fleet))
-    days = {day: collector.total(day, NO_PAIRS)[0] for day in fleet.reporting.periods}
+    days = {day: counter(fleet)(day, NO_PAIRS).counts for day in fleet.reporting.periods}
     assert expected == {(d, s): t[s] for d, t in days.items() for s in np.flatnonzero(t)}
 
 
@@ -67,27 +88,25 @@ def test_the_sums_count_which_listed_article_followed_which(next_clicks, log, re
             if before in paired and after in paired:
                 expected[paired.index(before), paired.index(after)] += 1
     [period] = fleet.reporting.periods
-    total, _ = SecureCollector(fleet.terms, SimulatedTransport(fleet)).total(
-        period, np.array(paired)
-    )
+    total = counter(fleet)(period, np.array(paired)).counts
     assert expected.sum() > 100
     np.testing.assert_array_equal(total[-400:], expected.ravel())
 
 
 @pytest.mark.parametrize("kind", ["data", "next_clicks"])
-@pytest.mark.parametrize("mode", ["paper", "protected", "dp"])
-def test_drawn_sums_are_the_devices_sums(request, recipe, noiseless, mode, kind):
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("pop", "paper"), ("pop", "protected"), ("pop", "dp"), ("counts", "protected")],
+)
+def test_drawn_sums_are_the_devices_sums(request, recipe, noiseless, name, mode, kind):
     changes = {} if mode == "paper" else {"trend_total": 7}
     changes |= DAILY if kind == "data" else {}
-    chosen, data = recipe("pop", mode, **changes, drop_rate=0.3), request.getfixturevalue(kind)
-    fleet = Fleet(data, chosen)
-    linked = SecureCollector(fleet.terms, SimulatedTransport(fleet))
-    drawn = DrawnCollector(Fleet(data, chosen))
-    for (counts, variance), expected in zip(totals(drawn), totals(linked), strict=True):
-        np.testing.assert_array_equal(counts, expected[0])
-        assert variance == pytest.approx(expected[1])
-    assert drawn.lost == linked.lost
-    assert (drawn.lost == 0) == (mode == "protected")
+    chosen, data = recipe(name, mode, **changes, drop_rate=0.3), request.getfixturevalue(kind)
+    drawn, linked = (totals(Fleet(data, chosen), how) for how in ("drawn", "devices"))
+    for total, expected in zip(drawn, linked, strict=True):
+        np.testing.assert_array_equal(total.counts, expected.counts)
+        assert (total.variance, total.groups) == (pytest.approx(expected.variance), expected.groups)
+    assert any(total.counts.any() for total in drawn)
 
 
 @pytest.mark.parametrize("mode", ["paper", "protected"])
@@ -103,10 +122,11 @@ def test_the_real_protocol_gives_the_same_trends(next_clicks, recipe, noiseless,
     assert {type(upload.request.codec) for upload in uploads} == {codecs.Histogram}
 
 
-def test_many_reports_are_drawn_unless_the_recipe_insists(data, recipe):
-    for choice, kind in ("auto", DrawnCollector), ("devices", SecureCollector):
-        fleet = Fleet(data, recipe("pop", report_period=60, trend_sums=choice))
-        assert type(simulated_collector(SimulatedTransport(fleet))) is kind
+def test_many_reports_are_drawn_unless_the_recipe_insists(data, recipe, monkeypatch):
+    monkeypatch.setattr(drawn_sums, "_MOST_PAIRS", 10)
+    for choice in "auto", "devices":
+        fleet = Fleet(data, recipe("pop", **DAILY, trend_sums=choice))
+        assert reports_of(fleet).drawn == (choice == "auto")
 
 
 @pytest.mark.parametrize("mode", ["protected", "dp"])
@@ -117,14 +137,11 @@ def test_the_sums_have_the_noise_that_the_server_reckons_with_and_no_seed_repeat
     changes = {"epsilon": 2, "trend_total": 40, "report_period": 21_600}
     real = {"aggregator": "secure"} if mode == "protected" else {}
     chosen = recipe("pop", mode, **changes, **real, trend_sums=how)
-    one, other = (
-        totals(simulated_collector(SimulatedTransport(Fleet(next_clicks, chosen))))
-        for _ in range(2)
-    )
+    one, other = (totals(Fleet(next_clicks, chosen), how) for _ in range(2))
     draws = 2 if mode == "protected" else 42 / secagg.plan(14).honest
     variance = draws * 40 / (2 * allowance(2, 1e-6))
-    assert [each for _, each in one] == pytest.approx([variance] * len(one), rel=0.02)
-    noise = np.concatenate([a - b for (a, _), (b, _) in zip(one, other, strict=True)])
+    assert [each.variance for each in one] == pytest.approx([variance] * len(one), rel=0.02)
+    noise = np.concatenate([a.counts - b.counts for a, b in zip(one, other, strict=True)])
     assert noise.var() / 2 == pytest.approx(variance, rel=0.22)  # seven deviations
 
 
@@ -134,7 +151,7 @@ def test_every_member_sends_the_same_bytes_active_or_not(data, recipe, mode):
         uploads, fleet = [], Fleet(data, recipe("pop", mode, aggregator="secure"))
         fleet.events = fleet.events.take(np.full(len(fleet.events), active))
         group = fleet.reporting.groups.cohort_of(int(data.train.reader[0]))
-        request = report_request(fleet.terms, int(data.train.time[0]) // 10_800, group)
+        request = Request.for_report(fleet.terms, int(data.train.time[0]) // 10_800, group)
         assert SimulatedTransport(fleet, uploads.append).aggregate(request).included == group
         return [(upload.reader, upload.phase, len(upload.data)) for upload in uploads]
 
@@ -150,7 +167,8 @@ def test_a_report_is_bounded_and_keeps_clicks_before_views(data, recipe):
 
 def test_only_the_newest_articles_have_slots(next_clicks, log, recipe):
     terms = Fleet(next_clicks, recipe("pop", trend_articles=10)).reporting
-    slots = terms.slots_of(next_clicks.events())
+    events = next_clicks.events()
+    slots = np.array([terms.slots_of(events, t // 10_800)[n] for n, t in enumerate(log.time)])
     assert 0 < (slots != PADDING).sum() < len(log)
     for article, time, slot in zip(log.article, log.time, slots, strict=True):
         period = time // 10_800
@@ -203,10 +221,10 @@ def test_a_device_that_gave_an_exact_sum_reports_under_no_epsilon(data, recipe, 
 
 @pytest.mark.parametrize("how", ["devices", "drawn"])
 def test_devices_that_have_reported_give_no_second_survey(data, recipe, how):
-    transport = SimulatedTransport(Fleet(data, recipe("pop", **DAILY, trend_sums=how)))
-    simulated_collector(transport).trends()
+    fleet = Fleet(data, recipe("pop", **DAILY, trend_sums=how))
+    reports_of(fleet)
     with pytest.raises(FedRecError, match="reported before"):
-        simulated_collector(transport).trends()
+        reports_of(fleet)
 
 
 @pytest.mark.parametrize("mode", ["protected", "dp"])
@@ -224,9 +242,7 @@ def test_the_charge_is_the_same_for_any_clicks_and_leaves_enough_to_train(data, 
 def test_the_noise_only_control_reports_nothing(next_clicks, recipe, noiseless):
     fleet = Fleet(next_clicks, recipe("pop", noise_only=True))
     assert not any(ask(fleet, fleet.reporting.periods[2]))
-    assert not any(
-        counts.any() for counts, _ in totals(DrawnCollector(Fleet(next_clicks, fleet.terms.recipe)))
-    )
+    assert not any(t.counts.any() for t in totals(Fleet(next_clicks, fleet.terms.recipe), "drawn"))
 
 
 def test_unsound_trends_are_refused(data, recipe):

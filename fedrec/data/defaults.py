@@ -1,0 +1,31 @@
+"""The recipe that suits some data, for a user who names none."""
+
+from fedrec.data.clicklog import ClickLog
+from fedrec.data.dataset import Dataset
+from fedrec.recipes import Recipe
+
+# With this many enrolled, about 55,000 a day on Globo, half the budget counts as well as an exact
+# most-read list does.
+_ENOUGH_TO_SHARE = 300_000
+
+
+def plain_recipe(source: Dataset | ClickLog) -> str:
+    """The default that does not depend on the privacy level, for commands that compare levels."""
+    return "default" if any(source.articles.titles) else "pgt"
+
+
+def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
+    """`settings` holds the keys that the user gave. One who changed the model means to train it.
+
+    MIND's impressions have times too, but no dates of publication, and were shown because they
+    were popular. There even exact counts rank far worse than titles do.
+    """
+    plain, is_log = plain_recipe(source), isinstance(source, ClickLog) or source.log is not None
+    usual = Recipe(language_model=settings.model.language_model).model
+    if is_log and settings.mode == "protected" and settings.model == usual:
+        shares = plain == "default" and len(source.readers) >= _ENOUGH_TO_SHARE
+        return "counts-and-content" if shares else "counts"
+    timed = isinstance(source, ClickLog) or source.timed
+    exact = settings.mode in ("central", "paper")
+    trends_win = plain == "default" and timed and exact and settings.model.content_start
+    return "fednrm-trend" if trends_win else plain
