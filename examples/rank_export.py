@@ -17,10 +17,14 @@ import onnxruntime
 NONE = -1  # an empty place in a list of articles; also no category, and no date
 
 
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+
+
 def rank(folder: Path, history: list[str]) -> list[tuple[str, float]]:
     """The id and score of each unread article in the pool, the best first."""
     about = json.loads((folder / "export.json").read_text())
-    if about["format"] != 1:
+    if about["format"] not in (1, 2):
         raise ValueError(f"cannot read format {about['format']}")
     articles = dict(np.load(folder / "articles.npz"))
     numbers = {name: number for number, name in enumerate(articles["ids"].tolist())}
@@ -50,6 +54,11 @@ def rank(folder: Path, history: list[str]) -> list[tuple[str, float]]:
     }
     model = onnxruntime.InferenceSession(folder / "ranker.onnx")
     [scores] = model.run(None, {each.name: inputs[each.name] for each in model.get_inputs()})
+    if about["format"] == 2:  # it ranks by counts and age, and then by the model or by likeness
+        own, theirs = (unit(vectors(each)) for each in (last[last != NONE], offered))
+        likeness = theirs @ own.sum(0) / max(1, len(own)) ** 0.5
+        scores = about["model_weight"] * scores + about["likeness_weight"] * likeness
+        scores += articles["public"][offered]
 
     order = np.argsort(-scores, kind="stable")
     if not len(read) and not about["has_trends"]:

@@ -65,17 +65,17 @@ class Scorer:
         """For a row of candidates for each reader."""
         model, kind = self._model, self._settings.ranking
         if kind == "model":
-            return self.model_scores(readers, candidates)
+            return self._model_scores(readers, candidates)
         assert model.trends is not None
         scores = public_scores(model.trends, model.published, readers.times, candidates)
         if kind == "both":
-            scores += self.model_scores(readers, candidates)
+            scores += self._model_scores(readers, candidates)
         elif model.knows_content:
             scores += likeness(self.vectors[readers.histories], self.vectors[candidates])
         return read_last(scores, readers.whole_histories, candidates)
 
     @torch.no_grad()
-    def model_scores(self, readers: Readers, candidates: Indices) -> Floats:
+    def _model_scores(self, readers: Readers, candidates: Indices) -> Floats:
         self.vectors.encode(candidates)  # together, which is quicker than pass by pass
         signals = torch.from_numpy(
             self._around.signals(readers.boards, readers.histories, candidates)

@@ -47,7 +47,7 @@ class ReportTerms:
         """None where each click, view or pair is sent once, as a 1."""
         if not self.recipe.model.ranks_by_counts:
             return None
-        return Tally.of(self.enrolled, self.recipe.trends.report_period)
+        return Tally.of(self.enrolled, self.recipe.trends)
 
     @property
     def enrolled(self) -> int:

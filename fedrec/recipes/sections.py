@@ -174,6 +174,7 @@ class TrendSettings(msgspec.Struct, frozen=True, kw_only=True):
     trend_window: Seconds = 86_400
     trend_period: Seconds = 300
     report_period: Seconds = 21_600
+    online: Literal["always", "reading"] = "always"
 
     def periods_in_window(self, length: int) -> int:
         return -(-self.trend_window // length)
@@ -183,5 +184,4 @@ class SimulationSettings(msgspec.Struct, frozen=True, kw_only=True):
     aggregator: Literal["secure", "ideal"] = "secure"
     trend_sums: Literal["auto", "devices", "drawn"] = "auto"
     drop_rate: Chance = 0.05
-    online: Literal["always", "reading"] = "always"
     noise_only: bool = False

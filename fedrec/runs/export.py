@@ -8,15 +8,18 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedrec.data.dataset import PADDING
+from fedrec.data.dataset import PADDING, Ragged
 from fedrec.errors import RunError
+from fedrec.evaluation.scorer import Scorer
 from fedrec.federation.levels import level_of
 from fedrec.runs.recommender import Recommender
 from fedrec.runs.storage import Versioned, write_json
+from fedrec.trends.ranking import LIKENESS_WEIGHT, public_scores
 from newsmodels import UserEncoder
 
 _INPUTS = "history", "mask", "trending", "trending_mask", "candidates", "signals"
@@ -31,6 +34,9 @@ class Description(Versioned):
     signal: str | None  # what the model reads of each candidate beside its vector
     has_trends: bool
     privacy: str  # how the weights were trained
+    # In format 2 a score is the article's `public` one, plus these times the model's and likeness.
+    model_weight: float = 1.0
+    likeness_weight: float = 0.0
 
 
 class _Ranker(nn.Module):
@@ -68,9 +74,18 @@ def write_export(run: Recommender, out: Path) -> None:
         arrays["lifts"] = lifts = model.trends.lifts[boards[0]]
         arrays["paired"] = model.trends.pool[boards[0], : len(lifts)]
     graph = _graph(run, arrays)
+    if recipe.model.ranks_by_counts:
+        assert model.trends is not None
+        now = np.array([run.now])
+        arrays["public"] = public_scores(model.trends, model.published, now, everything[None])[0]
     about = Description(
         recipe.model.history, model.user.signal, model.trends is not None, recipe.mode
     )
+    if recipe.model.ranks_by_counts:
+        # Format 2, since a reader of format 1 would rank without the counts, and not know it.
+        about.format, about.model_weight = 2, float(recipe.model.ranking == "both")
+        alike = recipe.model.ranking == "counts" and model.knows_content
+        about.likeness_weight = LIKENESS_WEIGHT * alike
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as staging:
         (folder := Path(staging, "export")).mkdir()
@@ -98,6 +113,7 @@ def _graph(run: Recommender, arrays: dict[str, Any]) -> bytes:
     model, length = run.ranker, run.recipe.model.history
     vectors = np.vstack([arrays["vectors"], np.zeros_like(arrays["vectors"][:1])])
     boards, rng = model.surroundings.boards(np.array([run.now])), np.random.default_rng(0)
+    scorer = Scorer(model, msgspec.structs.replace(run.recipe.model, ranking="model"))
 
     def case(clicks: int, offers: int) -> tuple[dict[str, Any], Any]:
         read, offered = (rng.choice(arrays["pool"], size) for size in (clicks, offers))
@@ -105,7 +121,10 @@ def _graph(run: Recommender, arrays: dict[str, Any]) -> bytes:
         signals = model.surroundings.signals(boards, history[None], offered[None])[0]
         inputs = vectors[history], history != PADDING, vectors[trending], trending != PADDING
         feed = dict(zip(_INPUTS, (*inputs, vectors[offered], signals), strict=True))
-        return feed, run.scores(read, offered, run.now, None)
+        own = Ragged.from_lengths(read, np.array([clicks]))
+        personal = np.zeros((1, model.user.personal_width), np.float32)
+        readers = scorer.readers(own, np.array([run.now]), personal)
+        return feed, scorer.scores(readers, offered[None])[0]
 
     file, name = io.BytesIO(), run.recipe.model.user_encoder
     try:

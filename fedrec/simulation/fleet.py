@@ -154,7 +154,7 @@ class Fleet:
         heard = np.full(len(self._data.readers), len(PHASES), np.int8)
         dropping = np.flatnonzero(rng.random(len(heard), np.float32) < recipe.simulation.drop_rate)
         heard[dropping] = rng.integers(len(PHASES), size=len(dropping))
-        if recipe.simulation.online == "reading":
+        if recipe.trends.online == "reading":
             hour = period * recipe.trends.report_period // _HOUR * _HOUR
             end = max(hour + _HOUR, (period + 1) * recipe.trends.report_period)
             readers = self.events.reader[slice(*np.searchsorted(self.events.time, [hour, end]))]

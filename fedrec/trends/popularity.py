@@ -19,7 +19,7 @@ _HALF_LIVES = np.array([0.25, 4, 32]) * 3600
 # The weight of each half-life, for a small readership and a large one. Few readers must be
 # watched for long, while many show within minutes what is read.
 _READERS = 10_000, 300_000
-_WEIGHTS = np.array([[0.5, 0.5, 0.7], [1.0, 0.3, 0.0]])
+_WEIGHTS = np.array([[0.75, 1.0, 0.75], [1.0, 0.3, 0.0]])
 _KEPT_POOLS = 3  # a board holds this many times `pool` articles, and the rest count as unread
 
 
@@ -42,7 +42,7 @@ def build_popularity(
     enrolled: int,
 ) -> Trends:
     """As `build_trends`. A board's `clicks` are those of the last hours, in first clicks."""
-    weights, unit = weights_for(enrolled), Tally.of(enrolled, length).whole_click
+    weights, unit = weights_for(enrolled), Tally.of(enrolled, settings).whole_click
     sums, variances = np.zeros((len(_HALF_LIVES), len(published)), np.float32), np.zeros(3)
     of_no_clicks = evidence(np.zeros(1, np.float32))
     starts = np.append(BEGINNING, (periods.astype(np.int64) + 1) * length)

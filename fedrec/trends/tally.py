@@ -10,10 +10,12 @@ from typing import Self
 import numpy as np
 
 from fedrec.data.dataset import Indices
+from fedrec.recipes.sections import TrendSettings
 
 SQUARES = 2**20  # large enough that little is lost by rounding amounts down to whole numbers
 _SPENT_ON_A_CLICK = 1 / 8  # of what is left
-_LONGEST_HALF_LIFE = 2 * 3600
+# A device that goes offline after reading would never send most of a long tally.
+_LONGEST_HALF_LIFE = {"always": 2 * 3600, "reading": 900}
 # With more readers an article stands out of the noise sooner, and a long tally only delays that.
 _HALF_LIFE_TIMES_READERS = 40_000 * 3600
 
@@ -28,9 +30,9 @@ class Tally:
     fading: float
 
     @classmethod
-    def of(cls, enrolled: int, report_period: int) -> Self:
-        half_life = min(_LONGEST_HALF_LIFE, _HALF_LIFE_TIMES_READERS / enrolled)
-        return cls(0.5 ** (report_period / half_life))
+    def of(cls, enrolled: int, settings: TrendSettings) -> Self:
+        half_life = min(_LONGEST_HALF_LIFE[settings.online], _HALF_LIFE_TIMES_READERS / enrolled)
+        return cls(0.5 ** (settings.report_period / half_life))
 
     def amounts(self, earlier_clicks: Indices, periods_since: Indices) -> Indices:
         """For clicks that follow so many others of their reader's budget period."""
