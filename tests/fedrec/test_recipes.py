@@ -12,7 +12,11 @@ from fedrec.training.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.training.federated import Trainer
 from newsmodels import UserEncoder
 
-IMPRESSION_RECIPES = [name for name in built_in() if not load_recipe(name).training.next_click]
+IMPRESSION_RECIPES = [
+    name
+    for name in built_in()
+    if not (load_recipe(name).training.next_click or load_recipe(name).model.ranks_by_counts)
+]
 
 
 @pytest.fixture

@@ -61,7 +61,9 @@ def test_the_shortcut_of_a_content_start_holds_until_any_weight_moves(recipe, ch
 
 
 def test_of_the_recipes_only_the_default_has_it():
-    assert [n for n in built_in() if load_recipe(n).model.scorer_name == "likeness"] == ["default"]
+    models = {name: load_recipe(name).model for name in built_in()}
+    alike = [n for n, m in models.items() if m.scorer_name == "likeness" and m.ranking == "model"]
+    assert alike == ["default"]
 
 
 def test_noise_trains_the_scorer_alone(model):

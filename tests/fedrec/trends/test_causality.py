@@ -24,8 +24,8 @@ from fedrec.simulation.transport import SimulatedTransport
 from fedrec.trends.building import exact_trends
 from fedrec.trends.table import Trends
 
-# One recipe for each model, but the two that only repeat another's at full size.
-RECIPES = sorted(built_in().keys() - {"fednrm-paper", "pgt-paper"})
+# One recipe for each model, but those that only repeat another's, at full size or with counts.
+RECIPES = sorted(built_in().keys() - {"fednrm-paper", "pgt-paper", "counts", "counts-and-content"})
 # Three and a half hours, in whole minutes: clicks share seconds, and lie on the periods' edges.
 SHORT = {"trend_period": 120, "report_period": 600, "trend_window": 1800, "word_width": 8}
 quick = settings(max_examples=6, derandomize=True, deadline=None, phases=[Phase.generate])

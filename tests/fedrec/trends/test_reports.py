@@ -26,8 +26,10 @@ from fedrec.simulation.drawn_sums import DrawnSums, simulate_reports
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport
 from fedrec.training.federated import Trainer
+from fedrec.trends.tally import SQUARES
 from secagg import Refusal, codecs
 from secagg.privacy import allowance, epsilon_of
+from secagg.privacy.skellam import Sensitivity
 
 DAILY = {"report_period": 86_400, "trend_window": 86_400}
 NO_PAIRS = np.zeros(0, np.int64)
@@ -145,10 +147,12 @@ def test_the_sums_have_the_noise_that_the_server_reckons_with_and_no_seed_repeat
     assert noise.var() / 2 == pytest.approx(variance, rel=0.22)  # seven deviations
 
 
-@pytest.mark.parametrize("mode", ["protected", "dp"])
-def test_every_member_sends_the_same_bytes_active_or_not(data, recipe, mode):
+@pytest.mark.parametrize(
+    ("name", "mode"), [("pop", "protected"), ("pop", "dp"), ("counts", "protected")]
+)
+def test_every_member_sends_the_same_bytes_active_or_not(data, recipe, name, mode):
     def traffic(active):
-        uploads, fleet = [], Fleet(data, recipe("pop", mode, aggregator="secure"))
+        uploads, fleet = [], Fleet(data, recipe(name, mode, aggregator="secure"))
         fleet.events = fleet.events.take(np.full(len(fleet.events), active))
         group = fleet.reporting.groups.cohort_of(int(data.train.reader[0]))
         request = Request.for_report(fleet.terms, int(data.train.time[0]) // 10_800, group)
@@ -209,6 +213,58 @@ def test_no_choice_of_periods_and_slots_gets_more_than_was_paid_for(next_clicks,
                 spent += [n and codecs.Histogram(n, n, per_item=1, noise=noise).cost for n in sizes]
     assert 1.95 < epsilon_of(spent.max(), 1e-6) <= 2
     assert spent.min() < 0.9 * spent.max()
+
+
+def test_no_choice_of_periods_gets_more_of_a_tally_than_was_paid_for(next_clicks, recipe, tmp_path):
+    """Each new length makes the devices start their tallies again, as if they had spent nothing."""
+
+    def epsilon(folder):
+        rng, spent = np.random.default_rng(0), np.zeros(len(next_clicks.readers))
+        for length in 7200, 9001, 11_003:
+            fleet = Fleet(next_clicks, recipe("counts", report_period=length), folder)
+            variance = fleet.reporting.noise.std**2
+            for period in rng.permutation(fleet.reporting.periods).tolist():
+                with suppress(Refusal):
+                    for reader, report in enumerate(ask(fleet, period)):
+                        fleet.reporting.codec(period).check(report)
+                        amounts = np.array([*report.values()])
+                        spent[reader] += Sensitivity(amounts.sum(), amounts @ amounts).rho(variance)
+        return epsilon_of(spent.max(), 1e-6)
+
+    assert 1.95 < epsilon(tmp_path) <= 2 < 2.5 < epsilon(None)
+
+
+def test_a_committee_proves_and_sums_tallies(next_clicks, recipe, noiseless):
+    real = recipe("counts", aggregator="secure", report_period=21_600)
+    fleet = Fleet(next_clicks, real)
+    period = fleet.reporting.periods[1]
+    setting = codecs.Setting(1_000_000, 1, b"", committee=2)
+    assert fleet.reporting.codec(period).encoding(setting).squared_norm < 2.1 * SQUARES
+    total = counter(fleet)(period, NO_PAIRS)
+    drawn = DrawnSums(Fleet(next_clicks, real)).total(period, NO_PAIRS)
+    np.testing.assert_array_equal(total.counts, drawn.counts)
+    assert total.counts.max() > 300
+
+
+def test_drawn_tallies_use_up_what_the_devices_own_would(next_clicks, recipe):
+    left = []
+    for how in "drawn", "devices":
+        reports_of(fleet := Fleet(next_clicks, recipe("counts", trend_sums=how)))
+        left.append([fleet.reporting.squares_left(fleet.account(r)) for r in range(42)])
+    np.testing.assert_allclose(*left, atol=1)
+    assert 0 < min(left[0]) < max(left[0]) < SQUARES
+
+
+def test_a_device_that_is_online_only_while_it_reads_is_silent_in_other_hours(next_clicks, recipe):
+    fleet, log = (
+        Fleet(next_clicks, recipe("counts", online="reading", report_period=1200)),
+        next_clicks.log,
+    )
+    time = int(log.time[len(log) // 2])
+    reading = set(log.reader[log.time // 3600 == time // 3600].tolist())
+    assert (
+        set(np.flatnonzero(fleet.phases_heard(time // 1200)).tolist()) == reading != set(range(42))
+    )
 
 
 def test_a_device_that_gave_an_exact_sum_reports_under_no_epsilon(data, recipe, tmp_path):
