@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedrec.data import Dataset
+    from fedrec.data import ClickLog, Dataset
     from fedrec.recipes import Recipe
     from fedrec.runs.folder import Run
     from fedrec.runs.recommender import Recommender
@@ -46,15 +46,22 @@ def train(
     With `start_from` it goes on from that run, whose recipe is the lowest layer. `hold_out` keeps
     the end of a log for `evaluate`.
     """
-    from fedrec.recipes import CENTRAL, Recipe, layered
-    from fedrec.runs.manifest import holds_out, lowest_layer
+    from fedrec.data import Dataset, read_source
+    from fedrec.data.defaults import counting_recipe
+    from fedrec.recipes import CENTRAL, Recipe, layered, load_recipe
+    from fedrec.runs.manifest import MANIFEST, holds_out, lowest_layer
     from fedrec.training.checkpointing import fit
 
     pooled = CENTRAL if keys.get("training") == "central" else {}
     earlier = None if start_from is None else Path(start_from)
     start = lowest_layer(Path(out), resume, earlier) or Recipe()
     recipe = start.updated({**layered(map(str, recipes)), **pooled, **keys})
-    dataset = _dataset(data, recipe, hold_out or holds_out(Path(out), recipe, resume))
+    source = data if isinstance(data, Dataset) else read_source(Path(data))
+    if resume and not recipes and (Path(out) / MANIFEST).exists():
+        recipe = read_manifest(Path(out)).recipe.updated({**pooled, **keys})
+    elif not (recipes or earlier) and (name := counting_recipe(source, recipe)):
+        recipe = load_recipe(name, **keys)
+    dataset = _dataset(source, recipe, hold_out or holds_out(Path(out), recipe, resume))
     return fit(Path(out), dataset, recipe, resume=resume, start_from=earlier)
 
 
@@ -72,12 +79,12 @@ def evaluate(run: str | PathLike[str], data: "str | PathLike[str] | Dataset") ->
 
 
 def _dataset(
-    data: "str | PathLike[str] | Dataset", recipe: "Recipe", hold_out: bool = True
+    data: "str | PathLike[str] | Dataset | ClickLog", recipe: "Recipe", hold_out: bool = True
 ) -> "Dataset":
-    from fedrec.data import Dataset, read_source, view
+    from fedrec.data import ClickLog, Dataset, read_source, view
 
     source, settings = (
-        data if isinstance(data, Dataset) else read_source(Path(data)),
+        data if isinstance(data, Dataset | ClickLog) else read_source(Path(data)),
         recipe.training,
     )
     return view(

@@ -14,17 +14,25 @@ def plain_recipe(source: Dataset | ClickLog) -> str:
     return "default" if any(source.articles.titles) else "pgt"
 
 
-def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
-    """`settings` holds the keys that the user gave. One who changed the model means to train it.
+def counting_recipe(source: Dataset | ClickLog, settings: Recipe) -> str | None:
+    """For a log of clicks, unless the user's `settings` change the model, and so ask to train it.
 
     MIND's impressions have times too, but no dates of publication, and were shown because they
     were popular. There even exact counts rank far worse than titles do.
     """
-    plain, is_log = plain_recipe(source), isinstance(source, ClickLog) or source.log is not None
+    is_log = isinstance(source, ClickLog) or source.log is not None
     usual = Recipe(language_model=settings.model.language_model).model
-    if is_log and settings.mode == "protected" and settings.model == usual:
-        shares = plain == "default" and len(source.readers) >= _ENOUGH_TO_SHARE
-        return "counts-and-content" if shares else "counts"
+    if not (is_log and settings.mode == "protected" and settings.model == usual):
+        return None
+    shares = any(source.articles.titles) and len(source.readers) >= _ENOUGH_TO_SHARE
+    return "counts-and-content" if shares else "counts"
+
+
+def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
+    """Without noise, `fednrm-trend` wins on validation."""
+    if counting := counting_recipe(source, settings):
+        return counting
+    plain = plain_recipe(source)
     timed = isinstance(source, ClickLog) or source.timed
     exact = settings.mode in ("central", "paper")
     trends_win = plain == "default" and timed and exact and settings.model.content_start

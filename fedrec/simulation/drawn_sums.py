@@ -15,8 +15,10 @@ from randomgen import AESCounter
 import secagg
 from fedrec.data.dataset import Indices
 from fedrec.federation.directory import malicious_threat
+from fedrec.federation.periods import Period
 from fedrec.federation.report_terms import Reportable
 from fedrec.federation.server import Server
+from fedrec.federation.tasks import ReportTask
 from fedrec.federation.totals import Reports, StoredTotals, Total
 from fedrec.progress import Progress, no_progress
 from fedrec.simulation.fleet import PHASES, Fleet
@@ -63,12 +65,14 @@ class DrawnSums:
         self._group = np.empty(self._terms.enrolled, np.int64)
         for number, group in enumerate(cohorts):
             self._group[list(group)] = number
+        self._budget_period = Period()
         self._first: int | None = None  # the first period asked in this budget period
         self._used = np.zeros(len(self._group), np.int64)  # squares since then, by reader
 
     def total(self, period: int, paired: Indices) -> Total:
         terms, heard = self._terms, self._fleet.phases_heard(period)
-        if self._first is None:
+        if self._first is None or self._end_of(period) >= self._budget_period.end:
+            self.settle()
             self._begin(period)
         sent = (heard > PHASES.index("input")) & ~self._refusing
         if self._committee:
@@ -96,23 +100,28 @@ class DrawnSums:
         if self._first is not None and self._terms.noise:
             with self._fleet.budgets.transaction():
                 for reader in np.flatnonzero(self._used).tolist():
-                    account = self._fleet.account(reader)
+                    account = self._fleet.account(reader, self._end_of(self._first))
                     self._terms.use(account, self._first, int(self._used[reader]))
         self._first = None
         self._used[:] = 0
 
     def _begin(self, period: int) -> None:
         terms, fleet, self._first = self._terms, self._fleet, period
-        self._reportable = Reportable(terms, fleet.events)
+        time = self._end_of(period)
+        self._budget_period = fleet.period_at(time)
+        self._reportable = Reportable(terms, fleet.events_in(self._budget_period))
         self._refusing = np.zeros(len(self._group), np.bool_)
         self._allowed = np.full(len(self._group), np.iinfo(np.int64).max)
         with fleet.budgets.transaction():
             for reader in range(len(self._group) if terms.noise else 0):
                 try:
-                    terms.pay(account := fleet.account(reader), period)
+                    terms.pay(account := fleet.account(reader, time), period)
                     self._allowed[reader] = terms.squares_left(account)
                 except Refusal:
                     self._refusing[reader] = True
+
+    def _end_of(self, period: int) -> int:
+        return ReportTask(round=period, members=()).time(self._fleet.terms)
 
     def _by_group(self, flagged: NDArray[np.bool_]) -> list[int]:
         return list(np.bincount(self._group[flagged], minlength=len(self._plans)).tolist())

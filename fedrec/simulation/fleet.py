@@ -102,11 +102,11 @@ class Fleet:
 
     def device(self, reader: int, time: int | None = None) -> Device:
         """With the reading and the account of that time's period, or else of training's."""
-        period = self._period_at(time)
+        period = self.period_at(time)
         return Device(reader, _Holdings(self, reader, period), self.account(reader, time))
 
     def account(self, reader: int, time: int | None = None) -> Account:
-        return Account(self.budgets, self._data.readers[reader], self._period_at(time).number)
+        return Account(self.budgets, self._data.readers[reader], self.period_at(time).number)
 
     def budgets_at(self, time: int | None = None) -> list[secagg.Budget]:
         """Those of at most 1,000 of the readers who train."""
@@ -164,7 +164,7 @@ class Fleet:
     def personal(self) -> dict[int, Floats]:
         return {reader: state.personal for reader, state in self.states.items()}
 
-    def _period_at(self, time: int | None) -> Period:
+    def period_at(self, time: int | None) -> Period:
         return self.period if time is None else self.calendar.at(min(time, self.now))
 
     @cached_property

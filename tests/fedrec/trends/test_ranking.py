@@ -11,8 +11,11 @@ import polars as pl
 import pytest
 
 import fedrec as package
+from fedrec.data import view
+from fedrec.data.clicklog import impression_cuts
 from fedrec.data.dataset import DAY, NO_TIME, Ragged
 from fedrec.data.defaults import default_recipe
+from fedrec.data.trending import generate_log
 from fedrec.errors import RecipeError
 from fedrec.recipes import Recipe, load_recipe
 from fedrec.trends.building import PeriodCounts
@@ -107,6 +110,23 @@ def test_a_log_trains_recommends_and_exports_by_counts(
     expected = {each.id: each.score for each in run.recommend(history, 99)}
     assert dict(rank(tmp_path / "device", history)) == pytest.approx(expected, abs=1e-3)
     assert len(expected) == 57
+
+
+def test_a_daily_run_goes_on_from_the_counts_and_the_spending_of_the_last(small, tmp_path):
+    log = generate_log(readers=30, articles=60, sessions=4, days=2)
+    kept = log.time < (log.time[0] // DAY + 1) * DAY
+    columns = {name: getattr(log, name)[kept] for name in ("reader", "article", "time")}
+    cuts = dict(zip(("train_from", "test_from"), impression_cuts(columns["time"]), strict=True))
+    days = replace(log, **columns, **cuts, opens_session=None), log
+    first, second = (view(each, "recent", 0, next_click=False) for each in days)
+    keys = {"language_model": small["language_model"], "trend_sums": "drawn"}
+    earlier = package.train(first, tmp_path / "a", **keys)
+    later = package.train(second, tmp_path / "b", start_from=tmp_path / "a")
+    assert later.manifest.recipe.model.ranking == "counts"
+    new = (later.manifest.trends.end - earlier.manifest.trends.end) // 1200
+    assert (later.manifest.trends.reports.periods, later.manifest.trends.reports.lost) == (new, 0)
+    known = len(earlier.model.trends.rate)
+    np.testing.assert_array_equal(later.model.trends.rate[:known], earlier.model.trends.rate)
 
 
 def test_counting_and_ranking_need_no_torch():

@@ -255,6 +255,21 @@ def test_drawn_tallies_use_up_what_the_devices_own_would(next_clicks, recipe):
     assert 0 < min(left[0]) < max(left[0]) < SQUARES
 
 
+@pytest.mark.parametrize("how", ["devices", "drawn"])
+def test_a_click_changes_no_report_of_a_later_budget_period(next_clicks, recipe, noiseless, how):
+    def reports(since):
+        fleet = Fleet(next_clicks, recipe("counts", budget_period=43_200, report_period=7200))
+        start = fleet.calendar.at(fleet.reporting.periods[0] * 7200).end
+        fleet.events = fleet.events.take(fleet.events.time >= since * start)
+        asked = zip(fleet.reporting.periods, totals(fleet, how), strict=True)
+        return [total.counts.tolist() for period, total in asked if period * 7200 >= start], fleet
+
+    (whole, fleet), (without_earlier, emptied) = reports(0), reports(1)
+    assert whole == without_earlier
+    assert any(map(any, whole))
+    assert len(emptied.events) < len(fleet.events)
+
+
 def test_a_device_that_is_online_only_while_it_reads_is_silent_in_other_hours(next_clicks, recipe):
     fleet, log = (
         Fleet(next_clicks, recipe("counts", online="reading", report_period=1200)),
