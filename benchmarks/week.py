@@ -163,7 +163,7 @@ def main(source: Path, out: Path, every: int = 1) -> None:
             note(name, judge.figures(fedrec.load(folder)))
         if not seed:
             run = fedrec.load(out / "default 0")
-            assert (trends := run.ranker.trends) is not None
+            trends: Any = run.ranker.trends
             run.ranker.trends = replace(trends, rate=np.zeros_like(trends.rate))
             note("round 0: age and likeness", judge.figures(run))
     by_row = pl.DataFrame(rows).drop("readers").group_by("row", maintain_order=True)

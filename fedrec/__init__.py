@@ -49,17 +49,15 @@ def train(
     from fedrec.data import Dataset, read_source
     from fedrec.data.defaults import counting_recipe
     from fedrec.recipes import CENTRAL, Recipe, layered, load_recipe
-    from fedrec.runs.manifest import MANIFEST, holds_out, lowest_layer
+    from fedrec.runs.manifest import holds_out, lowest_layer
     from fedrec.training.checkpointing import fit
 
     pooled = CENTRAL if keys.get("training") == "central" else {}
     earlier = None if start_from is None else Path(start_from)
-    start = lowest_layer(Path(out), resume, earlier) or Recipe()
-    recipe = start.updated({**layered(map(str, recipes)), **pooled, **keys})
+    stored = lowest_layer(Path(out), resume, earlier)
+    recipe = (stored or Recipe()).updated({**layered(map(str, recipes)), **pooled, **keys})
     source = data if isinstance(data, Dataset) else read_source(Path(data))
-    if resume and not recipes and (Path(out) / MANIFEST).exists():
-        recipe = read_manifest(Path(out)).recipe.updated({**pooled, **keys})
-    elif not (recipes or earlier) and (name := counting_recipe(source, recipe)):
+    if not (recipes or stored) and (name := counting_recipe(source, recipe)):
         recipe = load_recipe(name, **keys)
     dataset = _dataset(source, recipe, hold_out or holds_out(Path(out), recipe, resume))
     return fit(Path(out), dataset, recipe, resume=resume, start_from=earlier)
