@@ -1,8 +1,8 @@
 """Gathers senders' requests, so that many share one transaction and one query."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -14,9 +14,15 @@ J = TypeVar("J")
 
 Outcome = tuple[Standing, int] | ErrorResponse
 
+_MOST_GAPS = 10
+
 
 class Pace(NamedTuple):
-    """A batch leaves once it has `size` jobs, none has come for `gap` seconds, or at `longest`."""
+    """A batch leaves once it has `size` jobs, or after `longest` seconds, or when no more come.
+
+    It waits `gap` seconds for each job that it holds, up to ten. A lone sender is thus served at
+    once, and a steady stream shares large batches however many workers it is spread over.
+    """
 
     size: int
     gap: float
@@ -30,12 +36,15 @@ class Batcher(Generic[J]):
         self.outcomes: dict[bytes, asyncio.Future[Outcome]] = {}
         self._pace, self._run = pace, run
         self._jobs: dict[bytes, J] = {}
+        self._full = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, identity: bytes, job: J) -> asyncio.Future[Outcome]:
         if identity not in self.outcomes:
             self._jobs[identity] = job
             self.outcomes[identity] = asyncio.get_running_loop().create_future()
+            if len(self._jobs) >= self._pace.size:
+                self._full.set()
             self._task = self._task or asyncio.create_task(self._work())
         return self.outcomes[identity]
 
@@ -50,10 +59,15 @@ class Batcher(Generic[J]):
         self._task = None
 
     async def _gather(self) -> None:
-        leave, seen = time.monotonic() + self._pace.longest, 0
-        while seen < len(self._jobs) < self._pace.size and time.monotonic() < leave:
+        (size, gap, longest), seen = self._pace, 0
+        clock = asyncio.get_running_loop().time
+        leave = clock() + longest
+        self._full.clear()
+        while seen < len(self._jobs) < size and (left := leave - clock()) > 0:
             seen = len(self._jobs)
-            await asyncio.sleep(self._pace.gap)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(gap * min(seen, _MOST_GAPS), left)):
+                    await self._full.wait()
 
     async def _settle(self, identities: list[bytes]) -> None:
         outcome: Standings | ErrorResponse

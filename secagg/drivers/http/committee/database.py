@@ -69,7 +69,7 @@ class Database:
         self._thread.shutdown()
 
     async def read(self, job: Callable[[Connection, *Arguments], R], *arguments: *Arguments) -> R:
-        """Run `job` on one consistent state of the database, or raise `Unavailable`."""
+        """Run `job`, or raise `Unavailable`. Each of its statements sees a state of its own."""
         return await self._run(False, job, arguments)
 
     async def write(self, job: Callable[[Connection, *Arguments], R], *arguments: *Arguments) -> R:
@@ -92,10 +92,9 @@ class Database:
 
     def _transaction(self, writes: bool, job: Callable[..., R], arguments: tuple[Any, ...]) -> R:
         with self._engine.begin() as connection:
-            if self._sqlite:  # it has no row locks, so a writer takes the one lock first
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-            elif not writes:
-                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            if writes:  # SQLite has no row locks, so a writer takes its one lock first
+                kind = "IMMEDIATE" if self._sqlite else "ISOLATION LEVEL READ COMMITTED"
+                connection.exec_driver_sql(f"BEGIN {kind}")
             return job(connection, *arguments)
 
     def _prepare(self, connection: Connection, create: bool) -> None:
@@ -113,7 +112,7 @@ class Database:
             settings = ["PRAGMA journal_mode=WAL", "PRAGMA synchronous=FULL", "PRAGMA fullfsync=ON"]
         else:
             arguments = {"connect_timeout": 10, "tcp_user_timeout": 30_000}
-            options = {"connect_args": arguments, "isolation_level": "READ COMMITTED"}
+            options = {"connect_args": arguments, "isolation_level": "AUTOCOMMIT"}
             settings = [
                 f"SET lock_timeout={LOCK_SECONDS * 1000:.0f}",
                 # A worker that freezes must not hold a round's lock for ever.

@@ -22,8 +22,8 @@ from secagg.protocol.committee.intake import UploadCheck, WholeUpload
 from secagg.protocol.committee.terms import Opening
 from secagg.protocol.framing import write_frame
 
-_PLACES = Pace(size=512, gap=0.01, longest=0.1)
-_UPLOAD_GAP, _LONGEST_UPLOAD_WAIT = 0.025, 0.5
+_PLACES = Pace(size=512, gap=0.01, longest=0.5)
+_UPLOAD_GAP, _LONGEST_UPLOAD_WAIT = 0.025, 2.0
 _SLOWEST_BYTES_A_SECOND = 100_000
 
 
@@ -42,7 +42,7 @@ class ServedRound:
         self.upload_bytes = wire_bytes(terms.upload_blocks)
         self.place_seconds = worker.limits.place + self.upload_bytes / _SLOWEST_BYTES_A_SECOND
         self.places = Batcher(_PLACES, self._give_places)
-        pace = Pace(terms.batch_size, _UPLOAD_GAP, _LONGEST_UPLOAD_WAIT)
+        pace = Pace(min(terms.batch_size, worker.limits.senders), _UPLOAD_GAP, _LONGEST_UPLOAD_WAIT)
         self.uploads = Batcher(pace, self._take)
         self._worker, self._seed, self._ticket_key = worker, stored.seed, stored.ticket_key
         self._payload: bytes | None = None

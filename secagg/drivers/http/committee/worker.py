@@ -1,18 +1,17 @@
 """What one worker knows of the stored rounds. It can read all of that again after a restart."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, CompoundSelect, Connection, Row, cast, null, select, union_all
 
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http.committee import stored_duties, stored_rounds
 from secagg.drivers.http.committee.database import Database, Unavailable
-from secagg.drivers.http.committee.schema import UNDER_WAY, State, duties, members, rounds
+from secagg.drivers.http.committee.schema import UNDER_WAY, State, duties, members
 from secagg.drivers.http.errors import ErrorResponse
 from secagg.drivers.http.limits import Limits
 from secagg.protocol.committee.terms import CommitteeTerms, SenderRoster, roster_digest
@@ -20,14 +19,23 @@ from secagg.protocol.committee.terms import CommitteeTerms, SenderRoster, roster
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
 
-# How soon one worker sees what another has stored, while that happens often, and otherwise.
+# A worker looks for what others have stored soon after a duty has changed, and then less often.
 _BUSY_POLL, _IDLE_POLL = 0.05, 0.25
-_SHARED_SECONDS = 5.0
 _RECOVERY_SECONDS = 2.0
 
-_ROUNDS = select(*stored_rounds.COUNTS)
-_DUTIES = select(*(column for column in duties.c if column.name != "data")).order_by(duties.c.since)
-_PRESENCE = select(members.c.identity, members.c.present_until)
+
+def _rows_of_all(*tables: Iterable[ColumnElement[Any]]) -> CompoundSelect[Any]:
+    """One statement sees one state, and costs a third of a transaction that reads each table."""
+    named = [{str(column.key): column for column in table} for table in tables]
+    blank = {name: cast(null(), column.type) for own in named for name, column in own.items()}
+    return union_all(
+        *(select(*(column.label(name) for name, column in (blank | own).items())) for own in named)
+    )
+
+
+_VIEW = _rows_of_all(
+    stored_rounds.COUNTS, (column for column in duties.c if column.name != "data"), members.c
+).order_by("number", "since", "id")
 
 
 class View(NamedTuple):
@@ -51,10 +59,11 @@ class View(NamedTuple):
 
 
 def read_view(db: Connection) -> View:
-    stored = {round.id: round for round in db.execute(_ROUNDS.order_by(rounds.c.number))}
-    states = {round.number: round.state for round in stored.values()}
-    due = {duty.id: duty for duty in db.execute(_DUTIES) if states.get(duty.round) == duty.state}
-    return View(stored, due, dict(db.execute(_PRESENCE).all()))
+    rows = db.execute(_VIEW).all()
+    stored = {row.id: row for row in rows if row.number is not None}
+    states = {(round.number, round.state) for round in stored.values()}
+    due = {row.id: row for row in rows if (row.round, row.state) in states}
+    return View(stored, due, {row.identity: row.present_until for row in rows if row.identity})
 
 
 class Worker:
@@ -75,7 +84,7 @@ class Worker:
         self.present_until: dict[bytes, float] = {}
         """For each member that has polled this worker."""
         self._news = asyncio.Event()
-        self._writing, self._others_wrote = 0, -math.inf
+        self._looked = self._duties_changed = time.monotonic()
 
     def require_open(self) -> None:
         if (why := self.stopped) is not None:
@@ -91,13 +100,12 @@ class Worker:
 
     async def watch(self) -> None:
         while True:
-            # A worker sees its own writes at once, so only others' make it worth looking often.
-            recent = time.monotonic() - self._others_wrote < _SHARED_SECONDS
-            await asyncio.sleep(_BUSY_POLL if recent else _IDLE_POLL)
-            before = self.view
-            await self.refresh_when_possible()
-            if self.view is not before and not self._writing:
-                self._others_wrote = time.monotonic()
+            calm = self._looked - self._duties_changed
+            due = self._looked + min(max(calm, _BUSY_POLL), _IDLE_POLL)
+            if (left := due - time.monotonic()) > 0:
+                await self.news(left)
+            else:
+                await self.refresh_when_possible()
 
     async def recover(self) -> None:
         """A balancer sends an unhealthy worker no requests, so it must try a write by itself."""
@@ -108,7 +116,11 @@ class Worker:
                     await self.database.write(stored_rounds.lock_all)
 
     async def refresh(self) -> None:
-        if (view := await self.database.read(read_view)) != self.view:
+        view = await self.database.read(read_view)
+        self._looked = time.monotonic()
+        if view.duties != self.view.duties:
+            self._duties_changed = self._looked
+        if view != self.view:
             self.view = view
             self._announce()
 
@@ -120,12 +132,8 @@ class Worker:
 
     async def write(self, job: Callable[[Connection, *Arguments], R], *arguments: *Arguments) -> R:
         """Run a transaction that others here may be waiting for."""
-        self._writing += 1
-        try:
-            outcome = await self.database.write(job, *arguments)
-            await self.refresh()
-        finally:
-            self._writing -= 1
+        outcome = await self.database.write(job, *arguments)
+        await self.refresh()
         return outcome
 
     async def news(self, seconds: float) -> None:
