@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -158,13 +159,12 @@ class _Download(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientDisconnect), self._member.visit():
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            for whole in self._pieces:
-                for start in range(0, len(whole), _PIECE_BYTES):
-                    if await Request(scope, receive).is_disconnected():
-                        raise ClientDisconnect
-                    piece = whole[start : start + _PIECE_BYTES]
-                    await send({"type": "http.response.body", "body": piece, "more_body": True})
-                    await asyncio.sleep(0)  # a fast reader must not keep the loop to itself
+            rest = deque(memoryview(piece) for piece in self._pieces)
+            while piece := wire.take_bytes(rest, _PIECE_BYTES):
+                if await Request(scope, receive).is_disconnected():
+                    raise ClientDisconnect
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+                await asyncio.sleep(0)  # a fast reader must not keep the loop to itself
             await send({"type": "http.response.body"})
             if self._last:
                 self._member.close_session()

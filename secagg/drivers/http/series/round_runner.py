@@ -25,6 +25,8 @@ from secagg.protocol.series import SeriesRound
 T = TypeVar("T")
 R = TypeVar("R")
 
+_SMALL_UPLOAD_BYTES = 2**20
+
 
 def not_awaited() -> ErrorResponse:
     return ErrorResponse(409, "not-awaited", "no reply is due from this client in that step")
@@ -44,7 +46,7 @@ class _Seat:
 
 
 class RoundRunner(Generic[T]):
-    """Every call on the round runs in `worker`, a single thread, and so in order."""
+    """Calls on the round run in order: in `worker`, a single thread, or while that is idle."""
 
     def __init__(
         self,
@@ -62,6 +64,8 @@ class RoundRunner(Generic[T]):
         self._limits = limits
         self._worker = worker
         self._on_progress = on_progress
+        self._jobs = 0
+        """How many calls the thread may still be at. One that failed or was cut counts for good."""
         self._loop = asyncio.get_running_loop()
         self._seats = {who: _Seat(i, members[who]) for i, who in enumerate(members)}
         self._step, self._phase = 0, round.phase
@@ -128,8 +132,11 @@ class RoundRunner(Generic[T]):
             return
         seat = self._seats[who]
         seat.parts[part.step], seat.heard_at = part.part + 1, math.inf
+        accept = partial(self._accept, seat.index, frames)
+        # Handing a small reply to the thread would cost more than taking it.
+        is_quick = not self._jobs and self._round.upload_bytes <= _SMALL_UPLOAD_BYTES
         try:
-            whole = await self._work(lambda: self._accept(seat.index, frames))
+            whole = accept() if is_quick else await self._work(accept)
         except BadMessage as error:
             self.expel(who, str(error).removeprefix(f"client {seat.index}: "))
             raise ErrorResponse(400, "bad-reply", str(error)) from None
@@ -207,7 +214,10 @@ class RoundRunner(Generic[T]):
             report(self._on_progress, progress)
 
     async def _work(self, call: Callable[[], R]) -> R:
-        return await self._loop.run_in_executor(self._worker, call)
+        self._jobs += 1
+        outcome = await self._loop.run_in_executor(self._worker, call)
+        self._jobs -= 1
+        return outcome
 
     def _next_requests(self) -> dict[int, bytes]:
         if self._step:

@@ -110,19 +110,24 @@ class News(NamedTuple):
         return [len(head).to_bytes(4), head, self.shared, self.payload, self.frames]
 
 
+def take_bytes(rest: deque[memoryview], size: int) -> bytes:
+    """Remove up to `size` bytes from the front of `rest`, and copy them once."""
+    taken = []
+    while size and rest:
+        taken.append((piece := rest.popleft())[:size])
+        if len(piece) > size:
+            rest.appendleft(piece[size:])
+        size -= len(taken[-1])
+    return b"".join(taken)
+
+
 def read_news(pieces: Iterable[bytes]) -> News:
     rest = deque(memoryview(piece) for piece in pieces)
 
     def take(size: int) -> bytes:
-        taken = []
-        while size and rest:
-            taken.append((piece := rest.popleft())[:size])
-            if len(piece) > size:
-                rest.appendleft(piece[size:])
-            size -= len(taken[-1])
-        if size:
+        if len(taken := take_bytes(rest, size)) < size:
             raise BadMessage("the server's response is shorter than it declared")
-        return b"".join(taken)
+        return taken
 
     try:
         head = msgspec.json.decode(take(int.from_bytes(take(4))), type=Head)
