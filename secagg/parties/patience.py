@@ -71,7 +71,10 @@ class Patience:
                 error.args = (f"{error}\nThe round was repeated as often as the nodes allow.",)
             elif error.awaited and self._seconds:
                 error.args = (f"{error}\nWaited {self._seconds:g} s for {_listed(error.awaited)}.",)
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # or it would hold its own traceback, and so the round's memory
         left = self._seconds - (waited := self._waited())
         if error.awaited != self._said:
             self._said = error.awaited

@@ -30,7 +30,7 @@ from tests.net.kit import LOOPBACK, Relay, by_hand, make_certificate
 FAULTS = ("killed", "frozen", "paused", "cut", "cut off", "rude")
 # An undisturbed client's round is about this many pieces of traffic.
 PIECES = 14
-MAX_GROWTH = {"MiB": 2, "files": 3, "tasks": 6}
+MAX_GROWTH = {"MiB": 2, "allocations": 10_000, "files": 3, "tasks": 6}
 
 PROCESSES = multiprocessing.get_context("forkserver")
 

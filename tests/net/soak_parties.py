@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import random
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -79,6 +80,7 @@ def _footprint():
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "MiB": pages * os.sysconf("SC_PAGE_SIZE") / 2**20,
+        "allocations": sys.getallocatedblocks(),
         "files": len(os.listdir("/proc/self/fd")),
         "tasks": len(asyncio.all_tasks()),
     }

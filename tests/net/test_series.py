@@ -1,7 +1,10 @@
 """Round after round in the same sessions."""
 
 import asyncio
+import gc
 import logging
+import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from secagg.codecs import ModelMean, Weighted
 from secagg.drivers.http.series.round_runner import RoundRunner
 from secagg.net import Hub, Limits, Session
 from secagg.privacy.ledger import MemoryLedger
-from tests.net.kit import PATIENT, Group, federation, leave_at, serving
+from tests.net.kit import LOOPBACK, PATIENT, Group, federation, leave_at, serving
 
 
 async def test_a_round_takes_one_exchange_once_under_way():
@@ -236,3 +239,35 @@ async def test_the_ledger_goes_where_the_session_says(tmp_path):
     async with Hub(group.roster, port=0) as hub:
         await asyncio.gather(group.run(hub), group.start(range(4), hub.url, ledger=tmp_path))
     assert list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def no_collector():
+    """A server may not make a full collection for hundreds of rounds."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+async def test_an_aborted_round_is_freed(no_collector):
+    group, rounds = Group(), weakref.WeakSet()
+    async with Hub(group.roster, port=0, limits=Limits(deadline=0.01)) as hub:
+        with suppress(secagg.TooFewClients):
+            await group.run(hub, on_progress=lambda _: rounds.add(hub._board.runner._round))
+        assert hub._board.ending.abort == "TooFewClients"
+        await until(lambda: not rounds)
+
+
+async def test_a_connection_that_fails_its_handshake_is_forgotten(certificate):
+    async with Hub(Group().roster, port=0, certificate=certificate[0], key=certificate[1]) as hub:
+        _, writer = await asyncio.open_connection(LOOPBACK, int(hub.url.rsplit(":", 1)[1]))
+        await until(lambda: hub._listener._server.idle)
+        writer.write(b"not TLS at all" * 30)
+        await until(lambda: not hub._listener._server.idle)
+        writer.close()

@@ -160,6 +160,8 @@ class _Connection(HttpToolsProtocol):
         self.logger, self.access_log = _connection_log, False
         self._owner = owner = listener._server
         self._handshake = asyncio.current_task()
+        if self._handshake is not None and listener._tls:
+            self._handshake.add_done_callback(self._after_handshake)
         self._head_bytes: int | None = None
         self._rest()
         if len(owner.idle) > owner.limits.idle_connections + listener.expected:
@@ -209,6 +211,10 @@ class _Connection(HttpToolsProtocol):
     def resume_writing(self) -> None:
         self._owner.unread.pop(self, None)
         super().resume_writing()
+
+    def _after_handshake(self, _: object) -> None:
+        if self.transport is None:  # it has failed, and asyncio calls no `connection_lost`
+            self._forget()
 
     def _rest(self) -> None:
         self._owner.idle.pop(self, None)
