@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, whenever the process or the machine stops."""
 
+import glob
 import os
 import secrets
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from secagg.errors import UsageError
 File = str | os.PathLike[str]
 
 _FILLER_BYTES = 2**20
+_ROOM = b"secagg holds this room for a result\n"
 
 
 def user_path(path: File) -> Path:
@@ -28,13 +30,13 @@ class Reservation:
     def __init__(self, path: Path, size: int) -> None:
         self.path = path
         self.filled = False
-        self._size = size
+        self._size = max(size, len(_ROOM))
         self._draft: Path | None = None
 
     def __enter__(self) -> Self:
         require_new(self.path)
         # Random, since zeros take no room on a file system that compresses.
-        filler = os.urandom(min(self._size, _FILLER_BYTES))
+        filler = _ROOM + os.urandom(min(self._size, _FILLER_BYTES) - len(_ROOM))
         pieces = (filler[: self._size - done] for done in range(0, self._size, _FILLER_BYTES))
         self._draft = _write_draft(self.path, pieces, 0o666)
         return self
@@ -47,6 +49,7 @@ class Reservation:
         """Write over the room that is held, and give the file its name as `write_new` does."""
         assert self._draft is not None
         try:
+            self._draft.touch()  # another command with this result's name may have freed it
             with open(self._draft, "r+b") as file:
                 file.write(data)
                 file.truncate()
@@ -56,6 +59,19 @@ class Reservation:
             raise UsageError(f"cannot write {self.path}: {error.strerror}") from None
         draft, self._draft = self._draft, None
         self.filled = _name(draft, self.path, unless_there=False)
+        # Killed commands leave their room behind. A draft that holds a result must stay.
+        for left in drafts_of(self.path):
+            with suppress(OSError):
+                with open(left, "rb") as file:
+                    is_room = file.read(len(_ROOM)) == _ROOM
+                if is_room:
+                    left.unlink()
+
+
+def drafts_of(path: Path) -> list[Path]:
+    """Return the files in which any process has begun to write `path`."""
+    stem, suffix = glob.escape(path.stem[:50]), glob.escape(path.suffix)
+    return list(path.parent.glob(f"{stem}.{'[0-9a-f]' * 8}.part{suffix}"))
 
 
 def require_new(path: Path) -> None:

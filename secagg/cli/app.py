@@ -284,6 +284,9 @@ def join(
             "max_payload": task.largest_result,
             "ledger": record,
         }
+        # Not an option, since other users can read a command line.
+        if token := os.environ.get("SECAGG_AUTHORIZATION"):
+            link["headers"] = {"authorization": token}
         if committee is not None:
             forbid(_SENDERS_LEAVE, out=out)
             forbid("a sender, who needs only --committee", roster=roster)

@@ -12,6 +12,7 @@ import pytest
 
 from secagg._files import Reservation
 from secagg.cli import parties
+from secagg.errors import UsageError
 from tests.cli.kit import save_numbers
 
 SERVE = "--like ann.npy --out sum.npy --share"
@@ -114,6 +115,17 @@ def test_a_full_disk_is_found_before_the_round(
     status, _, err = secagg_command(f"{line} --roster roster.txt")
     assert status == 1 and file in err and "No space" in err
     assert not list(folder.rglob("*.part*"))
+
+
+def test_a_result_frees_other_room_for_it_and_no_result_is_lost(tmp_path):
+    (kept := tmp_path / "[a].0123abcd.part.csv").write_bytes(b"a result whose name was taken")
+    with Reservation(tmp_path / "[a].csv", 0) as other:
+        with Reservation(other.path, 100) as room:
+            room.fill(b"first")
+        assert set(tmp_path.iterdir()) == {kept, room.path}
+        with pytest.raises(UsageError, match="kept as"):
+            other.fill(b"second")
+    assert {b"first", b"second"} < {path.read_bytes() for path in tmp_path.iterdir()}
 
 
 def test_a_result_goes_into_the_room_that_was_held(tmp_path):

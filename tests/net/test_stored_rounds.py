@@ -286,16 +286,18 @@ def test_random_kills_lose_nothing(postgres, database):
 
 
 @on_linux
-def test_the_same_command_goes_on_beside_its_result(tmp_path, capsys):
+def test_the_same_command_goes_on_beside_its_result(tmp_path, capsys, monkeypatch):
     """With no roster, a hook of the operator's own, and the database that needs no set-up."""
     members, senders = kills.write_files(tmp_path)
-    (tmp_path / "accounts.py").write_text("def admit(who, headers): return headers.get('token')")
+    (tmp_path / "accounts.py").write_text(
+        "def admit(who, headers): return headers.get('authorization')"
+    )
     codec, values, terms = kills.KINDS[0]
     url, stored = f"http://127.0.0.1:{(port := processes.free_port())}", tmp_path / "sum.npy.sqlite"
     line = f"serve sum --committee committee.txt {terms} --out sum.npy --port {port}"
 
     def send_from(place):
-        options = {"ledger": MemoryLedger(), "headers": {"token": str(place)}}
+        options = {"ledger": MemoryLedger(), "headers": {"authorization": str(place)}}
         own = Courier(url, senders[place], [me.public for me in members], **options)
         assert asyncio.run(own.send(codec, values[place])).included
 
@@ -309,10 +311,17 @@ def test_the_same_command_goes_on_beside_its_result(tmp_path, capsys):
         assert run(["status", "--database", str(stored)]) == 0
         assert "1 of 2 inputs are in the sum" in capsys.readouterr().out
         server.start(), member.start()
-        send_from(1)
+        monkeypatch.chdir(tmp_path)
+        np.save("own.npy", values[1])
+        assert run(["keygen", "own"]) == 0
+        join = f"join sum own.npy --key own.key --committee committee.txt --server {url}"
+        assert run(f"{join} {terms}".split()) == 1 and "does not admit" in capsys.readouterr().err
+        monkeypatch.setenv("SECAGG_AUTHORIZATION", "Bearer 1")
+        assert run(f"{join} {terms}".split()) == 0
         server.process.join(60)
         assert server.process.exitcode == 0 and not list(tmp_path.glob("*.npy.sqlite*"))
     np.testing.assert_allclose(np.load(tmp_path / "sum.npy"), values[0] + values[1], atol=0.05)
+    assert not list(tmp_path.glob("*.part*"))
     assert "the sum of 2 inputs" in Path(tmp_path, "log").read_text()
 
 

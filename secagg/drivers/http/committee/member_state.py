@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from secagg._files import File, sync_folder, user_path, write_new
+from secagg._files import File, drafts_of, sync_folder, user_path, write_new
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity
 from secagg.drivers.http import log
@@ -71,7 +71,7 @@ class _InFolder:
     def remove(self, name: str) -> None:
         (self._folder / name).unlink(missing_ok=True)
         # A kill while it was written leaves a second name for it.
-        for part in self._folder.glob(f"{name[:50]}.*.part{Path(name).suffix}"):
+        for part in drafts_of(self._folder / name):
             part.unlink(missing_ok=True)
         sync_folder(self._folder)
 
