@@ -315,9 +315,10 @@ def test_the_same_command_goes_on_beside_its_result(tmp_path, capsys, monkeypatc
         np.save("own.npy", values[1])
         assert run(["keygen", "own"]) == 0
         join = f"join sum own.npy --key own.key --committee committee.txt --server {url}"
-        assert run(f"{join} {terms}".split()) == 1 and "does not admit" in capsys.readouterr().err
+        join = f"{join} {terms.removeprefix('--like floats.npy')}".split()
+        assert run(join) == 1 and "does not admit" in capsys.readouterr().err
         monkeypatch.setenv("SECAGG_AUTHORIZATION", "Bearer 1")
-        assert run(f"{join} {terms}".split()) == 0
+        assert run(join) == 0
         server.process.join(60)
         assert server.process.exitcode == 0 and not list(tmp_path.glob("*.npy.sqlite*"))
     np.testing.assert_allclose(np.load(tmp_path / "sum.npy"), values[0] + values[1], atol=0.05)
