@@ -17,6 +17,7 @@ def is_loopback(host: str) -> bool:
 
 
 def server_context(certificate: File, key: File) -> ssl.SSLContext:
+    host_names(certificate)  # OpenSSL's error would not say which of the two files is wrong
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     try:
