@@ -62,6 +62,12 @@ class SignedRoster(dict[PublicIdentity, str]):
                 "this roster was changed after it was signed; only its authority can change it, "
                 "with secagg admit and secagg remove"
             )
+        if seal.authority in members:
+            # A node's key lies where the server's code runs, and the authority's can replace all.
+            raise UsageError(
+                "the authority's key cannot also be a member's; make it one of its own with "
+                "secagg keygen, and keep that off the nodes"
+            )
         self.digest = digest(_PURPOSE, *fields)
 
     @classmethod
