@@ -149,18 +149,9 @@ def test_a_server_that_does_not_say_how_long_the_run_is_spends_nothing(tmp_path)
     assert not spent(tmp_path)
 
 
-@pytest.mark.parametrize("failures", [1, 2, 3])
-def test_with_num_rounds_only_a_run_with_no_result_raises(tmp_path, failures):
-    calls = []
-
-    def result(place):
-        calls.append(place)
-        return usual(place) if len(calls) > 3 * failures else None
-
-    grid = MemoryGrid(scripted(SecureMod(), result), node_configs(tmp_path, 3))
-    if failures < 3:
-        assert len(run(grid, 3).train_metrics_clientapp) == 3 - failures
-    else:
-        with pytest.raises(secagg.TooFewClients, match="no usable input"):
-            run(grid, 3)
-        assert len(calls) == 9
+@pytest.mark.parametrize("num_rounds", [None, 3, 100])
+def test_a_run_with_no_result_raises_whatever_num_rounds_says(tmp_path, num_rounds):
+    grid = MemoryGrid(scripted(SecureMod(), lambda place: None), node_configs(tmp_path, 3))
+    secure = SecureGrid(grid, strategy := FedAvg(fraction_evaluate=0), num_rounds=num_rounds)
+    with pytest.raises(secagg.TooFewClients, match="no usable input"):
+        strategy.start(secure, record(w=np.zeros(2)), 3)

@@ -42,8 +42,7 @@ class SecureGrid(Grid):
     node that is not in it. After an abort it gets only errors. Queries pass through unchanged.
 
     Give `num_rounds` as to `strategy.start`. Nodes that state an epsilon are then invited in turns
-    that spread it over the run, and `RoundAborted` is raised if no round of the run has a result.
-    Without it, that is raised as soon as the first round fails.
+    that spread it over the run. If the first training round fails, `RoundAborted` is raised.
 
     A strategy that needs single updates is refused. So is one with aggregation code of its own,
     unless you vouch for it with `needs_only_mean`. With a `roster`, other nodes are left out. Give
@@ -98,9 +97,9 @@ class SecureGrid(Grid):
         try:
             replies = patiently(lambda: self._average(requests, timeout), self._patience)
         except RoundAborted as error:
-            # Flower would end a run with no result as a success, with an empty model.
-            may_be_last = self._round >= (self._private_run.num_rounds or 0)
-            if error.awaited or (decisive and may_be_last and not self._has_result):
+            # Flower would end a run with no result as a success, with an empty model. Nor can
+            # `num_rounds` tell which round is the last, since `start` may have been given fewer.
+            if error.awaited or (decisive and not self._has_result):
                 raise
             _LOG.warning("secagg: the %s round failed: %s", kind, error)
             return [_failure(request, "the round failed") for request in batch]

@@ -13,7 +13,7 @@ class PrivateRun:
     def __init__(self, num_rounds: int | None) -> None:
         if num_rounds is not None:
             num_rounds = whole_number("num_rounds", num_rounds, 1, MAX_ROUNDS)
-        self.num_rounds = num_rounds
+        self._num_rounds = num_rounds
         self._turns: Turns | None = None
         self._limit: NormLimit | None = None
 
@@ -25,7 +25,7 @@ class PrivateRun:
     def invite(self, number: int, limit: NormLimit, present: Attendance, count: int) -> Attendance:
         """Return the `count` nodes whose turn it is in round `number`, from 1."""
         if self._turns is None:
-            if not (length := self.num_rounds or limit.rounds):
+            if not (length := self._num_rounds or limit.rounds):
                 raise UsageError(
                     "the nodes state an epsilon and no rounds, so the server must spread it over "
                     "the run: give it num_rounds, as in SecureGrid(grid, strategy, num_rounds=100)"
