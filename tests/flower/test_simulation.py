@@ -40,6 +40,13 @@ def test_a_deployed_node_with_no_identity_refuses_whatever_it_is_sent(run_config
     assert not trained and "needs secagg-identity" in caplog.text
 
 
+def test_an_engine_under_another_name_gets_a_refusal_that_says_so(monkeypatch, caplog):
+    monkeypatch.setattr("secagg.drivers.flower.simulation._ENGINE", ())
+    with pytest.raises(secagg.TooFewClients, match="its secagg settings are wrong"):
+        train(MemoryGrid(scripted(SecureMod(), usual), LIKE_SIMULATED))
+    assert "does not recognise its engine" in caplog.text
+
+
 def test_flowers_actor_for_ray_counts_as_the_engine(monkeypatch):
     """Its real code runs here, but Ray is only a name."""
     names = SimpleNamespace(remote=lambda actor: actor, ObjectRef=list, ActorPool=object)

@@ -16,17 +16,27 @@ from flwr.app import Context
 
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import Identity, PublicIdentity
+from secagg.errors import UsageError
 from secagg.parties.trust import Trust
 
 _LOG = logging.getLogger("secagg.flower")
 # The caller in one of Ray's workers, and that of a backend in the engine's own process.
 _ENGINE = ("flwr.simulation.ray_transport.ray_actor", "flwr.server.superlink.fleet.vce.vce_api")
+_ENGINE_CONFIG = {"partition-id", "num-partitions"}
 
 
 def simulated(trust: Trust, context: Context) -> Trust:
     """Return `trust` with an identity and a roster if this node is simulated, or else as it is."""
     config = context.node_config
-    if trust.identity or "secagg-identity" in config or not _called_by_the_engine():
+    if trust.identity or "secagg-identity" in config:
+        return trust
+    if not _called_by_the_engine():
+        if config.keys() == _ENGINE_CONFIG and trust.threat.server == "malicious":
+            raise UsageError(
+                "the node config needs secagg-identity and secagg-roster; if this is Flower's "
+                "simulation, secagg does not recognise its engine, so install a version of Flower "
+                "that secagg's flower extra admits"
+            )
         return trust
     return replace(
         trust,
