@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import textwrap
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
@@ -26,7 +26,7 @@ from secagg.cli.sent_inputs import SentInputs
 from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import FileTask, Reading, load_task
-from secagg.crypto.identity import Identity
+from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.drivers.http.listener import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
 from secagg.net import Courier, Hub, Offer, Session
@@ -303,10 +303,14 @@ def join(
                 raise UsageError(f"the public key of {key} is not in {roster}")
             threat, fewest = rules.among_clients(codec)
             Series(peers, threat=threat, min_contributors=fewest).start(codec)  # fail early
-            # Fixed, or the server could pick the victim and two of its friends.
-            policy = partial(
-                Policy, codec=codec, threat=threat, min_contributors=fewest, fixed_roster=True
-            )
+
+            def policy(now: Mapping[PublicIdentity, str]) -> Policy:
+                if now != peers:
+                    introduce("the authority's new roster", now)
+                record.among(now)
+                # Fixed, or the server could pick the victim and two of its friends.
+                return Policy(now, codec, threat=threat, min_contributors=fewest, fixed_roster=True)
+
             joining = partial(parties.join, Session(url, identity, roster=roster, **link), policy)
         if codec.privacy:
             forbid("a round with an epsilon, which is paid for each time", again=again)

@@ -1,14 +1,15 @@
 """Which task an input of `secagg join` answers, in the record of what has been sent."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
 from secagg.cli.tasks import FileTask
 from secagg.crypto.hashing import digest
-from secagg.crypto.identity import Identity
+from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import Reason, Refusal, UsageError
+from secagg.parties.signed_roster import SignedRoster
 from secagg.privacy.ledger import Ledger
 
 _RISK = "a server that compares two rounds can work out the input of whoever is in only one"
@@ -17,7 +18,7 @@ _RISK = "a server that compares two rounds can work out the input of whoever is 
 class SentInputs(Ledger):
     """The task is the label or, with none, the values and their layout.
 
-    The record blocks only where members can differ.
+    The record blocks only where members can differ, or where a signed roster has changed them.
     """
 
     def __init__(
@@ -31,6 +32,16 @@ class SentInputs(Ledger):
         # A corrected input gives away nearly as much as the same one.
         self._layout = digest("ledger-layout", _hashed(task.layout()))
         self._input = task
+        self._with_members: list[bytes] = []
+        self._roster_is_new = False
+
+    def among(self, roster: Mapping[PublicIdentity, str]) -> None:
+        """Note whom the input will be added with. The server decides when a signed roster comes."""
+        keys = sorted(who.key for who in roster)
+        tasks = filter(None, [self._label, self._layout])
+        self._with_members = [digest("ledger-members", task, *keys) for task in tasks]
+        is_known = self.holds(self._with_members[0])
+        self._roster_is_new = isinstance(roster, SignedRoster) and not is_known
 
     def check(self, *, members_can_differ: bool) -> None:
         """Fail before the round if this task has been answered, or the record cannot be written."""
@@ -47,7 +58,7 @@ class SentInputs(Ledger):
         same_round = round_id and digest("ledger-round", self._task, self._values, round_id)
         if same_round and self.holds(same_round):
             return
-        blocks = self._blocks(members_can_differ)
+        blocks = self._blocks(members_can_differ or self._roster_is_new)
         if blocks and self._sent_of_old():
             raise Refusal(self._refusal()).because(Reason.REPEATED_TASK)
         for entry in [self._label] if self._label else [self._layout, self._values]:
@@ -56,6 +67,9 @@ class SentInputs(Ledger):
         if self._label:  # or leaving the label out would make the same input a new task
             self.add(self._values)
             self.add(self._layout)
+        for entry in self._with_members:
+            self.add(entry)
+        self._roster_is_new = False
         if same_round:
             self.add(same_round)
 
@@ -94,6 +108,8 @@ class SentInputs(Ledger):
                 f"{self._input.alike} has been sent before, so with no --label this input counts "
                 "as a correction of that one"
             )
+        if self._roster_is_new:
+            sent = f"the roster has changed, but {sent}"
         return (
             f"{sent}, and {_RISK}; for a new task, such as another month's, the server and all "
             "parties give a new --label, or if all accept that risk, pass --again"

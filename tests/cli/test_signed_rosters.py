@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 import secagg
 from secagg.parties.keyfiles import fingerprint
-from tests.cli.kit import save_numbers
+from tests.cli.kit import NAMES, save_numbers
 from tests.pages import command_lines
 
 
@@ -55,7 +55,8 @@ def test_a_client_refuses_any_other_roster(chair):
     names(second)
     shutil.rmtree("chair.sent"), shutil.copy("first.txt", "signed.txt")
     others = {"two rosters of number 2": chair("remove signed.txt bo --key chair.key")}
-    for key in ("chair", "di"):
+    chair("keygen rival")
+    for key in ("chair", "rival"):
         Path("signed.txt").unlink()
         chair(f"roster roster.txt --out signed.txt --sign {key}.key")
         chair(f"remove signed.txt bo --key {key}.key")
@@ -104,6 +105,8 @@ def test_the_fingerprint_shows_another_authority(chair):
         ("remove signed.txt zed --key chair.key", "no member has the name 'zed'"),
         ("remove signed.txt ann bo cy --key chair.key", "at least two"),
         ("roster ann.pub --sign chair.key", "needs --out"),
+        ("roster signed.txt --out own.txt --sign ann.key", "cannot also be a member's"),
+        ("admit signed.txt chair.pub --key chair.key", "cannot also be a member's"),
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(chair, secagg_command, line, cause):
@@ -141,3 +144,21 @@ def test_serve_relays_the_roster_to_parties_that_hold_the_first(chair, play):
         play("sum", ".npy", serve="--like ann.npy --out sum.npy --patience 9", join=old) == [0] * 5
     )
     assert np.load("sum.npy").tolist() == [1111, -4]
+
+
+def test_a_server_that_held_a_roster_back_gets_no_second_sum_of_the_same_inputs(
+    chair, play, capsys
+):
+    """The two sums would differ by exactly the newcomer's input."""
+    save_numbers()
+
+    def total(out, members, own=""):
+        join = dict.fromkeys(members, f"--roster first.txt {own}")
+        return play("sum", ".npy", serve=f"--like ann.npy --out {out}", join=join, names=members)
+
+    shutil.copy("first.txt", "roster.txt")
+    assert total("a.npy", NAMES[:3]) == total("b.npy", NAMES[:3]) == [0] * 4
+    Path("roster.txt").write_text(chair("admit signed.txt di.pub --key chair.key"))
+    assert all(total("c.npy", NAMES)) and not Path("c.npy").exists()
+    assert "the roster has changed" in capsys.readouterr().err
+    assert total("d.npy", NAMES, "--again") == total("e.npy", NAMES) == [0] * 5
