@@ -117,7 +117,7 @@ def serve(
     allow_plaintext: o.Plaintext = False,
     wait: Annotated[float, Option(help="Seconds after which to go on without latecomers.")] = 600,
     patience: Annotated[
-        float | None, Option(help="Seconds to wait for a party that is lost, and then repeat.")
+        float | None, Option(help="Seconds to wait for a party that is needed; by default --wait.")
     ] = None,
     deadline: Annotated[
         float | None, Option(help="Seconds for each reply; by default 60, or 600 for large ones.")
@@ -193,7 +193,7 @@ def serve(
             threat, fewest = rules.among_clients(task.codec)
             Series(clients, threat=threat, min_contributors=fewest).start(task.codec)  # fail early
             common |= {"threat": threat, "min_contributors": fewest, "share": share}
-            common["patience"] = checked_patience(patience or 0)
+            common["patience"] = checked_patience(wait if patience is None else patience)
             serving: Callable[..., Coroutine[Any, Any, Result[Any]]]
             serving = partial(parties.serve, Hub(clients, **door), clients)
         else:

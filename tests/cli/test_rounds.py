@@ -179,7 +179,7 @@ def test_join_withstands_a_dishonest_server(folder, capsys, trick):
             if trick == "rerun":
                 await hub.run(codec, share=lambda _: b"\x80\x04K\x01.")
             with pytest.raises(secagg.TooFewClients, match="only 0"):
-                await hub.run(codec, clients=roster[: 3 if trick == "subset" else 4])
+                await hub.run(codec, clients=roster[: 3 if trick == "subset" else 4], patience=0)
         return await joins
 
     assert asyncio.run(cheat()) == [1] * 4

@@ -138,7 +138,7 @@ def test_a_recording_server_solves_for_nobody_unless_a_dropout_is_stated(folder,
             threat = secagg.Threat.malicious(dropout=dropout)
             with suppress(secagg.TooFewClients):
                 result = await hub.run(
-                    codec, clients=invited, threat=threat, context=label.encode()
+                    codec, clients=invited, threat=threat, context=label.encode(), patience=0
                 )
                 sums.append(({roster.index(invited[i]) for i in result.included}, result.value))
         await joins

@@ -170,7 +170,7 @@ class Group:
         self.policy = secagg.Policy(self.roster, self.codec, threat=self.threat)
 
     def run(self, hub, **options):
-        return hub.run(self.codec, threat=self.threat, **options)
+        return hub.run(self.codec, threat=self.threat, **{"patience": 0, **options})
 
     async def client(self, index, url, on_phase=None, **options):
         """Take part once, and return the outcome or the library's error."""

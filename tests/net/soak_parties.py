@@ -67,6 +67,7 @@ def server(roster, certificate, key, deadline, pipe):
                         threat=THREAT,
                         context=payload[:4],
                         share=lambda _: b"done",
+                        patience=0,
                     )
                 except secagg.RoundAborted as abort:
                     outcome = abort

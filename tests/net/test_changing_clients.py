@@ -9,7 +9,7 @@ import secagg
 from secagg.net import Hub, Limits, NotAdmitted, Session
 from secagg.parties.keyfiles import roster_text
 from secagg.parties.signed_roster import SignedRoster
-from tests.net.kit import Group
+from tests.net.kit import Group, federation
 
 HASTY = Limits(reconnect=0.2)
 
@@ -46,7 +46,7 @@ async def test_the_round_is_repeated_and_those_who_stayed_train_once(caplog):
     async with Hub(dict(zip(group.roster, "abcd", strict=True)), port=0, limits=HASTY) as hub:
         clients = asyncio.gather(group.start(range(3), hub.url), restart(hub.url))
         await hub.wait_for_clients()
-        result = await group.run(hub, patience=100)
+        result = await hub.run(group.codec)
     stayed, returned = await clients
     assert (result.value == sum(values)).all() and sorted(trained) == [0, 1, 2, 3]
     assert all(receipt.included for receipt in [*stayed, returned]) and "s for d" in caplog.text
@@ -60,6 +60,20 @@ async def test_when_patience_ends_both_sides_raise():
         with pytest.raises(secagg.TooFewClients, match=r"Waited 0\.1 s for client 3"):
             await group.run(hub, patience=0.1)
     assert all(isinstance(ending, secagg.TooFewClients) for ending in await clients)
+
+
+async def test_under_a_dropout_no_input_is_spent_until_enough_are_back(caplog):
+    async with federation(group := Group(dropout=0.25), HASTY) as parties:
+        group.check(await parties.play(), [0, 1, 2, 3])
+        await parties.crash(2), await parties.crash(3)
+        round = asyncio.create_task(parties.play(b"next", patience=20))
+        while "waits up to" not in caplog.text and not round.done():
+            await asyncio.sleep(0.01)
+        assert not any(parties.phases.values())
+        async with Session(parties.hub.url, group.identities[2]) as session:
+            offer = await asyncio.wait_for(session.next_offer(), 15)
+            await offer.contribute(group.policy, group.values[2], context=b"next")
+        group.check(await round, [0, 1, 2])
 
 
 async def test_sessions_follow_a_signed_roster_and_refuse_the_one_before(tmp_path):
@@ -89,5 +103,5 @@ async def test_sessions_follow_a_signed_roster_and_refuse_the_one_before(tmp_pat
         group.check(await hub.run(group.codec), [0, 1, 2])
         hub.set_roster(first)
         with pytest.raises(secagg.TooFewClients):
-            await hub.run(group.codec)
+            await group.run(hub)
     assert sum("has seen number 2" in text for text in refusals) == 3

@@ -52,7 +52,7 @@ def test_the_driver_conforms(narrowing):
                 for index in range(len(parties.values)):
                     clients.append(asyncio.create_task(client(parties, threat, index, hub.url)))
                 await hub.wait_for_clients()
-                return await hub.run(parties.round.codec, threat=threat)
+                return await hub.run(parties.round.codec, threat=threat, patience=0)
         finally:
             await asyncio.gather(*clients)
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self, TypeVar
 
 from secagg._files import File
@@ -19,11 +20,16 @@ from secagg.drivers.http.series.board import Board, Ending
 from secagg.drivers.http.series.endpoints import Endpoints
 from secagg.drivers.http.series.presence import Presence
 from secagg.drivers.http.series.round_runner import RoundRunner
-from secagg.errors import RoundAborted, UsageError
+from secagg.errors import RoundAborted, TooFewClients, UsageError
 from secagg.parties.aborts import explained
 from secagg.parties.admission import task_context
 from secagg.parties.kept_series import KeptSeries, Lineup
-from secagg.parties.patience import Patience, await_the_silent, inputs_can_repeat
+from secagg.parties.patience import (
+    DEFAULT_PATIENCE,
+    Patience,
+    await_the_silent,
+    inputs_can_repeat,
+)
 from secagg.parties.rosters import ServerRoster
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
@@ -142,7 +148,7 @@ class Hub:
         context: bytes = b"",
         min_contributors: int = MIN_CONTRIBUTORS,
         on_progress: Callable[[Progress], object] | None = None,
-        patience: float = 0.0,
+        patience: float = DEFAULT_PATIENCE,
     ) -> Result[T]:
         """Run one round among `clients`, by default the whole roster, or raise `RoundAborted`.
 
@@ -166,10 +172,28 @@ class Hub:
                 self._admit()
             return tuple(self._board.members) if chosen is None else chosen
 
+        def lacks(away: Iterable[PublicIdentity]) -> bool:
+            return len(set(away) - set(self.connected)) > self._series.dropouts
+
+        async def sit_out(error: RoundAborted, roster: tuple[PublicIdentity, ...]) -> None:
+            away = {roster[index] for index in error.dropped}
+            while True:
+                pause = waiting.pause(error)
+                self._board.announce()
+                await asyncio.sleep(pause)
+                # A roster may be changed so as to end the wait.
+                if invited() != roster or not lacks(away):
+                    return
+
         self._busy = True
         try:
             while True:
                 lineup = Lineup(roster := invited(), threat, min_contributors)
+                # On prepared keys a round opens with the inputs, and these could not come again.
+                is_final = self._series.continues(lineup) and not inputs_can_repeat(threat, codec)
+                if patience and is_final and lacks(self._presence_of(roster)):
+                    await sit_out(self._too_few(roster), roster)
+                    continue
                 round, bound = await self._start(lineup, roster, codec, payload, context)
                 self._rounds += 1
                 begin = wire.Begin(self._rounds, codec.description, bound.hex(), len(payload))
@@ -181,19 +205,21 @@ class Hub:
                 try:
                     return await self._play(runner, lineup, codec, share, waiting)
                 except RoundAborted as error:
-                    away = {roster[index] for index in error.dropped}
-                    # A roster may be changed so as to end the wait.
-                    while True:
-                        pause = waiting.pause(error)
-                        self._board.announce()
-                        await asyncio.sleep(pause)
-                        if away.intersection(invited()).issubset(self.connected):
-                            break
+                    await sit_out(error, roster)
                 failed = roster
         finally:
             self._busy = False
             self._tidy()
             asyncio.get_running_loop().call_soon(self._announce_end)
+
+    def _too_few(self, roster: tuple[PublicIdentity, ...]) -> TooFewClients:
+        error, here = TooFewClients("too few clients are connected to begin"), set(self.connected)
+        error.dropped = {i: "not connected" for i, who in enumerate(roster) if who not in here}
+        await_the_silent(error, partial(self._name, roster))
+        return error
+
+    def _name(self, roster: tuple[PublicIdentity, ...], index: int) -> str:
+        return self._roster.names.get(roster[index]) or f"client {index} ({roster[index]})"
 
     def _announce_end(self) -> None:
         """If the caller has started another round at once, its offer takes this one's end along."""
@@ -244,10 +270,7 @@ class Hub:
         waiting: Patience,
     ) -> Result[T]:
         number, roster, threat = runner.begin.round, lineup.roster, lineup.threat
-
-        def name(index: int) -> str:
-            return self._roster.names.get(roster[index]) or f"client {index} ({roster[index]})"
-
+        name = partial(self._name, roster)
         self._board.runner, ending = runner, Ending(number)
         log.info("a round of %d clients begins", len(roster))
         try:
