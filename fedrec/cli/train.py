@@ -144,6 +144,12 @@ def _print_trends(trends: Trends, manifest: Manifest, rows: Impressions) -> None
     )
     if reports.drawn:
         out.print(DRAWN_NOTE)
+    if manifest.recipe.model.ranks_by_counts:
+        out.print(
+            f"Over {manifest.recipe.trends.trend_window / 3600:g} hours, an article's count has "
+            f"noise of about {reports.noise:,.0f} clicks. Age and titles rank those with fewer."
+        )
+        return
     top = np.median(trends.top_counts()[trends.board(rows.time)])
     if top < CERTAIN * reports.noise:
         out.print(
