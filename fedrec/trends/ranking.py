@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from fedrec.data.dataset import DAY, NO_TIME, PADDING, Floats, Indices, Ragged
 from fedrec.trends.table import Trends, keys_of
 
-_AGE_WEIGHT = -1.2
+_AGE_WEIGHT = -1.6
 _AGE_ADDED = 12 * 3600  # so that the first hours, which a bare date does not give, matter little
 _UNDATED_AGE = 7 * DAY
 LIKENESS_WEIGHT = 3.0
