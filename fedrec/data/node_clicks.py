@@ -3,18 +3,21 @@
 import codecs
 import hashlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import polars as pl
 
 import secagg
 from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Indices, Ragged
+from fedrec.data.formats.times import dated, read_times
 from fedrec.data.negatives import COUNT
 from fedrec.federation.periods import Period
 
@@ -26,7 +29,7 @@ _LOG = logging.getLogger(__name__)
 _NEWEST = 100  # articles from which rivals are drawn
 
 Id = str | int  # a number is read as its digits
-Time = int | float | str | None  # read as whole seconds
+Time = int | float | str | None  # whole seconds or None, once `Clicks` has read it
 Row = TypeVar("Row", bound="_Secret")
 
 
@@ -42,7 +45,7 @@ class Impression(_Secret):
     time: Time = None
 
     def __post_init__(self) -> None:
-        self.history, self.time = _ids(self.history), _seconds(self.time)
+        self.history = _ids(self.history)
         self.clicked, self.shown = _ids(self.clicked), _ids(self.shown)
 
 
@@ -52,7 +55,7 @@ class Event(_Secret):
     view: bool = False  # and otherwise a click
 
     def __post_init__(self) -> None:
-        self.article, self.time = str(self.article), _seconds(self.time)
+        self.article = str(self.article)
 
 
 class _Rows(msgspec.Struct):
@@ -72,11 +75,12 @@ class Clicks(msgspec.Struct):
         clicks, problems = cls.check(path, articles, timed)
         for problem in problems:
             _LOG.warning("%s: %s", path, problem)
-        if problems:
-            text = "".join(f"{problem}\n" for problem in problems)
-            secagg.replace_file(path.with_name(PROBLEMS), text.encode(), private=True)
-        else:
-            path.with_name(PROBLEMS).unlink(missing_ok=True)
+        with suppress(OSError, secagg.SecAggError):  # the log has them too
+            if problems:
+                text = "".join(f"{problem}\n" for problem in problems)
+                secagg.replace_file(path.with_name(PROBLEMS), text.encode(), private=True)
+            else:
+                path.with_name(PROBLEMS).unlink(missing_ok=True)
         return clicks
 
     @classmethod
@@ -84,17 +88,16 @@ class Clicks(msgspec.Struct):
         """What can be used, and what cannot. The latter names no article and no time."""
         try:
             text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-            rows = msgspec.json.decode(text, type=_Rows)
+            content = msgspec.json.decode(text)
+            rows = msgspec.convert(content, _Rows)
         except (OSError, UnicodeError, msgspec.DecodeError, RecursionError) as error:
             return cls([]), [f"nothing is read: {getattr(error, 'strerror', error)}"]
         if rows.format != FORMAT:
             return cls([]), [f"nothing is read: the format is {rows.format}, not {FORMAT}"]
-        problems: list[str] = []
+        problems = _unknown([content], _Rows, "the file")
         impressions = _sound(rows.impressions, Impression, problems)
         events = _sound(rows.events, Event, problems)
-        if not rows.impressions + rows.events:
-            fields = msgspec.json.decode(text).keys() - set(_Rows.__struct_fields__)
-            problems += ["there are other fields, and no impressions or events"] * bool(fields)
+        _read_times([*impressions, *events], problems)
         ids = [i for row in impressions for i in row.history + _ids(row.clicked) + _ids(row.shown)]
         known = set(articles.ids)
         counts = Counter[str]()
@@ -202,7 +205,17 @@ class Clicks(msgspec.Struct):
         return events.take(np.argsort(events.time, kind="stable")[untimed:])
 
 
+def _unknown(rows: list[Any], kind: type[msgspec.Struct], where: str) -> list[str]:
+    known = kind.__struct_fields__
+    names = sorted({name for row in rows if isinstance(row, dict) for name in row} - set(known))
+    found = ", ".join(map(repr, names))[:200]
+    return [f"unknown fields of {where} are ignored: {found} (known: {', '.join(known)})"] * bool(
+        names
+    )
+
+
 def _sound(rows: list[Any], kind: type[Row], problems: list[str]) -> list[Row]:
+    problems += _unknown(rows, kind, f"{kind.__name__.lower()}s")
     kept, faults = [], []
     for number, row in enumerate(rows, 1):
         try:
@@ -230,19 +243,23 @@ def _ids(ids: list[Id] | Id | None) -> list[Id]:
     return [str(each) for each in (ids if isinstance(ids, list) else [ids]) if each is not None]
 
 
-def _seconds(time: Time) -> int | None:
-    if isinstance(time, str):
-        text, time = time.strip(), None
+def _time_text(time: Time) -> str | None:
+    """As a table would hold it. Python knows forms of ISO 8601 that tables never have."""
+    text = str(int(time) if isinstance(time, float) and math.isfinite(time) else time).strip()
+    if not text.replace(".", "").isdigit():
         with suppress(ValueError):
-            moment = datetime.fromisoformat(text)
-            time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        with suppress(ValueError):
-            time = float(text)
-        if time is None and text:
-            raise ValueError("the time is neither ISO 8601 nor seconds since 1970")
-    if time is None or not 0 <= time < 1000 * TIME_LIMIT:
-        return None
-    return int(time if time < TIME_LIMIT else time / 1000)
+            return datetime.fromisoformat(text).isoformat()
+    return text if text and time is not None else None
+
+
+def _read_times(rows: list[Impression | Event], problems: list[str]) -> None:
+    """Turns each row's time into seconds, or into None."""
+    seconds, faults = read_times(dated(pl.Series([_time_text(r.time) for r in rows], dtype=str)))
+    for cause, wrong in faults.items():
+        if wrong.any():
+            problems.append(f"{wrong.sum()} rows have a time that {cause}")
+    for row, time in zip(rows, seconds, strict=True):
+        row.time = None if time is None or time < 0 else time
 
 
 def _times(times: Iterable[Time]) -> Indices:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from dataclasses import replace
 
-from fedrec.data.dataset import Articles, Dataset
+from fedrec.data.dataset import NO_TIME, Articles, Dataset
 
 _TEXTS = "titles", "categories", "subcategories", "abstracts"
 
@@ -22,7 +22,7 @@ def plain_text(text: str) -> str:
 
 
 def as_stored(data: Dataset, catalogue: Articles) -> Dataset:
-    """Gives back any markup that an earlier release's run trained on, so that it scores alike."""
+    """The data as an earlier release's run read it, with markup or no dates, to score alike."""
     numbers = catalogue.numbers()
 
     def restored(texts: list[str], stored: list[str]) -> list[str]:
@@ -31,4 +31,7 @@ def as_stored(data: Dataset, catalogue: Articles) -> Dataset:
         return [old if old != new and plain_text(old) == new else new for new, old in pairs]
 
     texts = {f: restored(getattr(data.articles, f), getattr(catalogue, f)) for f in _TEXTS}
-    return replace(data, articles=replace(data.articles, **texts))  # type: ignore[arg-type]
+    articles = replace(data.articles, **texts)  # type: ignore[arg-type]
+    if articles.ids == catalogue.ids and set(catalogue.published) == {NO_TIME}:
+        articles = replace(articles, published=catalogue.published)
+    return replace(data, articles=articles)

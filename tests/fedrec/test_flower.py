@@ -269,7 +269,7 @@ def test_nodes_answer_with_no_file_and_around_rows_that_they_cannot_read(
     (tmp_path / "trial/node-2/clicks.json").write_text(json.dumps(rows))
     run()
     assert grid.errors() == []
-    assert "3 impressions are left out, first number 1: the time is neither ISO" in caplog.text
+    assert "2 impressions are left out, first number 3" in caplog.text
     read = Clicks.read(
         tmp_path / "trial/node-2/clicks.json", Public.read(tmp_path / "trial/public").articles, True
     )

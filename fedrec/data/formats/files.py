@@ -38,6 +38,10 @@ def is_parquet(file: object) -> bool:
     return str(file).lower().endswith(".parquet")
 
 
+def is_json_lines(file: object) -> bool:
+    return str(file).lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+
+
 def damaged(file: object, line: int, cause: object) -> DataError:
     unit = "row" if is_parquet(file) else "line"
     return DataError(f"{file}, {unit} {line}: {cause}")

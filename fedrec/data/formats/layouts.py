@@ -19,7 +19,9 @@ class Layout(NamedTuple):
 
 _ADRESSA = Layout("Adressa's day files (20170101)", adressa.has_days, adressa.read_adressa)
 TABLES = Layout(
-    "tables named articles and clicks (.csv, .parquet)", tables.find_tables, tables.read_tables
+    "tables named articles and clicks (.csv, .jsonl, .parquet)",
+    tables.find_tables,
+    tables.read_tables,
 )
 _LAYOUTS = [
     Layout("MIND's train and dev folders or zips", mind.find_splits, mind.read_mind),

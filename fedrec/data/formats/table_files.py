@@ -1,11 +1,13 @@
-"""One CSV or Parquet table with a header, as the text of the columns that are wanted."""
+"""One CSV, JSON Lines or Parquet table, as the text of the columns that are wanted."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from fedrec.data.formats import files
@@ -16,11 +18,14 @@ from fedrec.errors import DataError
 # The headings that a column may have, the best first. Only letters and digits are compared.
 Headings = Mapping[str, Sequence[str]]
 
-ROUNDED = r"^[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+$"  # how a spreadsheet saves a long number
+ROUNDED = r"^-?[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+$"  # how a spreadsheet saves a long number
 
 _BATCH = 20_000
 _GLIMPSE = 1000  # rows
 _MOST_AT_ONCE = 2**26  # bytes
+_MOST_FIELDS = 1000  # of all the objects in a file of JSON Lines
+_TOTAL = r"(?i)^(?:grand )?totals?:?$"
+_JSON = msgspec.json.Decoder(dict[str, Any], float_hook=str)  # floats keep their digits
 _NULLS = ["", "NULL", "null", "NA", "N/A", "#N/A", "NaN", "nan", "NaT", "None", "\\N"]
 
 
@@ -30,6 +35,7 @@ class Table:
     rows: pl.DataFrame  # the wanted columns, null where empty, and `line`
     found: dict[str, str] = field(default_factory=dict)  # their headings
     glimpse: list[pl.Series] = field(default_factory=list)  # the first rows of the other columns
+    floats: dict[str, int] = field(default_factory=dict)  # the bits in which they keep digits
 
     @property
     def others(self) -> list[pl.Series]:
@@ -47,6 +53,21 @@ class Table:
         hint = f" (the column is {self.found.get(name)}; --columns {name}=HEADING takes another)"
         return lambda row, cause: self.blame(row, cause + hint)
 
+    def without_totals(self, *required: str) -> "Table":
+        lacks = pl.col(required).is_null()
+        named = pl.any_horizontal(pl.exclude("line").str.contains(_TOTAL).fill_null(False))
+        totals = pl.all_horizontal(lacks) | (named & pl.any_horizontal(lacks))
+        return replace(self, rows=self.rows.filter(~totals))
+
+    def rounded(self, name: str) -> pl.Expr:
+        """Where a column of ids has been through a type that does not keep every digit."""
+        text, size = pl.col(name).str, pl.col(name).cast(pl.Float64, strict=False).abs()
+        if name in self.floats:
+            return (size >= 2.0 ** self.floats[name]) | (size % 1 != 0)
+        return text.contains(ROUNDED) | (
+            text.contains(r"\.(?:0+|[0-9]+[eE][0-9]+)$") & (size >= 2.0**53)
+        )
+
     def refuse(self, wrong: pl.Expr, cause: str) -> None:
         if len(found := self.rows.select(wrong.arg_true()).to_series()):
             raise self.blame(found[0], cause)
@@ -58,7 +79,9 @@ def read_table(
     if not optional and (digits := _read_digits(file, required, most)) is not None:
         return Table(file, digits)
     read = _read_parquet if files.is_parquet(file) else _read_csv
-    table = read(file, required, optional, most)
+    table = (_read_json_lines if files.is_json_lines(file) else read)(
+        file, required, optional, most
+    )
     rows = table.rows
     text = pl.exclude("line").str.strip_chars()
     rows = rows.with_columns(text.replace("", None)).with_columns(
@@ -68,8 +91,12 @@ def read_table(
     if rows.is_empty() and not may_be_empty:
         raise DataError(f"{file} has no rows")
     # pandas turns a column of integers into floats if one is missing.
-    floats = [name for name in required if rows[name].str.contains(r"^[0-9]+\.0$").all()]
-    return replace(table, rows=rows.with_columns(pl.col(floats).str.strip_suffix(".0")))
+    floats = [name for name in required if rows[name].str.contains(r"^-?[0-9]+\.0$").all()]
+    return replace(
+        table,
+        rows=rows.with_columns(pl.col(floats).str.strip_suffix(".0")),
+        floats=dict.fromkeys(floats, 53) | table.floats,
+    )
 
 
 def plain(heading: str) -> str:
@@ -103,7 +130,8 @@ def _read_parquet(file: File, required: Headings, optional: Headings, most: int)
         with files.opened(file) as stream:
             source = file.absolute() if isinstance(file, Path) else stream.read()
             scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-            header = scan.collect_schema().names()
+            schema = scan.collect_schema()
+            header = schema.names()
             _check_header(file, header, required)
             check_limit(file, scan.select(pl.len()).collect().item(), most, "rows")
             positions = _positions(file, header, {**required, **optional})
@@ -117,7 +145,12 @@ def _read_parquet(file: File, required: Headings, optional: Headings, most: int)
                 else pl.Series(column.name, [], pl.String)
                 for column in scan.head(_GLIMPSE).collect().drop(*set(found.values()))
             ]
-            return Table(file, rows.with_row_index("line", 1).collect(), found, glimpse)
+            floats = {
+                name: 53 if schema[heading] == pl.Float64 else 24
+                for name, heading in found.items()
+                if schema[heading].is_float()
+            }
+            return Table(file, rows.with_row_index("line", 1).collect(), found, glimpse, floats)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = str(error).partition("\n")[0]
         raise DataError(f"cannot read {file} as a Parquet table: {cause}") from None
@@ -158,10 +191,57 @@ def _read_csv(file: File, required: Headings, optional: Headings, most: int) -> 
     _check_header(file, files.split_line(start[index][1], separator), required)
     rows = files.csv_rows(file, chain(start[index:], lines), index + 1, separator)
     _, header = next(rows)
-    positions = _positions(file, header, {**required, **optional})
+    table = _tabulate(file, header, _whole_rows(file, rows, header), {**required, **optional}, most)
+    if "title" in table.found:
+        # A stray quote swallows a row's worth of separators; a title on two lines has few.
+        title, mark = pl.col("title").str, rf"\x{ord(separator):02x}"
+        table.refuse(
+            title.contains(rf"\n\S*{mark}\S") & (title.count_matches(mark) >= len(header) - 1),
+            "a quote opens the title and runs on into later rows",
+        )
+    return table
+
+
+def _read_json_lines(file: File, required: Headings, optional: Headings, most: int) -> Table:
+    """Reads the file twice, since any line may bring a new field."""
+    names: dict[str, str] = {}
+    for count, (_, fields) in enumerate(_objects(file), 1):
+        names |= fields
+        check_limit(file, len(names), _MOST_FIELDS, "fields")
+        check_limit(file, count, most, "rows")
+    # With no line, there is no field to miss.
+    header = list(names) or [each for headings in required.values() for each in headings[:1]]
+    _check_header(file, header, required)
+    rows = ((line, [fields.get(name, "") for name in header]) for line, fields in _objects(file))
+    return _tabulate(file, header, rows, {**required, **optional}, most)
+
+
+def _objects(file: File) -> Iterator[tuple[int, dict[str, str]]]:
+    """Polars would give each field one type, which rounds ids, and would name no line."""
+    for line, text in files.lines(file):
+        if text := text.strip().removeprefix("\ufeff"):
+            try:
+                yield line, dict(_flat(_JSON.decode(text)))
+            except (msgspec.DecodeError, RecursionError) as error:
+                raise damaged(file, line, f"each line must be one JSON object ({error})") from None
+
+
+def _flat(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif isinstance(value, list):
+            yield prefix + name, ", ".join(map(str, value))
+        else:
+            yield prefix + name, "" if value is None else str(value)
+
+
+def _tabulate(
+    file: File, header: list[str], whole: files.Rows, wanted: Headings, most: int
+) -> Table:
+    positions = _positions(file, header, wanted)
     schema = pl.Schema({"line": pl.UInt32} | dict.fromkeys(positions, pl.String))
     batches = [pl.DataFrame(schema=schema)]
-    whole = _whole_rows(file, rows, header)
     first = list(islice(whole, _GLIMPSE))
     glimpse = [
         pl.Series(heading.strip(), [row[at] for _, row in first], pl.String)
@@ -174,15 +254,7 @@ def _read_csv(file: File, required: Headings, optional: Headings, most: int) -> 
         batches.append(pl.DataFrame([[line for line, _ in batch], *columns], schema, orient="col"))
         check_limit(file, (len(batches) - 2) * _BATCH + len(batch), most, "rows")
     found = {name: header[position].strip() for name, position in positions.items()}
-    table = Table(file, pl.concat(batches), found, glimpse)
-    if "title" in positions:
-        # A stray quote swallows a row's worth of separators; a title on two lines has few.
-        title, mark = pl.col("title").str, rf"\x{ord(separator):02x}"
-        table.refuse(
-            title.contains(rf"\n\S*{mark}\S") & (title.count_matches(mark) >= len(header) - 1),
-            "a quote opens the title and runs on into later rows",
-        )
-    return table
+    return Table(file, pl.concat(batches), found, glimpse)
 
 
 def _fit(file: File, cells: list[str], required: Headings) -> tuple[int, bool]:
@@ -195,7 +267,9 @@ def _whole_rows(file: File, rows: files.Rows, header: list[str]) -> Iterator[tup
     width = len(header)
     for line, row in rows:
         if len(row) != width:
-            if "".join(row[width:]).strip():
+            if re.match(_TOTAL, extra := "".join(row[width:]).strip()):
+                row = [""] * width  # Google Analytics names its totals in a cell with no heading
+            elif extra:
                 raise damaged(
                     file,
                     line,

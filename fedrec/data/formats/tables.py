@@ -19,14 +19,14 @@ from fedrec.data.formats.columns import (
     were_clicked,
 )
 from fedrec.data.formats.files import File
-from fedrec.data.formats.table_files import ROUNDED, Table, read_table
-from fedrec.data.formats.times import ZONED, dated, parse_times
+from fedrec.data.formats.table_files import Table, read_table
+from fedrec.data.formats.times import ZONED, dated, parse_times, spelled_out
 from fedrec.data.titles import plain_text
 from fedrec.errors import DataError
 
 _NAMED = re.compile(r"(?i)(?<![a-z])(articles|clicks)(?![a-z])")
 _FOLDER = re.compile(r"(?i)(articles|clicks)(?:\.\w+)?")
-_READABLE = re.compile(r"(?i)\.(?:[ct]sv(?:\.gz)?|parquet)$")
+_READABLE = re.compile(r"(?i)\.(?:(?:[ct]sv|jsonl|ndjson)(?:\.gz)?|parquet)$")
 _EXTRAS = "category", "subcategory", "abstract", "published"
 _NAMELESS = (
     r"(?i)^(?:[(<]?(?:not set|none|null|nil|na|n/a|other|unknown|undefined|anonymous|anon|guest)"
@@ -57,7 +57,7 @@ def _files(path: File) -> list[File]:
 def read_tables(folder: File, columns: Columns | None = None) -> ClickLog:
     found, reader = find_tables(folder), TableReader(columns or {})
     for name in {"articles", "clicks"} - found.keys():
-        raise DataError(f"{folder} has no {name}.csv or {name}.parquet")
+        raise DataError(f"{folder} has no {name}.csv, {name}.jsonl or {name}.parquet")
     used = {str(file) for parts in found.values() for file in parts}
     unread = [c.name for c in _visible(folder) if c.is_file() and str(c) not in used]
     if unread:
@@ -74,6 +74,7 @@ class TableReader:
         self.skipped: Counter[str] = Counter()
         self.notes: list[str] = []
         self._zones: dict[bool, str] = {}  # the first column whose times have one, and have none
+        self._event = ""  # the heading of the events
 
     def articles(self, parts: list[File]) -> Articles:
         rows = pl.concat(map(self._articles, parts))
@@ -90,7 +91,11 @@ class TableReader:
     def log(self, articles: Articles, parts: list[File]) -> ClickLog:
         rows = pl.concat(self._clicks(part, articles, len(parts) > 1) for part in parts)
         files.check_limit(parts[0], len(rows), files.MOST_ROWS, "rows, with the other files")
-        clicked = were_clicked(rows["event"], self.columns, parts[0])
+        if self.columns.keys() & {"click", "shown"} and not self._event:
+            raise DataError(
+                f"{parts[0]} has no column of events; name it with --columns event=HEADING"
+            )
+        clicked = were_clicked(rows["event"], self.columns, parts[0], self._event)
         rows = rows.with_columns(clicked=pl.col("unmarked") | clicked)
         rows = self._keep(rows, pl.col("clicked").is_not_null(), "rows of other events")
         rows = rows.with_columns(time=pl.when(pl.col("time") >= DAY).then("time"))  # not 1970-01-01
@@ -141,9 +146,12 @@ class TableReader:
             optional = headings(columns, "date", "event")
             return read_table(file, required, optional, files.MOST_ROWS, may_be_empty=may_be_empty)
 
-        table = read(self.columns)
+        whole = read(self.columns)
+        table = whole.without_totals("reader", "article", "time")
         if more := overlooked(table, self.columns):
-            table = read({**self.columns, **more})
+            table = read({**self.columns, **more}).without_totals("reader", "article", "time")
+        self.skipped["rows of totals"] += len(whole.rows) - len(table.rows)
+        self._event = table.found.get("event", self._event)
         self._check(table, "clicks", ["date", "event"], "reader", "article")
         return table.rows.select(
             "line",
@@ -165,24 +173,26 @@ class TableReader:
         for name in ids:
             what, column = f"{'article' if name == 'id' else name} id", pl.col(name).str
             table.refuse(
-                column.contains(ROUNDED),
-                f"the {what} was rounded, as in 1.23E+15; save that column as text",
+                table.rounded(name),
+                f"the {what} was rounded, as in 1.23E+15, or stored as a float too short for it, "
+                "so that ids may have merged; export that column again as text",
             )
             table.refuse(
                 column.contains("\n"), f"a quote opens the {what} and runs on into later rows"
             )
 
     def _times(self, table: Table, name: str, text: pl.Series) -> pl.Series:
-        text = dated(text)
-        if text.str.contains(":").any():
+        text, zone = dated(text), self.columns.get("zone", "")
+        if not zone and (full := spelled_out(text)).str.contains(":").any():
             column = f"{table.found[name]} in {table.file}"
-            self._zones.setdefault(text.str.contains(ZONED).any(), column)
+            self._zones.setdefault(full.str.contains(ZONED).any(), column)
         if len(self._zones) > 1:
             raise DataError(
                 f"the times of {self._zones[True]} have a zone, and those of {self._zones[False]} "
-                "have none, so they may be hours apart; export both with a zone, or both without"
+                "have none, so they may be hours apart; name their zone, as in "
+                "--columns zone=Europe/Berlin"
             )
-        return parse_times(text, table.blame_time(name))
+        return parse_times(text, table.blame_time(name), zone=zone)
 
     def _keep(self, rows: pl.DataFrame, wanted: pl.Expr, reason: str) -> pl.DataFrame:
         kept = rows.filter(wanted)

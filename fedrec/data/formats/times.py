@@ -25,6 +25,7 @@ _COMPACT = (  # 2024013118, which would also pass for seconds since 1970
     r"^((?:199|20[0-9])[0-9](?:0[1-9]|1[0-2])[0-3][0-9])[T ]?([01][0-9]|2[0-3])"
     r"([0-5][0-9])?([0-5][0-9])?(Z?)$"
 )
+_LIKE_COMPACT = r"^((?:199|20[0-9])[0-9]{5})([0-9]{2})$"
 _PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y"]
 
 
@@ -33,47 +34,74 @@ def dated(text: pl.Series) -> pl.Series:
     return text.set(text.str.contains(_ZERO).fill_null(False), None)
 
 
-def parse_times(text: pl.Series, blame: Blame, *, american: bool = False) -> pl.Series:
-    """Nulls stay null. Times with a zone become UTC, and the others stay on their own clock.
+def spelled_out(text: pl.Series) -> pl.Series:
+    """2024013118 as 20240131 18:00:00, unless most such numbers can only be seconds since 1970."""
+    compact, alike = text.str.contains(_COMPACT), text.str.contains(_LIKE_COMPACT)
+    if not compact.any() or 2 * (compact & alike).sum() < alike.sum():
+        return text
+    text = text.str.replace(_COMPACT, "$1 $2:$3:$4$5").str.replace("::", ":00:")
+    # One with an hour of 25 gets a space too, so that it fails and does not pass for seconds.
+    return text.str.replace(":(Z?)$", ":00$1").str.replace(_LIKE_COMPACT, "$1 $2")
+
+
+def check_zone(zone: str) -> None:
+    try:
+        pl.Series([_EPOCH]).dt.replace_time_zone(zone)
+    except pl.exceptions.ComputeError:
+        raise DataError(f"{zone!r} is no time zone; give one like Europe/Berlin or UTC") from None
+
+
+def parse_times(
+    text: pl.Series, blame: Blame, *, american: bool = False, zone: str = ""
+) -> pl.Series:
+    """Nulls stay null. Times with a zone become UTC, and so do the others if `zone` names theirs.
 
     The whole column settles whether 1/2/2024 starts with the day. With `american`, AM or PM
     settles it too.
     """
-    compact = text.str.contains(_COMPACT)
-    if compact.any() and (compact | text.str.contains("[^0-9]")).all():
-        text = text.str.replace(_COMPACT, "$1 $2:$3:$4$5").str.replace("::", ":00:")
-        text = text.str.replace(":(Z?)$", ":00$1")
+    seconds, faults = read_times(text, american=american, zone=zone, give_up=True)
+    for cause, wrong in faults.items():
+        if wrong.any():
+            row = wrong.arg_true()[0]
+            raise blame(row, f"time {text[row][:40]!r} {cause}")
+    return seconds
+
+
+def read_times(
+    text: pl.Series, *, american: bool = False, zone: str = "", give_up: bool = False
+) -> tuple[pl.Series, dict[str, pl.Series]]:
+    """The seconds, null where they are not known, and for each fault the rows that have it.
+
+    With `give_up`, dates after the first unreadable one are not tried.
+    """
+    text = spelled_out(text)
     seconds = _from_numbers(text)
     spelled = text.set(seconds.is_not_null(), None)
     if spelled.null_count() == len(text):
-        return seconds
+        return seconds, {}
     parts = spelled.str.extract_groups(_STAMP).struct.unnest()
     zoned, clocked = parts["zone"].is_not_null(), parts["hour"].is_not_null()
-    if zoned.any() and (bare := clocked & ~zoned).any():
-        row = bare.arg_true()[0]
-        raise blame(row, f"time {text[row][:40]!r} has no zone, while others have one")
 
-    month_first, day_first = _midnights(parts["date"])
-    differ = (month_first != day_first).fill_null(False)
+    month_first, day_first = _midnights(parts["date"], give_up)
     settled = american and parts["half"].is_not_null().any()
-    both_fit = month_first.null_count() == day_first.null_count() == spelled.null_count()
-    if both_fit and differ.any() and not settled:
-        row = differ.arg_true()[0]
-        raise blame(
-            row,
-            f"time {text[row][:40]!r} may start with the day or with the month; "
-            "write times like 2024-01-31 18:42:51",
-        )
+    both_fit = month_first.null_count() == day_first.null_count()
+    unsure = (month_first != day_first).fill_null(False) & (both_fit and not settled)
     midnight = min(month_first, day_first, key=pl.Series.null_count)
-    seconds = seconds.fill_null(midnight + parts.select(_clock()).to_series())
-    if (unread := seconds.is_null() & text.is_not_null()).any():
-        row = unread.arg_true()[0]
-        raise blame(
-            row,
-            f"time {text[row][:40]!r} is not like 2024-01-31 18:42:51, nor seconds since 1970, "
-            "nor a date in the order of any other rows",
+    stated = midnight + parts.select(_clock()).to_series()
+    unread = stated.is_null() & spelled.is_not_null()
+    utc = stated
+    if zone:
+        local = pl.from_epoch(stated).dt.replace_time_zone(
+            zone, ambiguous="earliest", non_existent="null"
         )
-    return seconds
+        utc = stated.zip_with(zoned, local.dt.epoch("s"))
+    return seconds.fill_null(utc).set(unsure, None), {
+        "has no zone, while others have one": clocked & ~zoned & (zoned.any() and not zone),
+        "is not like 2024-01-31 18:42:51, nor seconds since 1970, "
+        "nor a date in the order of any other rows": unread,
+        "may start with the day or with the month; write times like 2024-01-31 18:42:51": unsure,
+        f"never was in {zone}, whose clocks skipped it": utc.is_null() & stated.is_not_null(),
+    }
 
 
 def _from_numbers(text: pl.Series) -> pl.Series:
@@ -85,12 +113,12 @@ def _from_numbers(text: pl.Series) -> pl.Series:
     ).to_series()
 
 
-def _midnights(dates: pl.Series) -> list[pl.Series]:
-    """With the month first, and with the day first. Null from the first that fits neither."""
+def _midnights(dates: pl.Series, give_up: bool) -> list[pl.Series]:
+    """With the month first, and with the day first."""
     readings = {}
     for date in dates.drop_nulls().unique(maintain_order=True):
         readings[date] = _midnight(date, "%m %d"), _midnight(date, "%d %m")
-        if readings[date] == (None, None):
+        if give_up and readings[date] == (None, None):
             break  # a column of other things has millions of values, each slow to rule out
     return [
         dates.replace_strict(

@@ -10,7 +10,7 @@ import pytest
 
 from fedrec.data import read_dataset, read_source
 from fedrec.data.formats import tables
-from fedrec.data.titles import plain_text
+from fedrec.data.titles import as_stored, plain_text
 from fedrec.errors import DataError
 from tests.fedrec.data.test_tables import ARTICLES, CLICKS, START, as_csv, parse, seconds, write
 
@@ -47,7 +47,7 @@ def timed(headings, *spellings):
         **dict.fromkeys(["date-hour", "date-beside-full-time", "date-and-time"], "Nothing is"),
         "edited-title": "1 later titles",
         "zero-date": "1 publication times that are zero",
-        "publish-date": "not used: publish_date",
+        "publish-date": "Nothing is skipped",
         "other-headings": "--columns reader=HEADING",
         "one-table-zoned": "have a zone",
     }.items(),
@@ -69,11 +69,13 @@ def test_the_shared_cases(fedrec, case, said):
         events("was_clicked", "1.0", "0.0"),
         events("kind", "click", "impression"),
         events("event", "page_view"),
+        events("type", "article"),
+        events("device_type", "mobile"),
         timed("date ts", "%Y-%m-%d", "%Y-%m-%dT%H:%M:%S"),
         timed("date at", "%Y%m%d", "%I:%M %p"),
         timed("time day", "%H:%M:%S", "%d.%m.%Y"),
         timed("time", "%Y%m%d%H%M"),
-        timed("time", "%Y%m%dT%H%M%SZ"),
+        timed("time", "%Y%m%dT%H%M%S"),
     ],
     ids=lambda text: text.split("\n")[1],
 )
@@ -82,7 +84,7 @@ def test_other_forms_give_the_same_clicks(tmp_path, clicks):
 
 
 def test_an_hour_is_not_read_as_seconds_or_lost(tmp_path):
-    assert parse("2024013118") == parse("2024-01-31 18:00")
+    assert parse("2024013118") == parse("20240131T180000Z") == parse("2024-01-31 18:00")
     hours = clicks_of(write(tmp_path, clicks=timed("date hour", "%Y-%m-%d", "%H")))
     assert hours == [(reader, article, time // 3600 * 3600) for reader, article, time in EXPECTED]
 
@@ -92,11 +94,15 @@ def test_an_hour_is_not_read_as_seconds_or_lost(tmp_path):
     [
         (events("event", "read", "scroll"), "read, scroll clicks", {"click": "read"}),
         (events("label", "a", "b"), "--columns event=", {"click": "a", "shown": "b"}),
+        (events("type", "open", "teaser_seen"), "type is open, teaser_seen", {"click": "open"}),
+        (events("Kind", "a", "b"), "Kind is a, b clicks", {"click": "a"}),
+        (events("type", 0, 1), "type is 0, 1 clicks", {"click": "0"}),
+        (events("what", "story_opened", "x"), "what is story_opened", {"click": "story_opened"}),
         (timed("date a b", "%F", "%F %T", "%T"), "a or b; choose with", {"time": "a"}),
         (timed("time on", "%T", "%F"), "--columns date=", {"date": "on"}),
         (timed("when", "%F %T"), "--columns time=", {"time": "When"}),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_what_is_ambiguous_stops_and_names_the_option(tmp_path, clicks, message, columns):
     with pytest.raises(DataError, match=message):
@@ -108,6 +114,8 @@ def test_a_wrong_name_or_heading_is_refused(tmp_path, folder):
     for path, columns, message in [
         (write(tmp_path), {"user": "x"}, "no name 'user'"),
         (tmp_path, {"published": "x"}, "no column 'x'"),
+        (tmp_path, {"click": "open"}, "no column of events"),
+        (tmp_path, {"zone": "Berlin"}, "'Berlin' is no time zone"),
         (folder, {"reader": "x"}, "holds MIND"),
     ]:
         with pytest.raises(DataError, match=message):
@@ -145,9 +153,71 @@ def test_rows_that_lack_something_are_counted(tmp_path):
     }
 
 
-def test_a_zone_in_one_table_only_is_refused(tmp_path):
-    with pytest.raises(DataError, match=r"clicks\.csv have a zone, and those of published"):
-        read_source(write(tmp_path, clicks=timed("time", "%F %T+01:00")))
+def test_a_zone_in_one_table_only_needs_the_others_name(tmp_path):
+    with pytest.raises(DataError, match=r"clicks\.csv have a zone, and those of published.*zone="):
+        read_source(write(tmp_path, clicks=timed("time", "%F %TZ")))
+    berlin = {"zone": "Europe/Berlin"}
+    assert clicks_of(tmp_path, berlin) == EXPECTED
+    assert read_source(tmp_path, berlin).articles.published[0] == seconds(START) - 3600
+    write(tmp_path, "id,title,published\n1,A,2024-01-01T00:00Z", timed("time", "%Y%m%d%H%M"))
+    with pytest.raises(DataError, match="zone="):
+        read_source(tmp_path)
+
+
+def test_a_named_zone_follows_its_summer_time():
+    local = parse("2024-07-01 12:00", "2024-10-27 02:30", "1706726520", zone="Europe/Berlin")
+    assert local == parse("2024-07-01 10:00", "2024-10-27 00:30", "1706726520")
+    with pytest.raises(DataError, match="clocks skipped it"):
+        parse("2024-03-31 02:30", zone="Europe/Berlin")
+
+
+@pytest.mark.parametrize("heading", ["published_date", "pubDate", "datePublished", "Posted At"])
+def test_headings_of_the_time_of_publication(tmp_path, heading):
+    write(tmp_path, as_csv(ARTICLES).replace("published", heading))
+    assert set(read_source(tmp_path).articles.published) == {seconds(START)}
+    released = read_dataset(tmp_path, columns={"published": ""}).articles
+    assert as_stored(read_dataset(tmp_path), released).articles == released
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("first", [2**53, -(2**53) - 20, 10**18])
+def test_ids_that_a_float_cannot_hold_are_refused(tmp_path, form, first):
+    def save(first, kind):
+        rows = [(first + int(reader[1:]), article, str(time)) for reader, article, time in ROWS]
+        table = pl.DataFrame(rows, HEADER, orient="row").cast({"reader": kind})
+        getattr(table, f"write_{form.replace('jsonl', 'ndjson')}")(tmp_path / f"clicks.{form}")
+        return read_source(tmp_path).readers
+
+    (write(tmp_path) / "clicks.csv").unlink()
+    assert len(save(first, pl.Int64)) == len(save(10**12, pl.Float64)) == 11
+    with pytest.raises(DataError, match="reader id was rounded"):
+        save(first, pl.Float64)
+    if form == "parquet":
+        with pytest.raises(DataError, match="reader id was rounded"):
+            save(2**24, pl.Float32)
+
+
+@pytest.mark.parametrize("totals", [",,,60,Grand total", "Totals,,,60", ",,Total,60", ",,,60"])
+def test_an_export_of_google_analytics(tmp_path, totals):
+    above = "# ----------\n# Free form 1\n# 20240311-20240315\n# ----------\n\n"
+    header = "User ID,Article ID,Date + hour (YYYYMMDDHH),Event count\n"
+    rows = as_csv((reader, article, f"{time:%Y%m%d%H}", 1) for reader, article, time in ROWS)
+    write(tmp_path, clicks=f"{above}{header}{totals}\n{rows}{totals}\n")
+    assert clicks_of(tmp_path) == [(r, a, time // 3600 * 3600) for r, a, time in EXPECTED]
+    assert read_source(tmp_path).skipped == {"rows of totals": 2}
+
+
+def test_json_lines_may_nest_and_differ_in_their_fields(tmp_path):
+    rows = [{"user": {"id": r}, "article": a, "time": seconds(t)} for r, a, t in ROWS]
+    rows[-1] |= {"article": str(rows[-1]["article"]), "tags": ["a"], "page": None}
+    text = "\n".join(map(json.dumps, rows)) + "\n\n"
+    (write(tmp_path) / "clicks.csv").unlink()
+    (tmp_path / "clicks.jsonl.gz").write_bytes(gzip.compress(text.encode()))
+    assert clicks_of(tmp_path) == EXPECTED
+    assert read_source(tmp_path).notes == ["Columns of the clicks not used: tags, page."]
+    (tmp_path / "clicks-2.ndjson").write_text(text + '{"user": "cut')
+    with pytest.raises(DataError, match="ndjson, line 62: each line must be one JSON object"):
+        read_source(tmp_path)
 
 
 def test_a_click_is_ranked_against_what_its_reader_passed_over(tmp_path):

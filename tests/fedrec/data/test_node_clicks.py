@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -15,15 +17,19 @@ STORED = StoredTerms(Recipe(), ARTICLES)
 
 
 def read(folder, *rows):
-    (folder / "clicks.json").write_text(json.dumps({"impressions": rows, "app": 2}), "utf-8-sig")
+    (folder / "clicks.json").write_text(json.dumps({"impressions": rows}), "utf-8-sig")
     return Clicks.read(folder / "clicks.json", ARTICLES, timed=False)
 
 
 @pytest.mark.parametrize(
-    "time", ["2024-03-11T12:00:00Z", "2024-03-11 13:00+01:00", "2024-03-11T12:00", 1000 * NOON]
+    "time",
+    [
+        *("2024-03-11T12:00:00Z", "2024-03-11 13:00+01:00", "2024-03-11T12", "20240311T1300+0100"),
+        *(1000 * NOON, 10**6 * NOON, NOON + 0.5, 2024031112, "2024031112", "11.03.2024 12:00"),
+    ],
 )
 def test_ordinary_rows_are_read(tmp_path, time):
-    clicks = read(tmp_path, {"clicked": 3, "shown": [4], "time": time, "dwell": 9})
+    clicks = read(tmp_path, {"clicked": 3, "shown": [4], "time": time})
     rows = clicks.for_training(ARTICLES, 0, next_click=False)
     assert (rows.time.tolist(), rows.candidates[0].tolist()) == ([NOON], [4, 3])
     assert rows.labels(0).tolist() == [False, True]
@@ -47,7 +53,48 @@ def test_what_is_left_out_is_listed_beside_the_file_and_fails_the_check(fedrec, 
     read(tmp_path, {"clicked": ["gone"]}, {"clickd": [1]}, {"clicked": [1], "time": "noon"})
     code, _, error = fedrec(*check)
     for text in (tmp_path / PROBLEMS).read_text(), " ".join(error.split()):
-        assert all(part in text for part in ("first number 3", "1 ids are not", "neither clicked"))
+        assert all(
+            part in text for part in ("1 rows have a time that", "1 ids are not", "neither clicked")
+        )
         assert "gone" not in text
     read(tmp_path, {"clicked": [1]})
     assert (code, fedrec(*check)[0], (tmp_path / PROBLEMS).exists()) == (1, 0, False)
+
+
+def test_unknown_fields_are_reported_beside_known_ones(tmp_path):
+    content = {
+        "impressions": [{"clicked": 1, "clicks": [2], "History": [3]}],
+        "events": [{"article": 1, "viewed": True}],
+        "Events": [],
+    }
+    (path := tmp_path / "clicks.json").write_text(json.dumps(content))
+    clicks, problems = Clicks.check(path, ARTICLES, timed=False)
+    assert len(clicks.impressions) == 1
+    for names, problem in zip(
+        ["'Events'", "'History', 'clicks'", "'viewed'"], problems, strict=True
+    ):
+        assert f"ignored: {names} (known" in problem
+
+
+@pytest.mark.parametrize(
+    "odd",
+    ["noon", "3/4/2024", "2024031125", "2024-02-30", 45362.5, 1e300, 10**30, "1960-01-01", ""],
+)
+def test_an_odd_time_is_never_guessed_and_costs_no_other_row_its_own(tmp_path, odd):
+    times = [odd, "2024-03-11 12:00", "2024-03-11T12:00Z", NOON, 2024031112]
+    rows = [{"clicked": 1, "time": time} for time in times]
+    (path := tmp_path / "clicks.json").write_text(json.dumps({"impressions": rows}))
+    clicks, problems = Clicks.check(path, ARTICLES, timed=True)
+    assert [row.time for row in clicks.impressions] == [None, *[NOON] * 4]
+    assert "1 rows have no usable time" in problems[-1] and "has no zone" in problems[0]
+
+
+def test_a_list_of_problems_that_cannot_be_written_stops_nothing(tmp_path):
+    (tmp_path / PROBLEMS).mkdir()
+    for click in "gone", 1:
+        assert len(read(tmp_path, {"clicked": click}).impressions) == 1
+
+
+def test_reading_needs_no_torch():
+    code = "import sys, fedrec.data.node_clicks; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
