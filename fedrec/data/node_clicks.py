@@ -1,7 +1,7 @@
 """A node's `clicks.json`. To fail on it would tell the server, so only the operator is told."""
 
-import codecs
 import hashlib
+import json
 import logging
 import math
 from collections import Counter
@@ -55,7 +55,7 @@ class Event(_Secret):
     view: bool = False  # and otherwise a click
 
     def __post_init__(self) -> None:
-        self.article = str(self.article)
+        self.article = _text(self.article)
 
 
 class _Rows(msgspec.Struct):
@@ -87,10 +87,9 @@ class Clicks(msgspec.Struct):
     def check(cls, path: Path, articles: Articles, timed: bool) -> tuple["Clicks", list[str]]:
         """What can be used, and what cannot. The latter names no article and no time."""
         try:
-            text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-            content = msgspec.json.decode(text)
+            content = json.loads(path.read_bytes())  # msgspec would refuse it all for one NaN
             rows = msgspec.convert(content, _Rows)
-        except (OSError, UnicodeError, msgspec.DecodeError, RecursionError) as error:
+        except (OSError, ValueError, msgspec.DecodeError, RecursionError) as error:
             return cls([]), [f"nothing is read: {getattr(error, 'strerror', error)}"]
         if rows.format != FORMAT:
             return cls([]), [f"nothing is read: the format is {rows.format}, not {FORMAT}"]
@@ -220,7 +219,7 @@ def _sound(rows: list[Any], kind: type[Row], problems: list[str]) -> list[Row]:
     for number, row in enumerate(rows, 1):
         try:
             kept.append(msgspec.convert(row, kind, strict=False))
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, UnicodeError) as error:
             faults.append(f"number {number}: {error}")
     if faults:
         problems.append(f"{len(faults)} {kind.__name__.lower()}s are left out, first {faults[0]}")
@@ -240,12 +239,16 @@ def _rivals(articles: Articles, row: Impression, read: set[Id], secret: bytes) -
 
 
 def _ids(ids: list[Id] | Id | None) -> list[Id]:
-    return [str(each) for each in (ids if isinstance(ids, list) else [ids]) if each is not None]
+    return [_text(each) for each in (ids if isinstance(ids, list) else [ids]) if each is not None]
+
+
+def _text(value: object) -> str:
+    return str(value).encode(errors="replace").decode()  # JSON can hold half a character
 
 
 def _time_text(time: Time) -> str | None:
     """As a table would hold it. Python knows forms of ISO 8601 that tables never have."""
-    text = str(int(time) if isinstance(time, float) and math.isfinite(time) else time).strip()
+    text = _text(int(time) if isinstance(time, float) and math.isfinite(time) else time).strip()
     if not text.replace(".", "").isdigit():
         with suppress(ValueError):
             return datetime.fromisoformat(text).isoformat()

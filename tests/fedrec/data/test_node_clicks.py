@@ -78,7 +78,19 @@ def test_unknown_fields_are_reported_beside_known_ones(tmp_path):
 
 @pytest.mark.parametrize(
     "odd",
-    ["noon", "3/4/2024", "2024031125", "2024-02-30", 45362.5, 1e300, 10**30, "1960-01-01", ""],
+    [
+        "noon",
+        "3/4/2024",
+        "2024031125",
+        "2024-02-30",
+        45362.5,
+        1e300,
+        10**30,
+        "1960-01-01",
+        "",
+        float("nan"),
+        "\ud83d",
+    ],
 )
 def test_an_odd_time_is_never_guessed_and_costs_no_other_row_its_own(tmp_path, odd):
     times = [odd, "2024-03-11 12:00", "2024-03-11T12:00Z", NOON, 2024031112]
