@@ -63,6 +63,8 @@ def rank(folder: Path, history: list[str]) -> list[tuple[str, float]]:
     order = np.argsort(-scores, kind="stable")
     if not len(read) and not about["has_trends"]:
         order = np.lexsort([-scores, -articles["published"][offered]])  # the newest first
+    if "stories" in articles:  # articles with one title have one number, and the best is kept
+        order = order[np.sort(np.unique(articles["stories"][offered[order]], return_index=True)[1])]
     return list(zip(articles["ids"][offered[order]].tolist(), scores[order].tolist(), strict=True))
 
 

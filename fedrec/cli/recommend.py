@@ -10,7 +10,7 @@ import polars as pl
 from typer import Option
 
 from fedrec.cli.arguments import Columns, Run, named
-from fedrec.cli.display import note_skipped, out, printable, progress_bars
+from fedrec.cli.display import err, note_skipped, out, printable, progress_bars
 from fedrec.data.formats.times import parse_times
 from fedrec.errors import DataError, FedRecError
 from fedrec.federation.levels import level_of
@@ -41,8 +41,11 @@ def recommend(
     """Rank public articles for a history, as a device would."""
     seconds = None if time is None else _seconds(time)
     catalogue = _catalogue(folder, articles, columns)
-    read, offered = _ids(history), None if pool is None else _ids(pool)
-    catalogue.look_up(read + (offered or []))
+    offered = None if pool is None else _ids(pool)
+    catalogue.look_up(offered or [])
+    read, note = catalogue.known(_ids(history))
+    if note:
+        err.print(printable(note))
     ranked = _load(folder, catalogue).recommend(
         read, top, pool=offered, reader=reader, time=seconds
     )

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -16,7 +18,8 @@ from fedrec.errors import DataError, RunError
 
 CATALOGUE = "server/catalogue.json"
 _RECENT = 2 * DAY
-_FEWEST = 30  # so that a quiet weekend or one date in the future leaves something to rank
+_FEWEST = 30  # so that a quiet weekend leaves something to rank
+_MOST_STRAYS = 5  # articles whose dates may be ahead of all others by mistake
 
 
 def read_catalogue(folder: Path) -> Articles:
@@ -62,9 +65,25 @@ class Catalogue:
         columns = (getattr(self.articles, field.name) for field in fields(Articles))
         return Articles(*([column[number] for number in numbers] for column in columns))
 
+    @cached_property
+    def stories(self) -> Indices:
+        """For each article, the first that has its title. One with no title stands alone."""
+        first: dict[str | int, int] = {}
+        titles = (" ".join(title.casefold().split()) for title in self.articles.titles)
+        return np.array([first.setdefault(title or n, n) for n, title in enumerate(titles)])
+
+    def known(self, ids: Sequence[str]) -> tuple[list[str], str]:
+        """A history without its unknown ids, and a sentence on those, which names none of them."""
+        _check_list(ids)
+        kept = [article for article in ids if article in self._numbers]
+        note = (
+            f"Skipped {len(ids) - len(kept):,} of the history's {len(ids):,} ids, which are not in "
+            f"the run's catalogue; its ids look like {self.articles.ids[0]!r}."
+        )
+        return kept, note if len(kept) < len(ids) else ""
+
     def look_up(self, ids: Sequence[str]) -> Indices:
-        if isinstance(ids, str):
-            raise DataError("give a list of article ids, not one string")
+        _check_list(ids)
         if unknown := [article for article in ids if article not in self._numbers]:
             raise DataError(
                 f"{len(unknown)} of the ids are not in the run's catalogue, first "
@@ -74,13 +93,30 @@ class Catalogue:
         return np.array([self._numbers[article] for article in ids], np.int64)
 
     def recent(self, among: Indices, time: int | None) -> Indices:
-        """Those of the two days up to `time`, or up to the newest, and today's undated ones."""
+        """Those of the two days up to `time`, or else the newest, and today's undated ones."""
         published = np.array(self.articles.published)
         undated = among[published[among] == NO_TIME]
         if len(undated) == len(among):
             return self.today if len(self.today) else among
-        now = published[among].max() if time is None else time
-        out = np.setdiff1d(among[published[among] <= now], undated)
+        now = _present(published[among]) if time is None else time
+        out = np.setdiff1d(among if time is None else among[published[among] <= now], undated)
         newest = out[np.argsort(-published[out], kind="stable")]
         count = max(_FEWEST, np.count_nonzero(published[out] > now - _RECENT))
         return np.append(newest[:count], np.intersect1d(undated, self.today))
+
+
+def _check_list(ids: Sequence[str]) -> None:
+    if isinstance(ids, str):
+        raise DataError("give a list of article ids, not one string")
+
+
+def _present(published: Indices) -> int:
+    """The newest date, but for those to come and a few that are over a day ahead of the rest.
+
+    The real clock alone cannot tell, since the data may be years old.
+    """
+    dates = np.sort(published[published != NO_TIME])
+    past = dates[dates <= datetime.now(UTC).timestamp() + DAY]  # the data's zone may be ahead
+    newest = (past if len(past) else dates)[-_MOST_STRAYS - 1 :]
+    gaps = np.flatnonzero(np.diff(newest) > DAY)
+    return int(newest[gaps[0] if len(gaps) else -1])

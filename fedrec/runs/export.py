@@ -66,6 +66,7 @@ def write_export(run: Recommender, out: Path) -> None:
         "vectors": model.encode(everything).numpy(),
         "categories": model.categories[:-1],
         "published": np.array(articles.published),
+        "stories": run.catalogue.stories,
         "pool": np.unique(run.default_pool()),
         "trending": around.trending(boards)[0],
         "signals": around.signals(boards, unread, everything[None])[0],

@@ -1,5 +1,6 @@
 """A saved run, ready to rank. It works on the reader's side: a history goes nowhere."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,7 +102,11 @@ class Recommender:
 
         `reader` picks the ID embedding of a simulated device; one that has none gets the default.
         `time`, in seconds since 1970 on the data's clock, says what is recent and picks the trends.
+        Unknown ids in `history` are skipped with a warning. Each title is listed once.
         """
+        history, note = self.catalogue.known(history)
+        if note:
+            warnings.warn(note, stacklevel=2)
         read, now = self.catalogue.look_up(history), self._trends_time(time)
         offered = self.default_pool(time) if pool is None else self.catalogue.look_up(pool)
         unread = np.setdiff1d(offered, read)
@@ -113,7 +118,8 @@ class Recommender:
             undated = (published == NO_TIME).all() and not len(self.catalogue.today)
             if undated and len(unread) > 1 and not np.ptp(scores):
                 raise DataError("the history is empty, and this run knows nothing popular or new")
-        best = order[: max(0, top)]
+        _, firsts = np.unique(self.catalogue.stories[unread[order]], return_index=True)
+        best = order[np.sort(firsts)[: max(0, top)]]
         return [
             Recommendation(self.articles.ids[n], self.articles.titles[n], score)
             for n, score in zip(unread[best].tolist(), scores[best].tolist(), strict=True)

@@ -140,9 +140,10 @@ def test_recommendations_score_as_evaluation_does(data, recipe, tmp_path, fedrec
     assert {each.id: each.score for each in ranked} == pytest.approx(expected, abs=1e-5)
     assert not {each.id for each in model.recommend(history, 999)} & set(history)
     assert model.recommend(history, pool=history) == []
-    for bad, cause in (["N0"], "first 'N0'"), (history[0], "not one string"):
-        with pytest.raises(DataError, match=cause):
-            model.recommend(bad)
+    with pytest.raises(DataError, match="first 'N0'"):
+        model.recommend(history, pool=["N0"])
+    with pytest.raises(DataError, match="not one string"):
+        model.recommend(history[0])
 
     assert not any(b"synthetic-reader" in p.read_bytes() for p in tmp_path.glob("server/*.*"))
     shutil.rmtree(tmp_path / "devices")

@@ -77,7 +77,8 @@ def scores(model, history, **options):
 
 def test_a_new_or_corrected_article_scores_as_one_with_its_title(run, today, fedrec):
     model, pool = package.load(run, today), OLD.ids[3:9]
-    found = scores(model, pool, pool=["copy", "new", *OLD.ids[:3]])
+    found = scores(model, pool, pool=["copy", "new", OLD.ids[1]])
+    found |= scores(model, pool, pool=[OLD.ids[0], OLD.ids[2]])
     assert found["copy"] == pytest.approx(found[OLD.ids[0]], abs=1e-3)
     assert found[OLD.ids[1]] == pytest.approx(found[OLD.ids[2]], abs=1e-3)
     assert found["new"] != pytest.approx(found["copy"], abs=1e-2)
@@ -85,6 +86,23 @@ def test_a_new_or_corrected_article_scores_as_one_with_its_title(run, today, fed
     assert scores(model, ["copy"], pool=pool) == pytest.approx(known, abs=1e-3)
     printed = fedrec("recommend", run, "--articles", today, "--top=2", "--json")[1]
     assert [each["id"] for each in json.loads(printed)] == ["new", "copy"]  # with no history
+
+
+def test_a_title_is_listed_once_and_an_unknown_id_is_skipped(run, today, fedrec):
+    model, read = package.load(run, today), OLD.ids[20:22]
+    ranked = model.recommend(read, 4, pool=["copy", "new", *OLD.ids[:4]])
+    assert len({each.title for each in ranked}) == 4
+    with pytest.warns(UserWarning, match="Skipped 1 of the history's 3 ids"):
+        assert model.recommend(["gone", *read]) == model.recommend(read)
+    code, printed, error = fedrec("recommend", run, "--history", f"gone,{read[0]}")
+    assert (code, printed) == fedrec("recommend", run, "--history", read[0])[:2]
+    assert "Skipped 1 of" in error
+    assert Catalogue(Articles([*"1234"], ["A b", "", "a  B", ""], [""] * 4)).stories.tolist() == [
+        0,
+        1,
+        0,
+        3,
+    ]
 
 
 def test_articles_come_as_minds_file_or_under_other_headings(run, fedrec, tmp_path):
@@ -105,7 +123,8 @@ def test_the_default_pool_is_recent():
     hourly, undated = [3600 * hour for hour in range(100)], Articles(["new"], ["title"], [""])
     assert recent(hourly) == [*range(52, 100)]
     assert recent(hourly, time=3600 * 60) == [*range(13, 61)]
-    assert recent([*hourly, 999 * DAY]) == [*range(71, 101)]
+    for ahead in [6 * DAY], [999 * DAY, 2000 * DAY], [99_999 * DAY] * 40:
+        assert recent([*hourly, *ahead]) == [*range(52, 100 + len(ahead))]
     assert recent([NO_TIME, *hourly[1:]], undated) == [*range(52, 101)]
     assert recent([NO_TIME] * 3) == [0, 1, 2]
     assert recent([NO_TIME] * 3, undated) == [3]
@@ -119,11 +138,11 @@ def test_an_empty_history_is_refused_where_nothing_tells_articles_apart(data, sm
 
 def test_only_a_run_of_the_release_offers_stale_articles(make):
     run, late = make(), {"time": TOMORROW + 9 * DAY}
-    assert len(scores(package.load(run), [], **late)) == 30
+    assert len(package.load(run).default_pool(**late)) == 30
     manifest = json.loads((run / "run.json").read_text())
     del manifest["offers_recent"]
     (run / "run.json").write_text(json.dumps(manifest))
-    assert len(scores(package.load(run), [], **late)) == len(OLD)
+    assert len(package.load(run).default_pool(**late)) == len(OLD)
 
 
 @pytest.mark.parametrize(("read", "unused"), [(OLD.ids[0], "transformers"), ("wrong", "torch")])
@@ -136,7 +155,7 @@ def test_recommending_imports_only_what_it_needs(run, read, unused):
         "fedrec",
         "recommend",
         run,
-        "--history",
+        "--pool",
         read,
     )
     done = subprocess.run(command, capture_output=True, text=True)

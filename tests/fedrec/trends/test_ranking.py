@@ -109,7 +109,7 @@ def test_a_log_trains_recommends_and_exports_by_counts(
     history = log.articles.ids[:3]
     expected = {each.id: each.score for each in run.recommend(history, 99)}
     assert dict(rank(tmp_path / "device", history)) == pytest.approx(expected, abs=1e-3)
-    assert len(expected) == 57
+    assert len(expected) == 55  # of 57 unread, two repeat a title
 
 
 def test_a_daily_run_goes_on_from_the_counts_and_the_spending_of_the_last(small, tmp_path):
