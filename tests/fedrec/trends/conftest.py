@@ -44,6 +44,6 @@ def recipe(tiny):
 def fit(fedrec, tiny, tmp_path):
     def train(data, *options, out="run"):
         settings = [f"--set={key}={value}" for key, value in tiny.items()]
-        return fedrec("train", data, "--out", tmp_path / out, *settings, *options)
+        return fedrec("train", data, "--out", tmp_path / out, "--hold-out", *settings, *options)
 
     return train

@@ -15,7 +15,7 @@ from fedrec.data import view
 from fedrec.data.clicklog import impression_cuts
 from fedrec.data.dataset import DAY, NO_TIME, Ragged
 from fedrec.data.defaults import default_recipe
-from fedrec.data.trending import generate_log
+from fedrec.data.trending import generate_log, write_globo
 from fedrec.errors import RecipeError
 from fedrec.recipes import Recipe, load_recipe
 from fedrec.trends.building import PeriodCounts
@@ -110,6 +110,22 @@ def test_a_log_trains_recommends_and_exports_by_counts(
     expected = {each.id: each.score for each in run.recommend(history, 99)}
     assert dict(rank(tmp_path / "device", history)) == pytest.approx(expected, abs=1e-3)
     assert len(expected) == 55  # of 57 unread, two repeat a title
+
+
+def test_a_log_without_titles_gains_over_noise_alone(fedrec, tmp_path):
+    write_globo(generate_log(readers=400, articles=200, sessions=3, days=2), tmp_path / "log")
+    for file in (tmp_path / "log").glob("articles_*"):  # no dates or vectors, so only counts rank
+        file.unlink()
+    scores = []
+    for silent in False, True:
+        run, keys = (
+            tmp_path / str(silent),
+            ["--set=trend_sums=drawn", "--set=epsilon=100", f"--set=noise_only={silent}"],
+        )
+        assert fedrec("train", tmp_path / "log", "--out", run, "--hold-out", *keys)[0] == 0
+        scores.append(package.evaluate(run, tmp_path / "log")["hr5"])
+    assert package.load(run).recipe.model.ranking == "counts"
+    assert scores[0] > scores[1] + 0.1
 
 
 def test_a_daily_run_goes_on_from_the_counts_and_the_spending_of_the_last(small, tmp_path):
