@@ -1,6 +1,7 @@
 """`fedrec demo`: the whole product on generated data, at the default privacy settings."""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from fedrec.cli.display import out, print_metrics, progress_bars
@@ -13,9 +14,11 @@ from fedrec.recipes import Recipe
 from fedrec.simulation.transport import Upload
 from fedrec.training.federated import Trainer
 
-# Only sizes differ from the default recipe.
+# Beside its sizes, the recipe differs from the default in that the language model's top layer
+# trains. That is the published method, and it is why the devices form a joint news set.
 _SIZES = {"width": 24, "hidden": 4, "attention": 4, "id_width": 4, "history": 20, "recent": 5}
-_READERS = 10_000
+_READERS = 3000
+_ARTICLES = 300
 
 
 class _ServerView:
@@ -24,25 +27,30 @@ class _ServerView:
     def __init__(self) -> None:
         self.messages = 0
         self.size = 0
+        self.tasks: set[bytes] = set()
         self.masked = b""
         self.reports: list[RoundReport] = []
 
     def tap(self, upload: Upload) -> None:
         self.messages += 1
         self.size += len(upload.data)
+        self.tasks.add(upload.request.context)
         self.masked = upload.data
 
-    def print(self) -> None:
+    def print(self, articles: int) -> None:
         summed = [(report, report.update) for report in self.reports if report.update]
-        _, update = summed[-1]
+        last, update = summed[-1]
         missing = sum(len(each.members) - len(total.included) for each, total in summed)
         middle = len(self.masked) // 2
         values = " ".join(f"{value:+.2f}" for value in update.value["dense"][:6])
         out.print(
             "\nWhat the server saw\n"
-            f"  Messages:       {self.messages:,}, one from each reader in each of its rounds "
-            f"({self.size / 1e6:,.0f} MB)\n"
-            f"  Sums:           {len(summed)}, which outlived {missing} dropouts\n"
+            f"  Messages:       {self.messages:,}, one from each reader for each of "
+            f"{len(self.tasks)} sums ({self.size / 1e6:,.0f} MB)\n"
+            f"  Joint news set: {len(last.union)} of {articles} articles, with no reader attached\n"
+            "  Pairs:          one noisy sum of which topics are read together\n"
+            f"  Gradients:      {len(summed)} noisy sums for both encoders, which outlived "
+            f"{missing} dropouts\n"
             f"  A device sent:  ... {self.masked[middle : middle + 16].hex(' ')} ...\n"
             f"  The last sum:   {values} ... "
             f"({len(update.included)} clipped gradients plus the committee's noise)\n"
@@ -52,12 +60,12 @@ class _ServerView:
 
 def demo_recipe(data: Dataset, scratch: Path) -> Recipe:
     save_tiny_encoder(data.articles.titles, scratch / "encoder")
-    encoder = {"language_model": str(scratch / "encoder")}
+    encoder = {"language_model": str(scratch / "encoder"), "trained_layers": 1}
     return Recipe().updated({**_SIZES, **encoder})
 
 
 def run_demo(rounds: int | None = None) -> None:
-    data = generate(readers=_READERS, impressions=6)
+    data = generate(_READERS, _ARTICLES, impressions=6)
     view = _ServerView()
     with tempfile.TemporaryDirectory() as scratch, progress_bars() as progress:
         cache = Path(scratch)
@@ -70,13 +78,16 @@ def run_demo(rounds: int | None = None) -> None:
         trainer = Trainer(data, recipe, cache=cache, progress=progress, tap=view.tap)
         out.print(*forecast(trainer.fleet.terms), "", sep="\n")
         before = trainer.evaluate(data.test)
+        start = {name: weight.detach().clone() for name, weight in trainer.model.trained().items()}
         trainer.run(view.reports.append)
         # The control asks only what noise alone does, so it can skip the cryptography.
         control = Trainer(
             data,
             recipe.updated({"noise_only": True, "aggregator": "ideal"}),
             cache=cache,
-            progress=lambda _, done, total: progress("Noise-only control", done, total),
+            progress=lambda task, *done: (
+                progress("Noise-only control", *done) if task == "Training" else None
+            ),
         )
         control.run()
         results = {
@@ -85,4 +96,11 @@ def run_demo(rounds: int | None = None) -> None:
             f"round {trainer.rounds_done}": trainer.evaluate(data.test),
         }
     print_metrics("Test day", results)
-    view.print()
+    moved: Counter[str] = Counter()
+    for name, weight in trainer.model.trained().items():
+        moved[name.partition(".")[0]] += int((weight != start[name]).sum())
+    out.print(
+        f"Training moved {moved['news']:,} weights of the news encoder, and {moved['user']:,} of "
+        "the user encoder and its head."
+    )
+    view.print(len(data.articles))

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from fedrec.evaluation.metrics import HEADINGS, Evaluation
+from fedrec.progress import JOINT_NEWS
 
 # Paths and titles are the user's text, so nothing is read as markup.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -28,6 +29,9 @@ class Bars:
         self._printed = time.monotonic()
 
     def __call__(self, task: str, done: int, total: int) -> None:
+        if task == JOINT_NEWS:
+            err.print(f"{task}: {done:,} of {total:,}")
+            return
         if task not in self._bars:
             self._bars[task] = self._display.add_task(task)
         self._display.update(self._bars[task], completed=done, total=total)

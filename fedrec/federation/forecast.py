@@ -2,6 +2,7 @@
 
 import math
 
+from fedrec.errors import FedRecError
 from fedrec.federation.guarantee import span
 from fedrec.federation.terms import FederationTerms
 from secagg.codecs import NoisyUnion
@@ -9,6 +10,8 @@ from secagg.codecs import NoisyUnion
 # The length of the noise in a run's mean gradient, in clips. On MIND, runs at 0.07 kept under half
 # of the gain that training has without noise, and runs at 0.014 all of it.
 _TOLERABLE_NOISE = 0.05
+# A joint news set is far too small under this share of the catalogue, unless it has this many.
+_JOINT_SHARE, _JOINT_ARTICLES = 0.1, 500
 
 
 def forecast(terms: FederationTerms) -> list[str]:
@@ -24,6 +27,8 @@ def forecast(terms: FederationTerms) -> list[str]:
         # The threshold is about 5 deviations, and a reader of 100 articles gives each a tenth.
         holders = round(50 * union.noise_std * math.sqrt(level.usual_noise_draws), -1)
         learned.append(f"a noisy set of the articles that some {holders:,.0f} readers or more hold")
+    if rounds and terms.pairs:
+        learned.append("a noisy sum of which topics are read together")
     if rounds:
         size = len(directory.readers) // len(directory.cohorts)
         learned.append(f"{rounds} noisy sums of about {size:,} readers' clipped gradients")
@@ -40,6 +45,21 @@ def forecast(terms: FederationTerms) -> list[str]:
             f"It would take about {needed:,}, or a higher epsilon, or fewer weights."
         )
     return lines
+
+
+def require_joint_news(terms: FederationTerms, size: int) -> None:
+    """Raises if so few articles passed the noise that most clicks could not train."""
+    if size >= (least := min(_JOINT_ARTICLES, math.ceil(_JOINT_SHARE * terms.articles))):
+        return
+    # By Zipf's law, the articles that pass a threshold grow in proportion to the readers.
+    readers = len(terms.directory.readers)
+    needed = int(float(f"{readers * least / max(size, 1):.2g}"))
+    raise FedRecError(
+        f"the joint news set holds {size:,} of {terms.articles:,} articles, and training needs "
+        f"{least:,}, so it stops before it spends more. That takes about {needed:,} readers, not "
+        f"{readers:,}. With fewer, keep the news encoder frozen (trained_layers=0, start=content) "
+        "and max_download high enough for the whole catalogue"
+    )
 
 
 def readers_needed(terms: FederationTerms) -> int:

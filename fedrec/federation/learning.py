@@ -9,15 +9,19 @@ from numpy.typing import NDArray
 
 from fedrec.data.dataset import Impressions, Indices, Ragged
 from fedrec.federation.levels import PAPER_BOUND, Update
+from fedrec.federation.steps import share_clip
 from fedrec.federation.terms import FederationTerms
 from fedrec.model.batches import Examples, Surroundings, articles_in, draw_examples
 from fedrec.model.building import seeded
-from fedrec.model.gradients import NEXT_CLICK_BLOCK, Gradient, reader_gradients, scorer_gradients
+from fedrec.model.gradients import NEXT_CLICK_BLOCK, Gradient, reader_gradients, weight_gradients
 from fedrec.recipes.streams import Stream
 
 if TYPE_CHECKING:
     from fedrec.federation.device import Device
     from fedrec.federation.tasks import Download
+
+# The clip bounds what a reader can say in a round, so more impressions would add little but work.
+_ROWS_PER_ROUND = 4
 
 
 def examples(
@@ -49,14 +53,16 @@ def updates(
         clicks, _ = terms.split(device.holdings.clicks)
         if len(union) < terms.articles and not terms.level.forms_unions:
             clicks = among(clicks, sent)
+        if terms.pairs and len(clicks) > _ROWS_PER_ROUND:
+            rng = Stream.ROWS.rng(terms.recipe.training.seed, round, device.reader)
+            clicks = clicks.take(rng.permutation(len(clicks))[:_ROWS_PER_ROUND])
         drawn = examples(terms, device.reader, clicks, round, around)
         usable = len(union) == terms.articles or sent[articles_in(drawn)].all()
         work.append((drawn if usable else [], device.holdings.state.personal))
     arguments = user, download.weights, union, download.vectors, work
-    scorer_alone = all(name.startswith("scorer.") for name in terms.learned_names)
     with seeded(terms.recipe.training.seed, Stream.DROPOUT_LAYERS, round):
-        if scorer_alone and terms.level.noised and not terms.level.sends_rows:
-            gradients = scorer_gradients(*arguments)
+        if user.scorer is not None and terms.level.noised and not terms.level.sends_rows:
+            gradients = weight_gradients(*arguments)
         else:
             whole = reader_gradients(*arguments, NEXT_CLICK_BLOCK if terms.next_click else 1)
             gradients = [replace(each, dense=each.dense[terms.learned]) for each in whole]
@@ -75,6 +81,8 @@ def _update(terms: FederationTerms, device: "Device", gradient: Gradient, rows: 
     step = gradient.personal / max(gradient.clicks, float(np.linalg.norm(gradient.personal)))
     state.personal = state.personal - terms.recipe.training.personal_learning_rate * step
     terms.level.fill(update, gradient)
+    if terms.pairs:
+        share_clip(update, terms.head, terms.recipe.privacy.clip)
     return update
 
 

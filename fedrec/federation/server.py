@@ -13,18 +13,22 @@ from fedrec.errors import FedRecError
 from fedrec.evaluation.metrics import Evaluation
 from fedrec.evaluation.scorer import StillVectors
 from fedrec.federation.directory import Group
-from fedrec.federation.tasks import UnionTask, UpdateTask, ValidationTask
+from fedrec.federation.forecast import require_joint_news
+from fedrec.federation.pairs import topics
+from fedrec.federation.steps import HEAD, LAYER_PACE, head_step, mean_gradient
+from fedrec.federation.tasks import PairsTask, UnionTask, UpdateTask, ValidationTask
 from fedrec.federation.terms import FederationTerms
 from fedrec.federation.totals import Reports, StoredTotals, Total
 from fedrec.federation.transport import Aggregate, Request, Transport
 from fedrec.federation.validation import estimate
 from fedrec.model import Model
 from fedrec.model.gradients import flatten_weights, split_weights
-from fedrec.progress import Progress, no_progress
+from fedrec.progress import JOINT_NEWS, Progress, no_progress
 from fedrec.trends.building import PeriodCounts, build_trends
 from fedrec.trends.carrying import Carry
 from fedrec.trends.popularity import build_popularity
 from fedrec.trends.table import Trends
+from secagg.codecs import Codec
 
 _NEVER = 2**62
 
@@ -46,6 +50,7 @@ class Server:
         self.model = model
         self.terms = terms
         self.until = until
+        self.progress: Progress = no_progress
         self.joint_news: Indices | None = None  # a noisy union of all readers, formed once
         self._unchanging = StillVectors(model, terms.recipe.model)
         self.optimizer = self._optimizer()
@@ -72,6 +77,8 @@ class Server:
         union = self._union(number, members, transport)
         update = None
         if len(union):
+            if number == 0 and self.terms.pairs:
+                self._learn_pairs(union, transport)
             union = self.with_listed(union)
             update = self.collect(number, members, union, transport)
         if update is not None and self.set_gradients(union, update):
@@ -202,14 +209,45 @@ class Server:
         if weight <= 0:
             return False
         self.optimizer.zero_grad()
-        if "rows" in total:
-            self.model.backpropagate(union, torch.from_numpy(total["rows"] / weight))
-        flat = np.zeros(self.terms.dense, np.float32)
-        flat[self.terms.learned] = total["dense"] / weight
-        dense = split_weights(self.model.user, torch.from_numpy(flat))
-        for name in self.terms.learned_names:
-            self.model.user.get_parameter(name).grad = dense[name]
+        terms, user = self.terms, self.model.user
+        flat = np.zeros(terms.dense, np.float32)
+        flat[terms.learned] = total["dense"]
+        dense = split_weights(user, torch.from_numpy(flat))
+        sums = {name: dense[name].numpy() for name in terms.learned_names}
+        sums |= {"rows": total["rows"]} if "rows" in total else {}
+        if terms.pairs:
+            clip = terms.recipe.privacy.clip
+            noise = clip * self._noise(terms.update_codec(len(union)))
+            step = head_step(sums.pop(HEAD), total["curvature"], noise)
+            user.get_parameter(HEAD).data -= torch.from_numpy(step)
+            means = {name: mean_gradient(each, weight, noise, clip) for name, each in sums.items()}
+            means |= {name: LAYER_PACE * means[name] for name in means.keys() - {"rows"}}
+        else:
+            means = {name: np.asarray(each / weight) for name, each in sums.items()}
+        if "rows" in means:
+            self.model.backpropagate(union, torch.from_numpy(means.pop("rows")))
+        for name, mean in means.items():
+            user.get_parameter(name).grad = torch.from_numpy(mean)
         return True
+
+    def _learn_pairs(self, union: Indices, transport: Transport) -> None:
+        """Where no sum comes, or it is mostly noise, the scorer keeps what it had."""
+        vectors = self._vectors(union)
+        task = PairsTask(
+            round=0,
+            members=tuple(self.terms.directory.readers.tolist()),
+            union=union.astype("<i4").tobytes(),
+            vectors=vectors.astype("<f4").tobytes(),
+        )
+        total = transport.aggregate(request := Request.of(task, self.terms))
+        noise, most = self._noise(request.codec), self.terms.recipe.model.components
+        if found := total and topics(total.value, noise, vectors, most):
+            for name, values in found._asdict().items():
+                self.model.user.get_parameter(f"scorer.{name}").data = torch.from_numpy(values)
+
+    def _noise(self, codec: Codec[object]) -> float:
+        """The deviation of a committee's noise on each value of a sum, in clips."""
+        return math.sqrt(self.terms.level.committee / (2 * codec.cost))
 
     def _trends(self) -> Trends | None:
         if self.model.trends is None:
@@ -264,14 +302,14 @@ class Server:
         if self.joint_news is None:
             formed = self._ask_union(number, members, transport)
             return np.zeros(0, np.int32) if formed is None else formed
-        if not len(self.joint_news):
-            raise FedRecError(
-                "no article has enough readers to pass the noise of the joint news set; train "
-                "with more readers, or with a frozen encoder and a higher max_download"
-            )
+        require_joint_news(self.terms, len(self.joint_news))
         return self.joint_news
 
     def _ask_union(self, number: int, members: Group, transport: Transport) -> Indices | None:
         task = UnionTask(round=number, members=members)
         formed = transport.aggregate(Request.of(task, self.terms))
-        return np.array(sorted(formed.value), np.int32) if formed else None
+        if formed is None:
+            return None
+        if number == 0:  # at `paper` every round has its own
+            self.progress(JOINT_NEWS, len(formed.value), self.terms.articles)
+        return np.array(sorted(formed.value), np.int32)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.federation.directory import Directory, malicious_threat
+from fedrec.federation.pairs import articles_read, blank_packed, own_pairs
 from fedrec.federation.report_terms import Reportable
 from fedrec.federation.spending import Account
 from fedrec.federation.terms import Channel, FederationTerms
@@ -148,6 +149,37 @@ class Download:
     trends: Trends | None
 
 
+class PairsTask(_TrainingTask, frozen=True, kw_only=True, tag="pairs"):
+    """Sum which topics you have read together."""
+
+    sums_after: ClassVar[int] = 3  # so that other simulated devices drop out than in the round
+
+    union: bytes  # little-endian int32, rising
+    vectors: bytes  # little-endian float32, a row for each article in the union
+
+    def __str__(self) -> str:
+        return "The statistic of pairs"
+
+    def check(self, terms: FederationTerms) -> None:
+        super().check(terms)
+        _articles(self.union, self.vectors, terms)
+
+    def codec(self, terms: FederationTerms) -> codecs.Codec[Any]:
+        return terms.pairs_codec
+
+    def blank(self, terms: FederationTerms) -> Any:
+        return blank_packed(terms.recipe.model.width + 1)
+
+    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+        if terms.recipe.simulation.noise_only:
+            return [self.blank(terms)] * len(devices)
+        union, vectors = _articles(self.union, self.vectors, terms)
+        rows = np.full(terms.articles, PADDING)
+        rows[union] = np.arange(len(union))
+        read = (rows[articles_read(terms.split(each.holdings.clicks)[0])] for each in devices)
+        return [own_pairs(vectors[own[own != PADDING]]) for own in read]
+
+
 class UpdateTask(_TrainingTask, frozen=True, kw_only=True, tag="update"):
     """Sum your gradients for this model."""
 
@@ -172,19 +204,14 @@ class UpdateTask(_TrainingTask, frozen=True, kw_only=True, tag="update"):
         return learning.updates(terms, devices, self.round, self._download(terms))
 
     def _download(self, terms: FederationTerms) -> Download:
-        """Checks all of it. Were only a reader's own rows checked, a refusal would reveal them."""
-        size, trends = len(self.union) // 4, None
-        union = _array("union", self.union, "<i4", size).astype(np.int64)
-        if not size or union[0] < 0 or union[-1] >= terms.articles or (np.diff(union) <= 0).any():
-            raise Refusal("the union is not a rising list of articles in the catalogue")
-        vectors = _array("vectors", self.vectors, "<f4", size * terms.recipe.model.width)
+        (union, vectors), trends = _articles(self.union, self.vectors, terms), None
         weights = _array("weights", self.weights, "<f4", terms.dense)
         if terms.reporting:
             try:
                 trends = Trends.from_bytes(self.trends, terms.recipe.trends, union)
             except ValueError as error:
                 raise Refusal(str(error)) from None
-        return Download(union, vectors.reshape(size, -1), weights, trends)
+        return Download(union, vectors, weights, trends)
 
 
 class ValidationTask(UpdateTask, frozen=True, tag="validation"):
@@ -207,7 +234,7 @@ class ValidationTask(UpdateTask, frozen=True, tag="validation"):
         return validation.scores(terms, devices, self._download(terms))
 
 
-_DECODER = msgspec.msgpack.Decoder(ReportTask | UnionTask | UpdateTask | ValidationTask)
+_DECODER = msgspec.msgpack.Decoder(ReportTask | UnionTask | PairsTask | UpdateTask | ValidationTask)
 
 
 def encode_task(task: Task) -> bytes:
@@ -227,6 +254,15 @@ def decode_task(payload: bytes, terms: FederationTerms) -> Task:
         raise Refusal(f"the group has fewer than {directory.fewest} members")
     task.check(terms)
     return task
+
+
+def _articles(listed: bytes, rows: bytes, terms: FederationTerms) -> tuple[Indices, Floats]:
+    """Checks all of them. Were only a reader's own rows checked, a refusal would reveal them."""
+    size = len(listed) // 4
+    union = _array("union", listed, "<i4", size).astype(np.int64)
+    if not size or union[0] < 0 or union[-1] >= terms.articles or (np.diff(union) <= 0).any():
+        raise Refusal("the union is not a rising list of articles in the catalogue")
+    return union, _array("vectors", rows, "<f4", size * terms.recipe.model.width).reshape(size, -1)
 
 
 def _array(name: str, data: bytes, dtype: str, count: int) -> NDArray[Any]:

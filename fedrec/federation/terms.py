@@ -10,7 +10,9 @@ import numpy as np
 from fedrec.data.dataset import Impressions, Indices
 from fedrec.federation.directory import Directory, Peers, malicious_threat
 from fedrec.federation.levels import Level, Update, level_of
+from fedrec.federation.pairs import blank_packed
 from fedrec.federation.report_terms import ReportTerms
+from fedrec.federation.steps import HEAD
 from fedrec.recipes import Recipe
 from secagg import Refusal, codecs
 
@@ -75,8 +77,29 @@ class FederationTerms:
         flags = [name in self.learned_names for name in named]
         return np.flatnonzero(np.repeat(flags, np.array([w.numel() for w in named.values()], int)))
 
+    @cached_property
+    def pairs(self) -> bool:
+        """Whether devices sum the statistic of pairs, and a head trains by Newton's steps."""
+        model = self.recipe.model
+        return self.trains and model.scorer_name == "pairs" and model.pairs_share > 0
+
+    @cached_property
+    def head(self) -> Indices:
+        """The places of that head among the weights that train."""
+        assert self.user is not None
+        sizes = [self.user.get_parameter(name).numel() for name in self.learned_names]
+        return np.flatnonzero(np.repeat([name == HEAD for name in self.learned_names], sizes))
+
     def blank_update(self, union_size: int) -> Update:
-        return self.level.blank_update(len(self.learned), union_size)
+        update = self.level.blank_update(len(self.learned), union_size)
+        return update | {"curvature": blank_packed(len(self.head))} if self.pairs else update
+
+    @cached_property
+    def pairs_codec(self) -> codecs.Codec[Any]:
+        if not self.pairs:
+            raise Refusal("this device's recipe has no statistic of pairs")
+        privacy = self.level.part(self._after_union * self.recipe.model.pairs_share)
+        return codecs.ClippedSum(blank_packed(self.recipe.model.width + 1), 1, privacy=privacy)
 
     @cached_property
     def union_codec(self) -> codecs.Codec[Any] | None:
@@ -84,9 +107,13 @@ class FederationTerms:
         return self.level.union_codec(self.articles, self._left) if self.trains else None
 
     def update_codec(self, union_size: int) -> codecs.Codec[Any]:
+        share = self._after_union * (1 - self.pairs * self.recipe.model.pairs_share)
+        return self.level.update_codec(self.blank_update(union_size), share)
+
+    @property
+    def _after_union(self) -> float:
         union = self.union_codec and self.union_codec.privacy
-        like = self.blank_update(union_size)
-        return self.level.update_codec(like, self._left - (union.share if union else 0))
+        return self._left - (union.share if union else 0)
 
     @property
     def validates(self) -> bool:

@@ -1,6 +1,5 @@
 """Builds the model that a recipe names, and runs its news encoder over a catalogue."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -152,8 +151,6 @@ def build_user_encoder(recipe: Recipe) -> UserEncoder:
     """With its scorer. Each argument of a constructor gets the recipe's value of that name."""
     kind = look_up("user_encoder", recipe.model.user_encoder)
     known = {**recipe.flat(), "content_start": recipe.model.content_start}
-    if recipe.model.content_start and "content_start" not in inspect.signature(kind).parameters:
-        raise RecipeError(f"user_encoder={recipe.model.user_encoder} needs start=random")
     with seeded(recipe.training.seed, Stream.USER_WEIGHTS):
         user: UserEncoder = construct(kind, known)
         if (name := recipe.model.scorer_name) != "none":

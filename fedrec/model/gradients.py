@@ -15,7 +15,7 @@ from newsmodels import UserEncoder, click_loss
 _VALUES_PER_PASS = 2**25
 # Every next click has its own history, and a gradient for each would cost more than the model.
 NEXT_CLICK_BLOCK = 8
-_HISTORIES_PER_PASS = 512
+_HISTORIES_PER_PASS = 256
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,41 +79,59 @@ def reader_gradients(
     ]
 
 
-def scorer_gradients(
+def weight_gradients(
     user: UserEncoder,
     weights: Floats,
     union: Indices,
     vectors: Floats,
     readers: Sequence[tuple[Sequence[Examples], Floats]],
 ) -> list[Gradient]:
-    """As `reader_gradients`, but far quicker, with `dense` for the scorer's weights and no more."""
-    shared = split_weights(user, torch.tensor(weights))
-    table, scorer = _table(vectors), {name: shared[name] for name in user.noise_tolerant}
-    totals = torch.zeros(len(readers), sum(weight.numel() for weight in scorer.values()))
+    """As `reader_gradients` for an encoder with a scorer, but far quicker.
+
+    It gives no rows, and `dense` has only the weights that train under noise.
+    """
+    shared, table = split_weights(user, torch.tensor(weights)), _table(vectors)
+    totals = {name: torch.zeros(len(readers), shared[name].numel()) for name in user.noise_tolerant}
+    scoring = [name for name in totals if name.startswith("scorer.")]
+    encoding = [name for name in totals if name not in scoring]
     personal = torch.from_numpy(np.stack([own for _, own in readers]))
+    personal_totals = torch.zeros_like(personal)
+
+    def copies(names: list[str], count: int) -> dict[str, Tensor]:
+        return {n: shared[n].expand(count, *shared[n].shape).requires_grad_() for n in names}
+
+    def encode(own: dict[str, Tensor], *one: Tensor) -> Tensor:
+        vector: Tensor = torch.func.functional_call(user, shared | own, tuple(x[None] for x in one))
+        return vector[0]
+
     work = [(reader, each) for reader, (examples, _) in enumerate(readers) for each in examples]
     work.sort(key=lambda item: np.count_nonzero(item[1].history != PADDING))
     for start in range(0, len(work), _HISTORIES_PER_PASS):
         numbers, flat = zip(*work[start : start + _HISTORIES_PER_PASS], strict=True)
         owners, history = torch.tensor(numbers), unpadded(user, np.array([e.history for e in flat]))
         read = _locate(union, np.hstack([history, [each.trending for each in flat]]))
-        mask = torch.from_numpy(read != PADDING)
-        inputs = user_inputs(table[read], mask, personal[owners], history.shape[1])
-        with torch.no_grad():
-            encoded = torch.func.functional_call(user, shared, inputs)
+        mask, ids = torch.from_numpy(read != PADDING), personal[owners].requires_grad_()
+        inputs = user_inputs(table[read], mask, ids, history.shape[1])
+        if by_history := copies(encoding, len(flat)):
+            encoded = _for_each(encode, by_history, *inputs)
+        else:
+            with torch.no_grad():
+                encoded = torch.func.functional_call(user, shared, inputs)
         rows = torch.repeat_interleave(torch.tensor([len(each.candidates) for each in flat]))
         shown = table[_locate(union, np.concatenate([each.candidates for each in flat]))]
         signals = torch.from_numpy(np.concatenate([each.signals for each in flat]))
-        copies = {
-            name: w.expand(len(rows), *w.shape).requires_grad_() for name, w in scorer.items()
-        }
-        by_click = (part[rows] for part in (encoded, *inputs[:2]))
-        losses = _losses(user, copies, *by_click, shown, signals)
-        parts = gradients_of(losses.sum(), list(copies.values()))
-        totals.index_add_(0, owners[rows], torch.cat([p.reshape(len(rows), -1) for p in parts], 1))
+        by_click, clicks = copies(scoring, len(rows)), (x[rows] for x in (encoded, *inputs[:2]))
+        loss = _losses(user, by_click, *clicks, shown, signals, shared=shared).sum()
+        leaves = by_history | by_click
+        own, *parts = gradients_of(loss, [ids, *leaves.values()])
+        personal_totals.index_add_(0, owners, own)
+        for name, part in zip(leaves, parts, strict=True):
+            whose = owners[rows] if name in by_click else owners
+            totals[name].index_add_(0, whose, part.reshape(len(whose), -1))
+    dense = torch.cat(list(totals.values()), 1).numpy()
     return [
-        Gradient(sum(len(e.candidates) for e in examples), union[:0], vectors[:0], dense, 0 * own)
-        for (examples, own), dense in zip(readers, totals.numpy(), strict=True)
+        Gradient(sum(len(e.candidates) for e in examples), union[:0], vectors[:0], flat, own)
+        for (examples, _), flat, own in zip(readers, dense, personal_totals.numpy(), strict=True)
     ]
 
 
@@ -210,16 +228,21 @@ def _scoring_weights(user: UserEncoder, inputs: tuple[Tensor, ...]) -> list[str]
     return [name for name, each in zip(user.unfrozen, found, strict=True) if each is not None]
 
 
-def _losses(user: UserEncoder, weights: dict[str, Tensor], *inputs: Tensor) -> Tensor:
+def _losses(
+    user: UserEncoder,
+    weights: dict[str, Tensor],
+    *inputs: Tensor,
+    shared: dict[str, Tensor] | None = None,
+) -> Tensor:
     """Of each click, which has its own row of these weights and of each input."""
     loss = _Loss(user)
 
     def of_one(own: dict[str, Tensor], *one: Tensor) -> Tensor:
-        named = {f"user.{name}": weight for name, weight in own.items()}
+        named = {f"user.{name}": weight for name, weight in ((shared or {}) | own).items()}
         losses: Tensor = torch.func.functional_call(loss, named, tuple(x[None] for x in one))
         return losses[0]
 
-    return _for_each(of_one, weights, *inputs) if weights else loss.forward(*inputs)
+    return _for_each(of_one, weights, *inputs) if weights or shared else loss.forward(*inputs)
 
 
 def _for_each(run: Callable[..., Tensor], weights: dict[str, Tensor], *inputs: Tensor) -> Tensor:

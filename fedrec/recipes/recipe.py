@@ -86,6 +86,8 @@ class Recipe:
             if keys.get("privacy") == "protected":
                 keys["privacy"] = RETIRED
             keys = _in_effect(keys, keys.get("privacy"))
+        if keys.get("privacy") == "protected":  # release 0.2.0 had no statistic of pairs
+            keys = {"pairs_share": 0, **keys}
         return cls(**keys)
 
     def __eq__(self, other: object) -> bool:

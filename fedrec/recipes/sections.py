@@ -43,6 +43,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
     scorer: str = "auto"
     components: SizeOrNone = 32
     ranking: Literal["model", "counts", "both"] = "model"
+    pairs_share: Annotated[float, Meta(ge=0, le=0.9)] = 0.0  # of the budget for training
 
     objective: Literal["distance", "ranking"] = "distance"
     negatives: Size = 4
@@ -69,7 +70,9 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
             return self.scorer
         if self.user_encoder == "pgt" and self.content_start and self.objective == "ranking":
             return "counts"
-        return "likeness" if self.user_encoder == "fednrm" and self.content_start else "none"
+        if self.user_encoder == "fednrm" and self.content_start:
+            return "pairs" if self.pairs_share else "likeness"
+        return "none"
 
     @property
     def parts(self) -> list[tuple[str, str]]:
@@ -144,9 +147,11 @@ LEVEL_DEFAULTS: dict[str, dict[str, object]] = {
         "optimizer": "sgd",
         "epsilon": 2.0,
         "budget_period": MONTH,
-        "participations": 3,
+        "pairs_share": 0.3,
+        "participations": 4,
+        "most_cohorts": 1,
         "group_size": 1000,
-        "checkpoint_every": 10,
+        "checkpoint_every": 1,
     },
     "dp": {"optimizer": "sgd"},
 }
@@ -156,7 +161,7 @@ SGD_DEFAULTS: dict[str, dict[str, object]] = {
 }
 _BUDGET_KEYS = "epsilon", "delta", "clip", "participations", "trend_share", "trend_total"
 _LATER_BUDGET_KEYS = "budget_period", "validation_share"
-_COMMITTEE_KEYS = "union_share", "max_download", "most_cohorts"
+_COMMITTEE_KEYS = "union_share", "max_download", "most_cohorts", "pairs_share"
 # The keys that have no effect at a level.
 IDLE_KEYS: dict[str, tuple[str, ...]] = {
     "protected": ("trend_group",),

@@ -19,6 +19,7 @@ class Stream(IntEnum):
     CENTRAL_PASSES = 8
     SILENT_IN_REPORTS = 9
     AUDIT = 10
+    ROWS = 20
 
     def rng(self, seed: int, *key: int) -> np.random.Generator:
         return np.random.default_rng([seed, self, *key])

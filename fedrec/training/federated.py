@@ -30,7 +30,7 @@ class ServerTrainer(BaseTrainer[RoundReport]):
         self, server: Server, transport: Transport, progress: Progress = no_progress
     ) -> None:
         super().__init__(server.terms.recipe, progress)
-        self.server = server
+        self.server, server.progress = server, progress
         self.transport = transport
         self.model = server.model
         self.optimizer = server.optimizer

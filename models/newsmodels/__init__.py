@@ -14,7 +14,7 @@ from newsmodels.pgt import (
     PGTWithoutAttention,
     PGTWithoutTau,
 )
-from newsmodels.scoring import LikenessScorer, Scorer, click_loss, click_scores
+from newsmodels.scoring import LikenessScorer, PairScorer, Scorer, click_loss, click_scores
 from newsmodels.trends import CountScorer, GlobalPreference, PopularityUserEncoder, TrendUserEncoder
 from newsmodels.users import (
     FedNRMUserEncoder,
@@ -40,6 +40,7 @@ __all__ = [
     "PGTUserEncoder",
     "PGTWithoutAttention",
     "PGTWithoutTau",
+    "PairScorer",
     "ParkUserEncoder",
     "PopularityUserEncoder",
     "Scorer",

@@ -14,6 +14,12 @@ _DOT_SHARE = 0.25
 _LIKENESS_SCALE = 6.0
 _PRIOR_SCALE = 4.5
 _AFFINITY_SCALE = 12.0
+# These bring the features of a head to about one spread, and give their weights at the start.
+_HEAD_SCALES = 3.0, 1.2, 0.2, 0.3, 0.3, 1.2, 1.0, 1.0
+_HEAD_START = 0.0, 0.0, 0.0, 0.25, 0.3, 0.0, -0.7, 0.0
+_UNSURE_CLICKS = 3  # a history this long shows half of its reader's taste
+_SHARPNESS = 3.0
+_UNSEEN_CATEGORY = 0.3  # clicks
 
 
 def click_scores(readers: Tensor, candidates: Tensor) -> Tensor:
@@ -33,12 +39,14 @@ class Scorer(nn.Module):
     `readers` is a user encoder's output for `history` and `mask`. `candidates` is
     `[batch, candidates, width]`, and `signals` has the number that `signal` names for each.
     `forward` must work for a history with any amount of padding.
+    Under noise only the scorer trains, unless it sets `trains_encoder`.
 
     `class Mine(Scorer, name="mine")` enters a subclass in `named`.
     """
 
     named: ClassVar[dict[str, type["Scorer"]]] = {}
     signal: Signal | None = None
+    trains_encoder = False
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         super().__init_subclass__()
@@ -68,9 +76,7 @@ class LikenessScorer(Scorer, name="likeness"):
     def forward(
         self, readers: Tensor, history: Tensor, mask: Tensor, candidates: Tensor, signals: Tensor
     ) -> Tensor:
-        offered = nn.functional.normalize(candidates, dim=-1)
-        read = history * (mask / history.norm(dim=-1).clamp(min=1e-6)).unsqueeze(-1)
-        cosines = offered @ read.transpose(-1, -2)
+        read, offered, cosines = _cosines(history, mask, candidates)
         mean, alike = cosines.sum(-1) / mask.sum(-1, keepdim=True).clamp(min=1), cosines.relu()
         features = torch.stack([mean, alike.amax(-1), alike.norm(dim=-1), signals], -1)
         taste = nn.functional.normalize(read[..., : self.topics].sum(-2), dim=-1, eps=1e-6)
@@ -80,3 +86,52 @@ class LikenessScorer(Scorer, name="likeness"):
             + _LIKENESS_SCALE * click_scores(self.likeness, features)
             + click_scores(wanted, offered[..., : self.topics])
         )
+
+
+class PairScorer(Scorer, name="pairs"):
+    """The dot product, and a head that weighs eight features of a candidate.
+
+    Three compare it with the articles read: the mean and root-sum-square cosine, and the
+    clicks in its category. The others use `topics`, the directions along which articles are read
+    together, which the server sets and no gradient moves. They compare it with the articles read
+    in three ways, say how narrow its audience is, and give it a prior. Until `topics` is set they
+    are the same for every candidate.
+    """
+
+    signal = "category"
+    trains_encoder = True
+
+    def __init__(self, width: int, *, components: int = 32) -> None:
+        super().__init__()
+        self.head = nn.Parameter(torch.tensor(_HEAD_START) / torch.tensor(_HEAD_SCALES))
+        self.centre = nn.Parameter(torch.zeros(width), requires_grad=False)
+        self.prior = nn.Parameter(torch.zeros(width), requires_grad=False)
+        self.topics = nn.Parameter(torch.zeros(width, min(width, components)), requires_grad=False)
+
+    def forward(
+        self, readers: Tensor, history: Tensor, mask: Tensor, candidates: Tensor, signals: Tensor
+    ) -> Tensor:
+        read, offered, cosines = _cosines(history, mask, candidates)
+        topics_read, topics_offered = ((x - self.centre) @ self.topics for x in (read, offered))
+        *_, agreement = _cosines(topics_read, mask, topics_offered)
+        count = mask.sum(-1, keepdim=True).clamp(min=1)
+        taste = (topics_read * mask.unsqueeze(-1)).sum(-2) / (count + _UNSURE_CLICKS)
+        features = [
+            cosines.sum(-1) / count,
+            cosines.relu().norm(dim=-1),
+            (signals * count + _UNSEEN_CATEGORY).log(),
+            agreement.sum(-1) / count.sqrt(),
+            ((_SHARPNESS * agreement).exp() * mask.unsqueeze(-2)).sum(-1).log1p(),
+            (2 * click_scores(taste, topics_offered)).tanh(),
+            topics_offered.square().sum(-1) * count / (count + _UNSURE_CLICKS),
+            click_scores(self.prior, offered),
+        ]
+        weighed = click_scores(self.head * torch.tensor(_HEAD_SCALES), torch.stack(features, -1))
+        return _DOT_SHARE * click_scores(readers, candidates) + weighed
+
+
+def _cosines(history: Tensor, mask: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Both at length 1, with zeros for padding, and each candidate's cosine to each click."""
+    offered = nn.functional.normalize(candidates, dim=-1)
+    read = history * (mask / history.norm(dim=-1).clamp(min=1e-6)).unsqueeze(-1)
+    return read, offered, offered @ read.transpose(-1, -2)

@@ -16,6 +16,11 @@ from newsmodels.layers import (
 )
 from newsmodels.scoring import Scorer, Signal, click_loss, click_scores
 
+# Each scales the input of a layer that trains under noise, and so sets its share of the clip.
+_GRU_GAIN = 2.0
+_QUERY_GAIN = 0.3
+_KEEP_BIAS = 1.0  # the GRU then keeps 73% of its state at each click
+
 
 class UserEncoder(nn.Module):
     """`forward(history, mask, personal)` gives `[batch, width]`.
@@ -29,6 +34,9 @@ class UserEncoder(nn.Module):
     category's share of the history. `forward` then gives one more value, that number's weight.
     A `scorer` takes the place of `scores` and `loss`.
     `ignores_padding` promises the same output for a history with less padding, which is quicker.
+
+    Any encoder can have a content start, where `history` holds the titles' principal components,
+    largest first. A constructor that wants to know of it takes the argument `content_start`.
 
     `class Mine(UserEncoder, name="mine")` enters a subclass in `named`.
     """
@@ -55,8 +63,10 @@ class UserEncoder(nn.Module):
 
     @property
     def noise_tolerant(self) -> tuple[str, ...]:
-        """The names of the parameters to train under noise: the scorer's, if it has any."""
+        """The names of the parameters to train under noise: the scorer's, or with it all others."""
         names = self.unfrozen
+        if self.scorer is not None and self.scorer.trains_encoder:
+            return names
         return tuple(name for name in names if name.startswith("scorer.")) or names
 
     def score_with(self, scorer: Scorer) -> None:
@@ -151,13 +161,42 @@ class FedNRMUserEncoder(UserEncoder, name="fednrm"):
         reader: Tensor = self.join(both, mask.new_ones(len(mask), 2))
         return reader
 
+    def score_with(self, scorer: Scorer) -> None:
+        super().score_with(scorer)
+        if self.content_start and scorer.trains_encoder:
+            self._read_components()
+
+    @torch.no_grad()
+    def _read_components(self) -> None:
+        """Fixes the inner layers to pass on the leading components, and leaves the rest to train.
+
+        Behind output layers that start at zero they would get little but noise in a few rounds.
+        """
+        project = self.self_attention.project
+        leading = torch.eye(project.out_features // 3, project.in_features)
+        inner: list[nn.Module] = [project]
+        zero_(project)
+        project.weight.copy_(leading.repeat(3, 1))
+        if self.recent:
+            inner += [self.gru, self.join.project]
+            zero_(self.gru)
+            self.gru.from_input.weight.chunk(3)[2].copy_(_GRU_GAIN * leading)
+            self.gru.from_input.bias.chunk(3)[1].fill_(_KEEP_BIAS)
+            self.short_output.bias.requires_grad_(False)  # `long_output` has one too
+        if self.personal_width:
+            for weight in self.personalised.hidden.parameters():
+                weight *= _QUERY_GAIN
+            self.personalised.query.bias.requires_grad_(False)
+        inner.append(self.personalised.hidden if self.personal_width else self.additive.project)
+        nn.ModuleList(inner).requires_grad_(False)
+
     def _closed_at_start(self) -> nn.Module:
         pooling = self.personalised.query if self.personal_width else self.additive.score
         short_term = [self.short_output, self.join.score] if self.recent else []
         return nn.ModuleList([self.long_output, pooling, *short_term])
 
     def _is_mean(self) -> bool:
-        """Under noise a content start never moves, and its network is most of a run's work."""
+        """Where only a scorer trains, a content start never moves, and is most of the work."""
         if not self.content_start or torch.is_grad_enabled() or torch.compiler.is_compiling():
             return False
         return not any(weight.any() for weight in self._closed_at_start().parameters())
