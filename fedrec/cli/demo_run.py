@@ -81,15 +81,9 @@ def run_demo(rounds: int | None = None) -> None:
         start = {name: weight.detach().clone() for name, weight in trainer.model.trained().items()}
         trainer.run(view.reports.append)
         # The control asks only what noise alone does, so it can skip the cryptography.
-        control = Trainer(
-            data,
-            recipe.updated({"noise_only": True, "aggregator": "ideal"}),
-            cache=cache,
-            progress=lambda task, *done: (
-                progress("Noise-only control", *done) if task == "Training" else None
-            ),
-        )
-        control.run()
+        noise = recipe.updated({"noise_only": True, "aggregator": "ideal"})
+        control = Trainer(data, noise, cache=cache)
+        control.run(lambda report: progress("Noise-only control", report.round + 1, control.rounds))
         results = {
             "round 0": before,
             "noise-only control": control.evaluate(data.test),

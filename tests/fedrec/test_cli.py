@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 
@@ -83,9 +84,13 @@ def test_a_changed_encoder_is_noticed(fedrec, train, folder, small, data, tmp_pa
     assert "no longer the encoder" in errors
 
 
-def test_the_demo_prints_its_controls_and_the_servers_view(fedrec):
+def test_the_demo_prints_its_controls_and_the_servers_view(fedrec, monkeypatch):
+    monkeypatch.setattr("fedrec.cli.demo_run._READERS", 400)
+    monkeypatch.setattr("fedrec.cli.demo_run._ARTICLES", 40)
     code, printed, _ = fedrec("demo", "--rounds", 1)
     assert code == 0
+    assert re.search(r"Joint news set: \d+ of 40 articles", printed)
+    assert re.search(r"moved [1-9][\d,]+ weights of the news encoder, and [1-9]", printed)
     for part in "synthetic", "round 0", "noise-only control", "round 1", "What the server saw":
         assert part in printed
 

@@ -1,6 +1,7 @@
 """What `protected` and `dp` promise: the noise, the accounts, and what a device refuses."""
 
 import math
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -59,12 +60,15 @@ def test_the_defaults_follow_the_level():
     def stated(recipe):
         return recipe.privacy.epsilon, recipe.privacy.participations, recipe.training.group_size
 
-    assert stated(Recipe()) == (2, 3, 1000)
+    assert stated(Recipe()) == (2, 4, 1000)
     assert stated(Recipe().updated({"privacy": "dp"})) == (8, 1, 50)
     assert stated(Recipe(epsilon=1).updated({"privacy": "dp"})) == (1, 1, 50)
     assert Recipe(optimizer="adam").training.learning_rate == 1e-3
     for readers, sizes in (700, {700}), (5126, {1025, 1026}), (38_738, {3873, 3874}):
-        assert set(map(len, level_of(Recipe()).directory(np.arange(readers), str).cohorts)) == sizes
+        for cohorts, expected in (10, sizes), (1, {readers}):
+            level = level_of(Recipe(most_cohorts=cohorts))
+            assert set(map(len, level.directory(np.arange(readers), str).cohorts)) == expected
+    assert Recipe().privacy.most_cohorts == 1
 
 
 @pytest.mark.parametrize(("level", "key"), [("paper", "epsilon"), ("dp", "max_download")])
@@ -99,6 +103,7 @@ def test_every_reader_spends_its_one_budget_and_no_more(make_trainer, data, sett
 def test_a_sum_has_the_noise_that_its_epsilon_needs(make_trainer, privacy, aggregator):
     """Opacus turns the deviation that is measured into the epsilon that is claimed."""
     trainer = make_trainer(privacy=privacy, aggregator=aggregator, noise_only=True, clip=3)
+    share = 1 - trainer.recipe.model.pairs_share
     request, settings = Cohort(trainer), trainer.recipe.privacy
     trainer.fleet.terms.__dict__["learned"] = np.zeros(20_000, np.int64)  # a longer sample
     summed = trainer.server.collect(0, request.members, request.union, trainer.transport)
@@ -106,15 +111,15 @@ def test_a_sum_has_the_noise_that_its_epsilon_needs(make_trainer, privacy, aggre
     draws = 2 if privacy == "protected" else size / secagg.plan(size).honest
     least = summed.value["dense"].std() / math.sqrt(draws) / settings.clip
     orders = np.arange(2, 200)
-    curve = settings.participations * orders / (2 * least**2)
+    curve = settings.participations / share * orders / (2 * least**2)
     epsilon, _ = get_privacy_spent(orders=orders, rdp=curve, delta=settings.delta)
     assert 0.9 * settings.epsilon < epsilon < 1.04 * settings.epsilon
 
 
 def test_a_readers_summed_gradient_is_clipped(make_trainer):
-    trainer = make_trainer(clip=1e-4, epsilon=100, participations=1)
+    trainer = make_trainer(clip=1e-4, epsilon=100, participations=1, pairs_share=0)
     cohort = Cohort(trainer)
-    own = Cohort(make_trainer()).ask()[0]["dense"]
+    own = Cohort(make_trainer(pairs_share=0)).ask()[0]["dense"]
     summed = trainer.server.collect(0, cohort.members[:1], cohort.union, trainer.transport)
     assert np.linalg.norm(own) > 0.01
     assert summed.value["dense"] @ own / np.linalg.norm(own) == pytest.approx(1e-4, abs=0.9e-4)
@@ -150,12 +155,9 @@ def test_too_few_readers_are_told_so(make_trainer, train):
     trainer.transport.aggregate = lambda request: None
     with pytest.raises(FedRecError, match="gave no sum; resume"):
         trainer.run()
-    trainer.server.joint_news = np.zeros(0, np.int32)
-    with pytest.raises(FedRecError, match="no article has enough readers"):
-        trainer.run()
     terms = make_trainer(group_size=1000).fleet.terms
     promise, warning = forecast(terms)
-    assert "3 noisy sums" in promise
+    assert "4 noisy sums" in promise
     assert "at most epsilon 2 at delta 1e-06" in promise
     assert f"about {readers_needed(terms):,}" in warning
     assert readers_needed(terms) > 1.5 * readers_needed(
@@ -164,8 +166,21 @@ def test_too_few_readers_are_told_so(make_trainer, train):
     assert "too few to learn much" in train("--rounds=1")[1]
 
 
+def test_a_joint_news_set_that_is_far_too_small_stops_the_run(make_trainer, train):
+    trainer = make_trainer(trained_layers=1, aggregator="ideal")
+    trainer.server.form_joint_news(trainer.transport)
+    spent, trainer.server.joint_news = Cohort(trainer).spent(), np.arange(3)
+    with pytest.raises(FedRecError, match=r"3 of 240 articles.*needs 24.*about 320 readers"):
+        trainer.run()
+    assert Cohort(trainer).spent() == spent
+    code, _, errors = train("--set=trained_layers=1", "--aggregator=ideal")
+    assert code == 1
+    assert re.search(r"Articles in the joint news set: \d of 240", errors)
+
+
 def test_the_result_is_the_mean_of_the_later_plain_steps(make_trainer):
-    trainer, steps = make_trainer(aggregator="ideal", rounds=6, learning_rate=0.5), []
+    plain = {"pairs_share": 0, "participations": 6, "learning_rate": 0.5}
+    trainer, steps = make_trainer(aggregator="ideal", **plain), []
     learned, start = trainer.fleet.terms.learned, flatten_weights(trainer.model.user)
     trainer.run(lambda r: steps.append(0.5 * r.update.value["dense"] / len(r.update.included)))
     start[learned] -= np.cumsum(steps, axis=0)[3:].mean(0)
@@ -174,7 +189,8 @@ def test_the_result_is_the_mean_of_the_later_plain_steps(make_trainer):
 
 @pytest.mark.parametrize("privacy", ["protected", "dp"])
 def test_a_restart_with_a_higher_cap_refunds_nothing(make_trainer, data, tmp_path, privacy):
-    trainer = make_trainer(privacy=privacy, participations=1)
+    whole = {"pairs_share": 0} if privacy == "protected" else {}
+    trainer = make_trainer(privacy=privacy, participations=1, **whole)
     Cohort(trainer, Fleet(data, trainer.recipe, tmp_path)).ask()
     greedy = Fleet(data, trainer.recipe.updated({"participations": 1000}), tmp_path)
     with pytest.raises(BudgetSpent):
@@ -191,7 +207,7 @@ def test_a_device_that_fails_sends_a_blank_and_has_paid(cohort, monkeypatch, cap
 
     monkeypatch.setattr(learning, "examples", failing)
     assert np.flatnonzero(list(map(blank, cohort.ask()))).tolist() == [1]
-    assert cohort.spent() == {secagg.Privacy(2, 1e-6, 3).rho}
+    assert cohort.spent() == {secagg.Privacy(2, 1e-6).part(0.7, 4).rho}
     assert "ValueError" in caplog.text
     assert f"{cohort.members[1]} clicked" not in caplog.text
 
@@ -252,4 +268,5 @@ def test_under_noise_only_the_weights_that_bear_it_train(make_trainer):
     before = {name: weight.clone() for name, weight in trainer.model.trained().items()}
     trainer.run()
     moved = {n for n, w in trainer.model.trained().items() if not torch.equal(w, before[n])}
-    assert moved == {f"user.{name}" for name in trainer.fleet.terms.learned_names}
+    learned = {f"user.{name}" for name in trainer.fleet.terms.learned_names}
+    assert learned - {"user.scorer.head"} <= moved <= learned  # a head stays put in mere noise

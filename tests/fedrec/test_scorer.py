@@ -11,15 +11,20 @@ from fedrec.errors import RecipeError
 from fedrec.evaluation.splits import evaluate, score_impressions
 from fedrec.model import build_model, build_user_encoder
 from fedrec.model.batches import draw_examples
-from fedrec.model.gradients import flatten_weights, reader_gradients, scorer_gradients
+from fedrec.model.gradients import (
+    flatten_weights,
+    reader_gradients,
+    split_weights,
+    weight_gradients,
+)
 from fedrec.recipes import Recipe, built_in, load_recipe
 from fedrec.training.central import summed_loss
 from newsmodels import LikenessScorer
 
 
-@pytest.fixture(scope="module")
-def recipe(small):
-    return Recipe(**small, components=5)
+@pytest.fixture(scope="module", params=["likeness", "pairs"])
+def recipe(small, request):
+    return Recipe(**small, components=5, scorer=request.param)
 
 
 @pytest.fixture(scope="module")
@@ -60,13 +65,14 @@ def test_the_shortcut_of_a_content_start_holds_until_any_weight_moves(recipe, ch
         weight.data = before
 
 
-def test_of_the_recipes_only_the_default_has_it():
-    models = {name: load_recipe(name).model for name in built_in()}
-    alike = [n for n, m in models.items() if m.scorer_name == "likeness" and m.ranking == "model"]
-    assert alike == ["default"]
+def test_the_baselines_have_no_such_scorer():
+    scored = {n for n in built_in() if load_recipe(n).model.scorer_name == "pairs"}
+    assert scored >= {"default", "fednrm", "no-gru", "no-personal"}
+    assert not scored & {"fednrm-random", "no-plm", "nrms", "pgt"}
 
 
-def test_noise_trains_the_scorer_alone(model):
+def test_noise_trains_the_likeness_scorer_alone(small, data):
+    model = build_model(Recipe(**small, components=5, pairs_share=0), data.articles)
     sizes = {name: model.user.get_parameter(name).numel() for name in model.user.noise_tolerant}
     assert sizes == {"scorer.likeness": 4, "scorer.prior": 5, "scorer.affinity": 25}
 
@@ -95,16 +101,22 @@ def test_both_batched_gradients_are_each_readers_own(model, recipe, data, monkey
     vectors, weights = model.encode(union), flatten_weights(user)
     absent = [([], readers[0][1])]
     whole = reader_gradients(user, weights, union, vectors.numpy(), readers)
-    *quick, empty = scorer_gradients(user, weights, union, vectors.numpy(), readers + absent)
+    *quick, empty = weight_gradients(user, weights, union, vectors.numpy(), readers + absent)
     assert not empty.clicks
     assert not empty.dense.any()
     for (examples, personal), one, other in zip(readers, whole, quick, strict=True):
         loss = summed_loss(user, union, vectors, [examples], torch.tensor(personal[None]))
-        alone = torch.cat([g.flatten() for g in torch.autograd.grad(loss, user.parameters())])
+        weights = [user.get_parameter(name) for name in user.unfrozen]
+        alone = dict(zip(user.unfrozen, torch.autograd.grad(loss, weights), strict=True))
+        parts = split_weights(user, torch.from_numpy(one.dense))
         assert other.clicks == one.clicks
         assert np.abs(other.dense).max() > 0.01
-        np.testing.assert_allclose(one.dense, alone, atol=1e-4)
-        np.testing.assert_allclose(other.dense, alone[-len(other.dense) :], atol=1e-4)
+        for name, gradient in alone.items():
+            np.testing.assert_allclose(parts[name], gradient, atol=1e-4)
+        noised = torch.cat([alone[name].flatten() for name in user.noise_tolerant])
+        np.testing.assert_allclose(other.dense, noised, atol=1e-4)
+        if user.scorer.trains_encoder:
+            np.testing.assert_allclose(other.personal, one.personal, atol=1e-4)
 
 
 def test_an_impression_scores_the_same_alone_as_in_a_batch(model, recipe, data):
