@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fedrec.data.dataset import Floats, Impressions, Indices
 
 Matrix = NDArray[np.float64]
+Reals = NDArray[np.floating]
 
 _CONSTANT = 0.1  # beside a vector of length 1. It sets what the mean and the weight cost
 _RIDGE = 1.0  # of the catalogue's mean variance
@@ -30,7 +31,7 @@ def blank_packed(size: int) -> Floats:
     return np.zeros(size * (size + 1) // 2, np.float32)
 
 
-def packed(symmetric: NDArray[np.floating]) -> Floats:
+def packed(symmetric: Reals) -> Floats:
     """The upper triangle, as a vector of the matrix's own length."""
     places, weights = _triangle(len(symmetric))
     return np.asarray(symmetric.take(places) * weights, np.float32)
@@ -69,13 +70,24 @@ def topics(total: Floats, noise: float, catalogue: Floats, most: int) -> Topics 
     spread = np.cov(catalogue.T, bias=True).reshape(len(centre), -1)
     ridge = _RIDGE * max(np.trace(spread) / len(spread), 1e-9)
     whitening = np.linalg.inv(spread + ridge * np.eye(len(spread)))
-    strengths, axes = np.linalg.eigh(whitening @ together @ whitening / weight)
+    prior = whitening @ (centre - catalogue.mean(0))
+    return _factored(centre, prior, whitening @ together @ whitening / weight, most)
+
+
+def blended(old: Topics, new: Topics, portion: float) -> Topics:
+    """For a run that has only this portion of the budget, and so a noisier statistic."""
+    parts = ((each.centre, each.prior, each.topics @ each.topics.T) for each in (old, new))
+    centre, prior, affinity = (a + portion * (b - a) for a, b in zip(*parts, strict=True))
+    return _factored(centre, prior, affinity, new.topics.shape[1])
+
+
+def _factored(centre: Reals, prior: Reals, affinity: Reals, most: int) -> Topics:
+    strengths, axes = np.linalg.eigh(affinity)
     strongest = (axes * np.sqrt(strengths.clip(0)))[:, ::-1][:, :most]
-    found = centre, whitening @ (centre - catalogue.mean(0)), strongest
-    return Topics(*(np.ascontiguousarray(each, np.float32) for each in found))
+    return Topics(*(np.array(each, np.float32, order="C") for each in (centre, prior, strongest)))
 
 
-def denoised(matrix: NDArray[np.floating], noise: float) -> Matrix:
+def denoised(matrix: Reals, noise: float) -> Matrix:
     """Shrinks each singular value by what noise of this deviation on every entry adds to it.
 
     This is the shrinker with the least squared error (Gavish and Donoho 2017).

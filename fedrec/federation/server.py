@@ -14,7 +14,7 @@ from fedrec.evaluation.metrics import Evaluation
 from fedrec.evaluation.scorer import StillVectors
 from fedrec.federation.directory import Group
 from fedrec.federation.forecast import require_joint_news
-from fedrec.federation.pairs import topics
+from fedrec.federation.pairs import Topics, blended, topics
 from fedrec.federation.steps import HEAD, LAYER_PACE, head_step, mean_gradient
 from fedrec.federation.tasks import PairsTask, UnionTask, UpdateTask, ValidationTask
 from fedrec.federation.terms import FederationTerms
@@ -219,7 +219,7 @@ class Server:
             clip = terms.recipe.privacy.clip
             noise = clip * self._noise(terms.update_codec(len(union)))
             step = head_step(sums.pop(HEAD), total["curvature"], noise)
-            user.get_parameter(HEAD).data -= torch.from_numpy(step)
+            user.get_parameter(HEAD).data -= terms.portion * torch.from_numpy(step)
             means = {name: mean_gradient(each, weight, noise, clip) for name, each in sums.items()}
             means |= {name: LAYER_PACE * means[name] for name in means.keys() - {"rows"}}
         else:
@@ -242,8 +242,10 @@ class Server:
         total = transport.aggregate(request := Request.of(task, self.terms))
         noise, most = self._noise(request.codec), self.terms.recipe.model.components
         if found := total and topics(total.value, noise, vectors, most):
-            for name, values in found._asdict().items():
-                self.model.user.get_parameter(f"scorer.{name}").data = torch.from_numpy(values)
+            weights = [self.model.user.get_parameter(f"scorer.{name}") for name in found._fields]
+            old = Topics(*(weight.numpy() for weight in weights))
+            for weight, new in zip(weights, blended(old, found, self.terms.portion), strict=True):
+                weight.copy_(torch.from_numpy(new))
 
     def _noise(self, codec: Codec[object]) -> float:
         """The deviation of a committee's noise on each value of a sum, in clips."""

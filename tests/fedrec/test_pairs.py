@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fedrec.federation.device import admitting
-from fedrec.federation.pairs import denoised, own_pairs, packed, topics, unpacked
+from fedrec.federation.pairs import blended, denoised, own_pairs, packed, topics, unpacked
 from fedrec.federation.steps import head_step, share_clip
 from fedrec.federation.tasks import PairsTask, decode_task, encode_task
 from fedrec.model import build_model
@@ -36,6 +36,8 @@ def test_the_server_finds_what_is_read_together_and_nothing_in_noise():
     assert placed[0] @ placed[1] > 0 > placed[0] @ placed[3]
     assert found.prior[5] < 0 < found.prior[0]
     assert topics(noise, 2, catalogue, 4) is None
+    faded = blended(found, found._replace(topics=0 * found.topics), 0.75).topics
+    np.testing.assert_allclose(faded @ faded.T, found.topics @ found.topics.T / 4, atol=1e-5)
 
 
 def test_denoising_keeps_a_strong_direction_and_drops_the_noise():
