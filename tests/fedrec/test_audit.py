@@ -57,7 +57,9 @@ def trial(adversary):
 @pytest.mark.parametrize("name", LEAKS)
 def test_an_attack_succeeds_at_paper_and_at_the_default_without_noise(adversary, name):
     assert success(adversary(privacy="paper", **LEAKS[name]), name) > 0.8
-    assert success(adversary(noise=False, **LEAKS[name]), name) > 0.8
+    # It reads a layer that takes the history's vectors, and beside the pairs no such layer trains.
+    plain = {"pairs_share": 0} if "row-space" in name else {}
+    assert success(adversary(noise=False, **LEAKS[name], **plain), name) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,8 @@ def test_the_noise_stops_it(adversary, name, victims):
 @pytest.mark.parametrize("aggregator", ["ideal", "secure"])
 def test_all_that_a_device_will_send_leaves_the_noise_of_its_epsilon(adversary, level, aggregator):
     """The signal is at most a clip in each answer, so this bounds every attack on updates."""
-    server = adversary(privacy=level, aggregator=aggregator)
+    whole = {"pairs_share": 0} if level == "protected" else {}  # or updates leave some unspent
+    server = adversary(privacy=level, aggregator=aggregator, **whole)
     victim, settings = trial(server), server.terms.recipe.privacy
     task = server.update_task(victim.download(victim.alone))
     server.fleet.plant(victim.absent)

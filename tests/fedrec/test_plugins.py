@@ -122,7 +122,7 @@ def test_the_news_encoder_trains_under_a_user_encoder_with_no_weights(data, keys
     keys |= {**MODES[mode], "group_size": 40}
     if mode == "protected":
         keys["epsilon"] = 100  # so that 40 readers can form a joint news set
-    run = package.train(data, tmp_path, "fednrm", **keys)
+    run = package.train(data, tmp_path, "fednrm-random", **keys)
     assert run.manifest.rounds_done == 2
     first = build_model(run.manifest.recipe, data.articles)
     last = load_run(tmp_path, data, last=True).model

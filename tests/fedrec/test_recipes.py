@@ -156,7 +156,6 @@ def test_a_new_user_encoder_takes_one_class_and_one_recipe(train, tmp_path, monk
         ("width = [1]", "`width`"),
         ("width = 1.5", "`width`"),
         ('base = "pgt"\ntrained_layers = 2', "trained_layers needs"),
-        ('user_encoder = "nrms"', "needs start=random"),
     ],
 )
 def test_a_bad_recipe_file_names_its_fault(tmp_path, text, cause):

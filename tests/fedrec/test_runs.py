@@ -81,6 +81,7 @@ def test_central_training_resumes_and_extends_to_the_same_weights(data, recipe, 
 def test_a_protected_resume_refunds_nothing_and_keeps_the_joint_news_set(data, recipe, tmp_path):
     recipe = recipe.updated({"privacy": "protected", "rounds": 99, "drop_rate": 0})
     recipe = recipe.updated({"participations": 2, "epsilon": 100, "union_share": 0.9})
+    recipe = recipe.updated({"most_cohorts": 5})
     with pytest.raises(Killed):
         fit(tmp_path, data, recipe.updated({"checkpoint_every": 3}), progress=killed_after(5))
     last = fit(tmp_path, data, recipe, resume=True).manifest.checkpoints[-1]

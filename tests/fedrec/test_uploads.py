@@ -101,13 +101,14 @@ def test_the_server_gets_protocol_messages_and_nothing_else(make_trainer, data, 
 
 def test_at_protected_a_reader_sends_one_masked_message_a_round(make_trainer, data):
     trainer, uploads, reports = train(make_trainer, data)
-    assert [upload.reader for upload in uploads] == [r for each in reports for r in each.members]
+    sums = [reports[0], *reports]  # the first is the statistic of pairs
+    assert [upload.reader for upload in uploads] == [r for each in sums for r in each.members]
     for upload in uploads:
         _, *blocks = (frame.message() for frame in read_frames(upload.data))
         bits = np.unpackbits(np.frombuffer(b"".join(block.lanes for block in blocks), np.uint8))
         assert abs(bits.mean() - 0.5) < 3.5 / len(bits) ** 0.5
     sizes = {part: total.size for part, total in reports[0].update.value.items()}
-    assert sizes == {"dense": len(trainer.fleet.terms.learned)}
+    assert sizes == {"dense": len(trainer.fleet.terms.learned), "curvature": 36}
 
 
 @pytest.mark.parametrize("privacy", ["protected", "dp"])
