@@ -252,7 +252,10 @@ def test_a_run_that_trained_on_markup_goes_on_as_it_did(fedrec, small, tmp_path,
     data = write(tmp_path / "data", as_csv([("id", "title"), *rows]), clicks), "--columns=time=when"
     monkeypatch.setattr("fedrec.model.legibility._MOST_UNKNOWN", 1)
     settings = [f"--set={key}={value}" for key, value in small.items()]
-    train, run = ("train", *data, "--central", "--out", tmp_path / "run"), tmp_path / "run"
+    train, run = (
+        ("train", *data, "--central", "--hold-out", "--out", tmp_path / "run"),
+        tmp_path / "run",
+    )
     with monkeypatch.context() as released:
         released.setattr(tables, "plain_text", lambda text: text)
         assert not fedrec(*train, "--rounds=1", "--recipe=default", *settings)[0]
