@@ -19,7 +19,6 @@ import secagg
 from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Indices, Ragged
 from fedrec.data.formats.times import dated, read_times
 from fedrec.data.negatives import COUNT
-from fedrec.federation.periods import Period
 
 FORMAT = 1
 PROBLEMS = "clicks-problems.txt"
@@ -136,15 +135,15 @@ class Clicks(msgspec.Struct):
         others = (each for each in _listed(events) if each not in trained)
         return cls(impressions, [Event(articles.ids[a], time, view) for a, time, view in others])
 
-    def of_period(self, period: Period) -> "Clicks":
+    def of_period(self, start: int, end: int) -> "Clicks":
         """That period's rows. A history has no times, so it is made anew from their clicks."""
 
         def own(time: Time) -> bool:
-            return period.start <= (NO_TIME if time is None else int(time)) < period.end
+            return start <= (NO_TIME if time is None else int(time)) < end
 
         rows = [row for row in self.impressions if own(row.time)]
         events = [event for event in self.events if own(event.time)]
-        if period.start >= 0:
+        if start >= 0:
             read = [(int(row.time or 0), each) for row in rows for each in _ids(row.clicked)]
             read += [(int(event.time or 0), event.article) for event in events if not event.view]
             read.sort(key=lambda click: click[0])
@@ -257,7 +256,8 @@ def _time_text(time: Time) -> str | None:
 
 def _read_times(rows: list[Impression | Event], problems: list[str]) -> None:
     """Turns each row's time into seconds, or into None."""
-    seconds, faults = read_times(dated(pl.Series([_time_text(r.time) for r in rows], dtype=str)))
+    text = pl.Series([_time_text(row.time) for row in rows], dtype=pl.String)
+    seconds, faults = read_times(dated(text))
     for cause, wrong in faults.items():
         if wrong.any():
             problems.append(f"{wrong.sum()} rows have a time that {cause}")

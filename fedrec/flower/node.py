@@ -142,7 +142,7 @@ class _Node:
     def _reading(self) -> Clicks:
         return Clicks.read(
             self._home / CLICKS, self._public.articles, bool(self._public.reporting)
-        ).of_period(self._period)
+        ).of_period(self._period.start, self._period.end)
 
     @cached_property
     def _reader(self) -> int:

@@ -125,7 +125,10 @@ def test_a_history_without_times_is_made_anew_from_the_periods_clicks(data):
 
     times = None, middle - 1, middle, middle + 1
     node = Clicks([Impression(["old"], [str(n)], [], time) for n, time in enumerate(times)])
-    first, second = (node.of_period(calendar.at(time)).impressions for time in (0, middle))
+    first, second = (
+        node.of_period(calendar.at(time).start, calendar.at(time).end).impressions
+        for time in (0, middle)
+    )
     assert first == node.impressions[:2]
     assert [(row.history, row.clicked) for row in second] == [([], ["2"]), (["2"], ["3"])]
 
