@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedrec.data.dataset import NO_TIME, PADDING, Floats, Indices, Ragged
+from fedrec.data.dataset import DAY, NO_TIME, PADDING, Floats, Indices, Ragged
 from fedrec.errors import DataError
 from fedrec.evaluation.scorer import Scorer
 from fedrec.model import Model, build_user_encoder
@@ -138,7 +138,10 @@ class Recommender:
         catalogue, trends = self.catalogue, self.ranker.trends
         offered: Indices = np.arange(len(self.articles))
         if self.recipe.model.ranks_by_counts:  # age is in the score, so old news needs no cut
-            return offered if time is None else offered[self.ranker.published <= time]
+            if time is not None:
+                return offered[self.ranker.published <= time]
+            # A stray date in the future would count as new for good. A day allows for time zones.
+            return np.union1d(offered[self.ranker.published <= self.now + DAY], catalogue.today)
         if trends is not None and self.recipe.training.next_click:
             listed = trends.pool[trends.board(np.array([self._trends_time(time)]))[0]]
             offered = np.union1d(listed[listed != PADDING], catalogue.today)

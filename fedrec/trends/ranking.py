@@ -33,8 +33,8 @@ def likeness(read: Floats, offered: Floats) -> Floats:
     lengths = np.linalg.norm(read, axis=-1, keepdims=True)
     taste = (read / np.maximum(lengths, 1e-6)).sum(1) / np.sqrt(np.maximum((lengths > 0).sum(1), 1))
     products = np.einsum("rcw,rw->rc", offered, taste.astype(np.float32))
-    cosines: Floats = products / np.maximum(np.linalg.norm(offered, axis=-1), 1e-6)
-    return np.float32(LIKENESS_WEIGHT) * cosines
+    lengths = np.sqrt(np.einsum("rcw,rcw->rc", offered, offered))
+    return np.asarray(LIKENESS_WEIGHT * products / np.maximum(lengths, 1e-6), np.float32)
 
 
 def read_last(scores: Floats, histories: Ragged, offered: Indices) -> Floats:

@@ -24,6 +24,7 @@ from fedrec.trends.ranking import freshness, likeness, read_last
 from fedrec.trends.tally import SQUARES, Tally
 
 SETTINGS = load_recipe("counts").trends
+STRAY = 10  # the article that the tables date in the future
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +32,9 @@ def tables(log, tmp_path_factory):
     folder, ids = tmp_path_factory.mktemp("tables"), np.array(log.articles.ids)
     clicks = {"user_id": np.array(log.readers)[log.reader], "article_id": ids[log.article]}
     pl.DataFrame({**clicks, "timestamp": log.time}).write_csv(folder / "clicks.csv")
-    articles = {"title": log.articles.titles, "published": log.articles.published}
+    published = list(log.articles.published)
+    published[STRAY] = int(log.time[-1]) + 400 * DAY
+    articles = {"title": log.articles.titles, "published": published}
     pl.DataFrame({"article_id": ids, **articles}).write_csv(folder / "articles.csv")
     return folder
 
@@ -104,12 +107,14 @@ def test_a_log_trains_recommends_and_exports_by_counts(
     most_read = np.argsort(-np.bincount(log.article))[:10]
     assert log.articles.ids.index(run.recommend([])[0].id) in most_read
 
+    assert log.articles.ids[STRAY] not in [each.id for each in run.recommend([], 99)]
+
     assert fedrec("export", tmp_path / "run", "--out", tmp_path / "device")[0] == 0
     rank = runpy.run_path(str(Path(__file__).parents[3] / "examples/rank_export.py"))["rank"]
     history = log.articles.ids[:3]
     expected = {each.id: each.score for each in run.recommend(history, 99)}
     assert dict(rank(tmp_path / "device", history)) == pytest.approx(expected, abs=1e-3)
-    assert len(expected) == 55  # of 57 unread, two repeat a title
+    assert len(expected) == 54  # of 57 unread, one is the stray and two repeat a title
 
 
 def test_a_log_without_titles_gains_over_noise_alone(fedrec, tmp_path):
