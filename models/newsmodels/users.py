@@ -185,7 +185,7 @@ class FedNRMUserEncoder(UserEncoder, name="fednrm"):
             self.short_output.bias.requires_grad_(False)  # `long_output` has one too
         if self.personal_width:
             for weight in self.personalised.hidden.parameters():
-                weight *= _QUERY_GAIN
+                weight.mul_(_QUERY_GAIN)
             self.personalised.query.bias.requires_grad_(False)
         inner.append(self.personalised.hidden if self.personal_width else self.additive.project)
         nn.ModuleList(inner).requires_grad_(False)
