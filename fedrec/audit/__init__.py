@@ -1,6 +1,7 @@
 """fedrec's audit of itself: a simulated server attacks what simulated devices send it.
 
 `adversary` and `attacks` are the server's side, `games` holds the truth, and `scoring` gives rates.
+`month` plays over a whole budget period.
 """
 
 import math
@@ -10,10 +11,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from fedrec.audit import games
+from fedrec.audit import games, month
 from fedrec.audit.adversary import Adversary
-from fedrec.audit.scoring import Cases, Rates, auc_allowed, epsilon_shown, summarise
+from fedrec.audit.scoring import Cases, Rates, epsilon_shown, summarise
 from fedrec.data.dataset import Dataset
+from fedrec.federation.guarantee import SUBSTITUTION, highest_auc
 from fedrec.federation.levels import level_of
 from fedrec.model import Model, build_model, build_user_encoder
 from fedrec.model.vectors import article_table
@@ -44,6 +46,10 @@ ATTACKS = (
     Attack("membership", "trends", games.in_trends, 2),
     Attack("trend-reading", "one count or none", games.trend_reading),
     Attack("substitution", "one click", games.one_click),
+    Attack("month-membership", "reports and updates", month.game(False, pairs=False)),
+    Attack("month-membership", "reports and pairs", month.game(False, pairs=True)),
+    Attack("month-substitution", "reports and updates", month.game(True, pairs=False)),
+    Attack("month-substitution", "reports and pairs", month.game(True, pairs=True)),
 )
 
 
@@ -76,6 +82,7 @@ def audit(
     cohorts: int,
     progress: Progress = no_progress,
     noise: bool = True,
+    daily: bool = False,
 ) -> Report:
     """Trains for the recipe's rounds, and then attacks one victim in each of `cohorts` groups."""
     model = _trained(data, recipe, progress)
@@ -83,7 +90,7 @@ def audit(
     if not level.committee:
         # A larger group would leave the victim with the same noise, and only be slower.
         recipe = recipe.updated({"trend_group": recipe.training.group_size})
-    adversary = Adversary(data, recipe, model, noise)
+    adversary = Adversary(data, recipe, model, noise, daily)
     rng = Stream.AUDIT.rng(recipe.training.seed)
     methods: dict[str, list[Rates]] = {}
     not_sent = []
@@ -98,9 +105,10 @@ def audit(
         best = max(tried, key=lambda each: each.success)
         findings.append(Finding(**msgspec.structs.asdict(best), name=name, methods=tried))
     epsilon = None
-    if budget := level.part(1):
-        shown = epsilon_shown(max((r.low for r in methods.get("membership", ())), default=0), delta)
-        limits = auc_allowed(budget.rho), auc_allowed(4 * budget.rho)
+    if level.has_epsilon:
+        lows = (r.low for name in methods if name.endswith("membership") for r in methods[name])
+        shown = epsilon_shown(max(lows, default=0), delta)
+        limits = highest_auc(recipe.privacy), highest_auc(recipe.privacy, SUBSTITUTION)
         epsilon = Epsilon(recipe.privacy.epsilon, delta, shown, *limits)
     return Report(recipe.privacy.level, cohorts, findings, not_sent, epsilon)
 

@@ -42,6 +42,9 @@ class PlantedFleet(Fleet):
         self._world, self.states = world, {}
         self.budgets = open_budgets(None, self.budgets.epsilon, self.budgets.delta)
 
+    def row_counts(self) -> Indices:
+        return self._rows.ends - self._rows.starts
+
     def true_clicks(self, reader: int) -> Impressions:
         return super().clicks_of(reader)
 
@@ -92,15 +95,19 @@ class Adversary:
     """It holds the model still, and repeats a round's number so that devices repeat their draws.
 
     With `noise` false the sums lack the honest parties' noise too: the control of every attack.
+    With `daily` the attacks over a month meet the daily budgets of release 0.2.0.
     """
 
-    def __init__(self, data: Dataset, recipe: Recipe, model: Model, noise: bool = True) -> None:
+    def __init__(
+        self, data: Dataset, recipe: Recipe, model: Model, noise: bool = True, daily: bool = False
+    ) -> None:
+        self.data, self.daily = data, daily
         self.fleet = PlantedFleet(data, recipe)
         self.terms = self.fleet.terms
         self.server = Server(model, self.terms)
         self.vectors = StillVectors(model, recipe.model)
         self.weights = flatten_weights(model.user)
-        self.rows = np.bincount(data.train.reader)  # impressions, by reader
+        self.rows = self.fleet.row_counts()  # impressions, by reader
         self._noise = noise
 
     def update_task(
@@ -153,7 +160,9 @@ class Adversary:
     def rehearse(self, task: Task, world: World) -> Any:
         """The input of a copy of the one device, for a server that knows or guesses its clicks."""
         self.fleet.plant(world)
-        [value] = inputs(self.terms, task, [self.fleet.device(reader) for reader in world])
+        [value] = inputs(
+            self.terms, task, [self.fleet.device(reader, task.time(self.terms)) for reader in world]
+        )
         return value
 
     def named(self, dense: Floats) -> Parts:

@@ -54,11 +54,6 @@ def summarise(method: str, victims: Sequence[Cases], rng: np.random.Generator) -
     return Rates(method=method, success=success, low=low, high=high, trials=count)
 
 
-def auc_allowed(rho: float) -> float:
-    """The best AUC against Gaussian noise that costs so much."""
-    return float(stats.norm.cdf(rho**0.5))
-
-
 def epsilon_shown(auc: float, delta: float) -> float:
     """The epsilon of the Gaussian noise that allows this AUC (Nasr et al. 2023).
 

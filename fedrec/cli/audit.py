@@ -27,6 +27,9 @@ def audit(
     settings: Settings = None,
     cohorts: Annotated[int, Option(min=2, help="Each has one victim; more are surer.")] = 80,
     noise: Annotated[bool, Option(help="Without it, the attacks should succeed.")] = True,
+    daily: Annotated[
+        bool, Option("--daily", help="Attack a month of the daily budgets of 0.2.0.")
+    ] = False,
     as_json: Json = False,
     columns: Columns = None,
 ) -> None:
@@ -39,7 +42,7 @@ def audit(
     from fedrec import audit
 
     with progress_bars() as progress:
-        report = audit.audit(dataset, recipe, cohorts, progress, noise)
+        report = audit.audit(dataset, recipe, cohorts, progress, noise, daily)
     if as_json:
         out.print(msgspec.json.encode(report).decode())
     else:

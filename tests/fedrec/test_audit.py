@@ -7,23 +7,28 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedrec.audit import ATTACKS, audit, games, play
+from fedrec.audit import ATTACKS, audit, games, month, play
 from fedrec.audit.adversary import Adversary
-from fedrec.audit.scoring import Cases, auc_allowed, epsilon_shown, summarise
+from fedrec.audit.scoring import Cases, epsilon_shown, summarise
+from fedrec.data import view
 from fedrec.data.synthetic import generate
+from fedrec.data.trending import generate_log
 from fedrec.federation import tasks
 from fedrec.federation.levels import DifferentiallyPrivate
+from fedrec.model import build_model
+from fedrec.model.vectors import article_table
 from fedrec.recipes import Recipe, load_recipe
 from fedrec.training.federated import Trainer
 from secagg import Privacy, Refusal
 
+AUC_AT_RHO_HALF = stats.norm.cdf(1 / math.sqrt(2))
 ROWS = {"trained_layers": 1}
 TRENDS = {"user_encoder": "pop", "report_period": 86_400}
 BY_NAME = {f"{each.name} ({each.method})": each for each in ATTACKS}
 LEAKS = {
     name: TRENDS if "trend" in name else ROWS
     for name in BY_NAME
-    if name not in ("probing (NaN)", "probing (gap)")
+    if name not in ("probing (NaN)", "probing (gap)") and not name.startswith("month")
 }
 
 
@@ -36,11 +41,11 @@ def crowd():
 def adversary(crowd, small):
     made = {}
 
-    def make(noise=True, **changes):
-        if (key := (noise, *changes.items())) not in made:
+    def make(noise=True, daily=False, **changes):
+        if (key := (noise, daily, *changes.items())) not in made:
             keys = {**small, "width": 32, "aggregator": "ideal", **changes}
             recipe = load_recipe("pop", **keys) if "user_encoder" in keys else Recipe(**keys)
-            made[key] = Adversary(crowd, recipe, Trainer(crowd, recipe).model, noise)
+            made[key] = Adversary(crowd, recipe, Trainer(crowd, recipe).model, noise, daily)
         return made[key]
 
     return make
@@ -86,6 +91,30 @@ def test_all_that_a_device_will_send_leaves_the_noise_of_its_epsilon(adversary, 
     assert len(np.ravel(sums)) > 1000  # so that the variance is within 5%, as a deviation
 
 
+@pytest.mark.parametrize("name", ["default", "counts-and-content", "pgt"])
+def test_a_month_shows_no_more_of_a_click_than_one_budget_allows(name, small):
+    """Evidence is the inputs' squared distance in deviations, which is at most twice their rho."""
+    recipe = load_recipe(name, **small, aggregator="ideal")
+    data = view(
+        generate_log(readers=20, articles=90, sessions=3, days=2),
+        "recent",
+        0,
+        recipe.training.next_click,
+    )
+    model = build_model(recipe, data.articles, table=article_table(recipe, data))
+    server = Adversary(data, recipe, model)
+    planned = month.plan(server, substitution=True, pairs=server.terms.pairs)
+    answered = [question for question, _ in planned.sums(planned.worlds[0])]
+    share = sum(each.evidence for each in answered) / (2 * 4 * Privacy(2, 1e-6).rho)
+    assert (0.8 if name == "default" else 0.03) < share <= 1
+    assert any(not isinstance(each.task, tasks.ReportTask) for each in answered)
+    assert not [*planned.days.values()][-1]  # in the next period nothing depends on that click
+
+
+def test_a_month_of_daily_budgets_gives_a_click_away(adversary):
+    assert success(adversary(daily=True), "month-substitution (reports and pairs)") > 0.8
+
+
 def test_it_goes_on_asking_devices_that_never_pay(crowd, small, monkeypatch):
     monkeypatch.setattr(DifferentiallyPrivate, "pay", lambda *_: None)
     recipe = Recipe(**small, aggregator="ideal", participations=1)
@@ -127,8 +156,7 @@ def test_it_refutes_an_epsilon_that_no_noise_backs(crowd, small):
 
 def test_an_auc_gives_the_epsilon_of_gaussian_noise():
     # Noise as large as the signal has rho 0.5, and epsilon 4.377 at this delta.
-    assert auc_allowed(0.5) == pytest.approx(stats.norm.cdf(1 / math.sqrt(2)))
-    assert epsilon_shown(auc_allowed(0.5), 1e-5) == pytest.approx(4.377, abs=0.001)
+    assert epsilon_shown(AUC_AT_RHO_HALF, 1e-5) == pytest.approx(4.377, abs=0.001)
     assert epsilon_shown(0.4, 1e-5) == epsilon_shown(0, 1e-5) == 0
 
 
@@ -138,4 +166,4 @@ def test_ties_count_half_and_the_interval_covers_the_truth():
     assert tied.success == pytest.approx(5.5 / 6) and tied.low < 0.1
     pairs = [Cases(rng.normal(1, size=1), rng.normal(size=1)) for _ in range(200)]
     rates = summarise("", pairs, rng)
-    assert rates.low < auc_allowed(0.5) < rates.high < rates.low + 0.12
+    assert rates.low < AUC_AT_RHO_HALF < rates.high < rates.low + 0.12

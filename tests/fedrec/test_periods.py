@@ -70,7 +70,7 @@ def same(first, second):
     return True
 
 
-@pytest.mark.parametrize("recipe", ["default", "fednrm-trend", "pgt"])
+@pytest.mark.parametrize("recipe", ["default", "counts-and-content", "pgt"])
 def test_no_click_changes_what_is_sent_in_a_later_period(recipe, keys, sent):
     def later_inputs(name, log):
         first, second = (until(day, log, recipe == "pgt") for day in (2, 4))
@@ -133,7 +133,7 @@ def test_a_history_without_times_is_made_anew_from_the_periods_clicks(data):
     assert [(row.history, row.clicked) for row in second] == [([], ["2"]), (["2"], ["3"])]
 
 
-@pytest.mark.parametrize("recipe", ["default", "pgt"])
+@pytest.mark.parametrize("recipe", ["counts-and-content", "pgt"])
 def test_one_readers_clicks_reach_no_file_outside_devices(recipe, keys, sent, fedrec):
     def files(log):
         data = view(log, "recent", 0, recipe == "pgt")
