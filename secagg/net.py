@@ -20,7 +20,8 @@ is a `Session`:
 array([3., 3.])
 """
 
-from secagg.drivers.http.committee.courier import Courier
+from secagg.drivers.http.committee.admission import admission_hook
+from secagg.drivers.http.committee.courier import Call, Courier
 from secagg.drivers.http.committee.hub import CommitteeHub
 from secagg.drivers.http.committee.member import serve_as_member
 from secagg.drivers.http.errors import Disconnected, NotAdmitted
@@ -31,6 +32,7 @@ from secagg.drivers.http.series.offer import Offer
 from secagg.drivers.http.series.session import Session
 
 __all__ = [
+    "Call",
     "CommitteeHub",
     "Courier",
     "Disconnected",
@@ -41,5 +43,6 @@ __all__ = [
     "Progress",
     "Receipt",
     "Session",
+    "admission_hook",
     "serve_as_member",
 ]

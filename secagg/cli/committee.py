@@ -2,9 +2,6 @@
 
 import asyncio
 import logging
-import os
-import pkgutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +17,7 @@ from secagg.cli.tasks import FileTask
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import log
 from secagg.drivers.http.committee import operations
-from secagg.drivers.http.committee.sender_endpoints import Admit
+from secagg.drivers.http.committee.admission import admission_hook
 from secagg.drivers.http.committee.wire import DEFAULT_NAME
 from secagg.drivers.http.listener import DEFAULT_PORT
 from secagg.errors import UsageError
@@ -59,7 +56,7 @@ class CommitteeService:
             members,
             senders,
             database=self._own_file or database,
-            admit=None if admit is None else _admission_hook(admit),
+            admit=None if admit is None else admission_hook(admit),
             **listening,
         )
         introduce("committee", members)
@@ -216,16 +213,3 @@ def abandon(
     if not asyncio.run(operations.abandon(database, name)):
         raise UsageError(f"the database holds no unfinished round named '{name}'")
     print("the round has been abandoned")
-
-
-def _admission_hook(name: str) -> Admit:
-    if name == "anyone":
-        return lambda who, _: str(who)
-    sys.path.append(os.getcwd())  # last, so that it shadows no installed package
-    try:
-        hook: Admit = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"--admit must be 'anyone' or MODULE:FUNCTION: {error}") from None
-    if not callable(hook):
-        raise UsageError(f"--admit must name a function, and {name} is none")
-    return hook

@@ -98,17 +98,18 @@ class HttpClient:
         *,
         most: int = _SMALL_BODY,
         signed: bool = True,
+        hold: bool = True,
         digest: bytes | None = None,
         longest_pause: float = _LONGEST_PAUSE,
     ) -> Reply:
         """Return a 2xx response of at most `most` bytes, or raise `Disconnected`.
 
-        The server may hold the request for a third of `silence`. After a 429 the client asks again
-        for as long as it takes, and after a broken connection or a 5xx for `patience` seconds. Any
-        other error raises `NotAdmitted`, `Finished` or `ErrorResponse`. `digest` is signed in place
-        of the body's, for an endpoint that has its own.
+        With `hold` the server may keep the request for a third of `silence`. After a 429 the client
+        asks again for as long as it takes, and after a broken connection or a 5xx for `patience`
+        seconds. Any other error raises `NotAdmitted`, `Finished` or `ErrorResponse`. `digest` is
+        signed in place of the body's, for an endpoint that has its own.
         """
-        headers = {**self._headers, "prefer": f"wait={self._silence / 3:.3f}"}
+        headers = {**self._headers, "prefer": f"wait={hold * self._silence / 3:.3f}"}
         if signed and self._identity:
             digest = digest or await body_digest(body)
             headers |= signed_headers(self._identity, self._host, method, target, digest)

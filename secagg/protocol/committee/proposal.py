@@ -1,5 +1,6 @@
 """What any server does before and after the uploads: the summons, the keys and the result."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -43,7 +44,7 @@ class Proposal(Generic[T]):
         context: bytes,
         memory: dict[str, Any],
     ) -> None:
-        if roster is None and checked_codec(codec).privacy is None:
+        if roster is None and checked_codec(codec).cost == math.inf:
             raise UsageError(
                 "an exact sum needs a roster of senders, or the server could make up all but one; "
                 "give a roster, or give the codec an epsilon"

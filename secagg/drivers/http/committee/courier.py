@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from secagg._checks import whole_number
 from secagg._files import File
@@ -32,12 +33,33 @@ _LONGEST_PAUSE = 15.0
 _GIVE_UP_SECONDS = 2.0
 
 
+@dataclass(frozen=True)
+class Call:
+    """An open round. A `Sender` answers its `message` under its `context`.
+
+    >>> Call("0" * 64, b"", b"a model").context == task_context(b"a model", b"")
+    True
+    """
+
+    round: str
+    message: bytes = field(repr=False)
+    payload: bytes = field(repr=False)
+
+    @property
+    def context(self) -> bytes:
+        """It binds the payload, for a round that was run with no context of its own."""
+        return task_context(self.payload, b"")
+
+
 class Courier:
     """Takes a sender's inputs to a `CommitteeHub`. It is connected only while it sends or waits.
 
     `committee`, `min_senders`, `ledger` and `budget` are those of a `Sender`. It sends in the
     rounds that the hub runs under `name`, and shows `headers` to the hub's `admit`. The other
     arguments are those of a `Session`.
+
+    `send` does all that a sender must. A program that makes its own messages, to store them or to
+    send them at a fixed time, calls `open_call` and `deliver` inside `async with` instead.
 
     >>> async def main(identity, committee, codec, train):
     ...     courier = Courier("https://hub.example:8765", identity, committee, min_senders=100)
@@ -79,6 +101,12 @@ class Courier:
         """How many values of the last input were clipped. The count never leaves this client."""
         return self._sender.clipped if self.sent else 0
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
+
     async def send(
         self,
         codec: Codec[Any] | Callable[[bytes], Codec[Any]],
@@ -95,11 +123,12 @@ class Courier:
         context, own = checked_bytes("context", context), Input(repeatable=False)
         self.sent, self.rejected, before = False, None, self._last_round
         try:
-            call, payload = await self._fetch()
-            self._last_round = call.round
+            while (call := await self._fetch(self._last_round, hold=True)) is None:
+                pass
+            self._last_round, payload = call.round, call.payload
             chosen = checked_codec(codec(payload) if callable(codec) else codec)
             bound = await asyncio.to_thread(task_context, payload, context)
-            summons = read_call(call.call).summons  # other terms are refused before any training
+            summons = read_call(call.message).summons  # other terms are refused before training
             check_task(summons.codec, summons.context, chosen.description, context_digest(bound))
             if callable(value):
                 await self._client.close()
@@ -108,9 +137,9 @@ class Courier:
             def pay_and_mask() -> bytes:
                 used = payload if callable(value) else None
                 self._ledger.task = lambda: task_of(chosen, used, context)
-                return self._sender.respond(call.call, chosen, own, context=bound)
+                return self._sender.respond(call.message, chosen, own, context=bound)
 
-            receipt = await self._deliver(call.round, pay_and_mask)
+            receipt = await self.deliver(call, pay_and_mask)
         except (Disconnected, asyncio.CancelledError):
             self._last_round = before  # so that the next call may finish this round
             raise
@@ -120,23 +149,40 @@ class Courier:
             raise failure
         return receipt
 
-    async def _fetch(self) -> tuple[CallBody, bytes]:
+    async def download(self, name: str, most: int) -> bytes:
+        """Return what the hub's `downloads` gives for `name`, if that has at most `most` bytes.
+
+        The request is not signed, so it names no sender unless `headers` do.
+        """
+        target = f"/downloads/{checked_name(name)}"
+        return (await self._client.request("GET", target, most=most, signed=False)).body
+
+    async def open_call(self) -> Call | None:
+        """Return the round that is open now, if there is one, without waiting."""
+        return await self._fetch(None, hold=False)
+
+    async def _fetch(self, after: str | None, hold: bool) -> Call | None:
         request = partial(self._client.request, "GET", longest_pause=_LONGEST_PAUSE)
-        target = f"/calls/{self._name}" + f"?after={self._last_round}" * bool(self._last_round)
-        while (reply := await request(target, most=2 * MAX_FRAME_BYTES)).status == 204:
-            pass
+        target = f"/calls/{self._name}" + f"?after={after}" * bool(after)
+        if (reply := await request(target, most=2 * MAX_FRAME_BYTES, hold=hold)).status == 204:
+            return None
         call = reply.json(CallBody)
         if (size := call.payload_bytes) > self._max_payload:
             raise BadMessage(
                 f"the payload has {size:,} bytes, and max_payload is {self._max_payload:,}"
             )
         if not size:
-            return call, b""
-        return call, (await request(f"/rounds/{call.round}/payload", most=size, signed=False)).body
+            return Call(call.round, call.call, b"")
+        reply = await request(f"/rounds/{call.round}/payload", most=size, signed=False)
+        return Call(call.round, call.call, reply.body)
 
-    async def _deliver(self, round_id: str, make_upload: Callable[[], bytes]) -> Receipt:
-        """The upload is made, and so paid for, only once there is a place for it."""
-        request, round = self._client.request, f"/rounds/{round_id}"
+    async def deliver(self, call: Call, make_upload: Callable[[], bytes]) -> Receipt:
+        """Ask for a place, and send the message that `make_upload` returns.
+
+        That runs in a thread, and only once there is a place, so it is the moment to pay.
+        """
+        request, round = self._client.request, f"/rounds/{call.round}"
+        self.sent, self.rejected = False, None
         try:
             reply = await request("POST", f"{round}/place", longest_pause=_LONGEST_PAUSE)
             if (answer := reply.json(StandingBody)).standing == "placed":

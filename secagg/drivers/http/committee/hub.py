@@ -18,11 +18,13 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import log, tls
 from secagg.drivers.http.app import service_app
 from secagg.drivers.http.committee import stored_rounds
+from secagg.drivers.http.committee.admission import Admit
 from secagg.drivers.http.committee.coordinator import Coordinator
 from secagg.drivers.http.committee.database import Database, Unavailable
+from secagg.drivers.http.committee.downloads import Downloads, download_route
 from secagg.drivers.http.committee.member_endpoints import MemberEndpoints
 from secagg.drivers.http.committee.schema import State
-from secagg.drivers.http.committee.sender_endpoints import Admit, SenderEndpoints
+from secagg.drivers.http.committee.sender_endpoints import SenderEndpoints
 from secagg.drivers.http.committee.served_round import ServedRounds
 from secagg.drivers.http.committee.wire import DEFAULT_NAME, checked_name
 from secagg.drivers.http.committee.worker import Worker
@@ -53,6 +55,9 @@ class CommitteeHub:
     names the account of a sender that asks for a place, or returns None to refuse it. An account
     has one upload in a round.
 
+    `downloads(name)` returns bytes that anyone may fetch with `Courier.download`, and for how many
+    seconds a cache may keep them, or None. It gets only letters, digits, hyphens and underscores.
+
     With a `port` of None the hub does not listen, and you mount its `app` in your own. `clock`
     times each round's `wait` and places. The other arguments are those of a `Hub`.
 
@@ -79,6 +84,7 @@ class CommitteeHub:
         *,
         database: File | None = None,
         admit: Admit | None = None,
+        downloads: Downloads | None = None,
         host: str = "127.0.0.1",
         port: int | None = DEFAULT_PORT,
         certificate: File | None = None,
@@ -100,6 +106,7 @@ class CommitteeHub:
         self._rounds = ServedRounds(worker)
         self._members = MemberEndpoints(worker, self._rounds, check)
         routes = SenderEndpoints(worker, self._rounds, check, admit).routes + self._members.routes
+        routes.append(download_route(downloads))
         registry = CollectorRegistry()
         registry.register(_RoundMetrics(worker))
         self.app: ASGIApp = service_app(routes, registry, self._check_health)

@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
 from sqlalchemy import Row
@@ -14,6 +13,7 @@ from secagg.crypto.hashing import digest
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import app
 from secagg.drivers.http.committee import stored_senders
+from secagg.drivers.http.committee.admission import Admit
 from secagg.drivers.http.committee.batching import Outcome
 from secagg.drivers.http.committee.schema import State
 from secagg.drivers.http.committee.served_round import ServedRound, ServedRounds
@@ -24,8 +24,6 @@ from secagg.drivers.http.errors import ErrorResponse, busy, not_admitted
 from secagg.drivers.http.signing import SignatureCheck, Signed
 from secagg.errors import BadMessage
 from secagg.protocol.committee.intake import WholeUpload
-
-Admit = Callable[[PublicIdentity, Mapping[str, str]], str | Awaitable[str | None] | None]
 
 _THREADED_BYTES = 2**18
 

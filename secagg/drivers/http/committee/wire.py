@@ -39,6 +39,6 @@ def wire_bytes(blocks: Sequence[Segment]) -> int:
 def checked_name(name: str) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise UsageError(
-            f"a round's name is up to 64 letters, digits, hyphens and underscores, not {name!r:.80}"
+            f"a name is up to 64 letters, digits, hyphens and underscores, not {name!r:.80}"
         )
     return name
