@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: honest week nvflare nvflare-deployment million search extras fedrec-flower fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service
+.PHONY: honest week nvflare nvflare-deployment million search extras replay fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -51,12 +51,15 @@ installation:
 extras: $(READY)
 	$(BIN)/python -m tests.extras.matrix $(ONLY)
 
-fedrec-flower: $(READY)
-	$(BIN)/python -m tests.fedrec.deployment
-
 # CAIXIN is a folder with that log's articles.csv and clicks.csv.
 week: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.week $(CAIXIN)
+
+# It replays DAYS days of READERS readers, where 0 means all, through the real service.
+DAYS ?= 7
+READERS ?= 0
+replay: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.replay $(CAIXIN) $(DAYS) $(READERS)
 
 fednrm-paper: $(READY)
 	$(BIN)/python -m tests.fedrec.full_size

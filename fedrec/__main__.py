@@ -8,11 +8,14 @@ _EXTRA = (
     *("filelock", "huggingface_hub", "jinja2", "matplotlib", "polars", "py3langid", "randomgen"),
     *("rich", "safetensors", "scipy", "torch", "transformers", "typer"),
 )
+_DEVICE = "filelock", "httpx", "polars", "rich", "safetensors", "sqlalchemy", "starlette", "typer"
 
 
 def main() -> None:
-    if not all(find_spec(module) for module in _EXTRA):
-        sys.exit("fedrec needs more packages: pip install '.[fedrec]' in secagg's source folder")
+    command = sys.argv[1:2]
+    extra, needed = ("device", _DEVICE) if command == ["device"] else ("fedrec", _EXTRA)
+    if not all(map(find_spec, needed + _DEVICE if command == ["publish"] else needed)):
+        sys.exit(f"fedrec needs more packages: pip install '.[{extra}]' in secagg's source folder")
     from fedrec.cli import run
 
     # As on Ctrl-C, drafts are then removed. Windows has no SIGHUP, and nohup ignores it on purpose.

@@ -17,7 +17,7 @@ RUN_BY = {
     "README.md": ("sh python", "examples/test_library_examples.py"),
     "command-line.md": ("sh sh sh sh", "cli/test_page.py"),
     "data.md": ("python", "fedrec/test_user_pages.py"),
-    "deploying.md": ("sh", "fedrec/test_user_pages.py"),
+    "deploying.md": ("python sh python", "fedrec/deploying/test_page.py"),
     "differential-privacy.md": ("python python", "examples/test_library_examples.py"),
     "experiments.md": ("sh", "fedrec/test_research_pages.py"),
     "fedrec.md": ("sh sh python sh", "fedrec/test_user_pages.py"),

@@ -9,10 +9,11 @@ from fedrec.cli import (
     audit,
     data,
     demo,
-    enrol,
+    device,
     evaluate,
     experiment,
     predict,
+    publish,
     recommend,
     report,
     train,
@@ -21,7 +22,7 @@ from fedrec.cli.display import err
 from fedrec.errors import FedRecError
 
 app = typer.Typer(
-    help="Train news recommenders while click histories stay on (simulated) devices.",
+    help="Train news recommenders while click histories stay on devices.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # its tracebacks can print locals, such as keys and clicks
@@ -37,7 +38,8 @@ app.command()(recommend.recommend)
 app.command()(recommend.export)
 app.command()(experiment.experiment)
 app.command()(report.report)
-app.command()(enrol.enrol)
+app.command()(publish.publish)
+app.add_typer(device.app, name="device")
 app.command()(data.check_clicks)
 
 

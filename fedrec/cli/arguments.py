@@ -12,6 +12,7 @@ Data = Annotated[
 ]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Committee = Annotated[Path, Option(help="The public keys of the committee's members.")]
 Columns = Annotated[
     list[str] | None,
     Option(metavar="NAME=HEADING,...", help="Name columns of your tables: reader=uid,time=ts."),

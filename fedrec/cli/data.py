@@ -13,7 +13,7 @@ from fedrec.data import read_dataset
 from fedrec.data.node_clicks import Clicks
 from fedrec.data.summary import Summary, summarise
 from fedrec.errors import DataError
-from fedrec.runs.storage import read_json
+from fedrec.runs.catalogue import read_articles
 
 _ROWS = {
     "impressions": "impressions",
@@ -50,14 +50,12 @@ def data(
 
 
 def check_clicks(
-    file: Annotated[Path, Argument(help="A node's clicks.json.")],
-    public: Annotated[Path, Option(help="The deployment's public folder.")],
+    file: Annotated[Path, Argument(help="A device's clicks.json.")],
+    articles: Annotated[Path, Option(help="The publisher's table of articles.")],
+    columns: Columns = None,
 ) -> None:
-    """Say what a node would make of its clicks. Fails if it would leave anything out."""
-    from fedrec.flower.folders import TERMS, StoredTerms
-
-    terms = read_json(public / TERMS, StoredTerms)
-    clicks, problems = Clicks.check(file, terms.articles, timed=terms.trends is not None)
+    """Say what a device would make of its clicks. Fails if it would leave anything out."""
+    clicks, problems = Clicks.check(file, read_articles(articles, named(columns))[0], timed=True)
     out.print(f"Read {len(clicks.impressions):,} impressions and {len(clicks.events):,} events.")
     if problems:
         raise DataError(printable("; ".join(problems)))

@@ -24,8 +24,11 @@ def counting_recipe(source: Dataset | ClickLog, settings: Recipe) -> str | None:
     usual = Recipe(language_model=settings.model.language_model).model
     if not (is_log and settings.mode == "protected" and settings.model == usual):
         return None
-    shares = any(source.articles.titles) and len(source.readers) >= _ENOUGH_TO_SHARE
-    return "counts-and-content" if shares else "counts"
+    return recipe_for_readers(len(source.readers)) if any(source.articles.titles) else "counts"
+
+
+def recipe_for_readers(enrolled: int) -> str:
+    return "counts-and-content" if enrolled >= _ENOUGH_TO_SHARE else "counts"
 
 
 def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:

@@ -1,4 +1,4 @@
-"""A node's `clicks.json`. To fail on it would tell the server, so only the operator is told."""
+"""A device's `clicks.json`. To fail on it would tell the server, so only the operator is told."""
 
 import hashlib
 import json
@@ -111,31 +111,7 @@ class Clicks(msgspec.Struct):
         problems += [f"{count} {problem}" for problem, count in (+counts).items()]
         return cls(impressions, events), problems
 
-    @classmethod
-    def of(
-        cls, train: Impressions, events: Events | None, articles: Articles, history: int
-    ) -> "Clicks":
-        """From one reader's rows, and from all its events where there are trends."""
-
-        def ids(numbers: Indices) -> list[Id]:
-            return [articles.ids[number] for number in numbers]
-
-        impressions = [
-            Impression(
-                ids(train.history[row][-history:]),
-                ids(train.candidates[row][train.labels(row)]),
-                [] if train.next_click else ids(train.candidates[row]),
-                None if time == NO_TIME else time,
-            )
-            for row, time in enumerate(train.time.tolist())
-        ]
-        if events is None:
-            return cls(impressions)
-        trained = set(_listed(Events.of(train)))
-        others = (each for each in _listed(events) if each not in trained)
-        return cls(impressions, [Event(articles.ids[a], time, view) for a, time, view in others])
-
-    def of_period(self, start: int, end: int) -> "Clicks":
+    def of_period(self, start: float, end: float) -> "Clicks":
         """That period's rows. A history has no times, so it is made anew from their clicks."""
 
         def own(time: Time) -> bool:
@@ -267,7 +243,3 @@ def _read_times(rows: list[Impression | Event], problems: list[str]) -> None:
 
 def _times(times: Iterable[Time]) -> Indices:
     return np.array([NO_TIME if time is None else time for time in times], np.int64)
-
-
-def _listed(events: Events) -> Iterable[tuple[int, int, bool]]:
-    return zip(events.article.tolist(), events.time.tolist(), events.viewed.tolist(), strict=True)

@@ -3,24 +3,15 @@
 import logging
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from fedrec.federation.holdings import Holdings
-from fedrec.federation.spending import Account
+from fedrec.federation.holdings import Device
 from fedrec.federation.tasks import Task
 from fedrec.federation.terms import FederationTerms
 from secagg import Refusal
 
 _LOG = logging.getLogger(__name__)
 _BATCH = 256
-
-
-@dataclass(frozen=True, repr=False)
-class Device:
-    reader: int
-    holdings: Holdings
-    account: Account
 
 
 def admitting(terms: FederationTerms, task: Task, devices: Sequence[Device]) -> list[Device]:

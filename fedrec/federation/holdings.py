@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from fedrec.data.dataset import Events, Floats, Impressions
+from fedrec.federation.spending import Account
 
 
 @dataclass(repr=False)
@@ -25,3 +26,10 @@ class Holdings(Protocol):
 
     @property
     def state(self) -> DeviceState: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Device:
+    reader: int
+    holdings: Holdings
+    account: Account

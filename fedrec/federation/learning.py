@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedrec.data.dataset import Impressions, Indices, Ragged
+from fedrec.federation.download import Download
+from fedrec.federation.holdings import Device
 from fedrec.federation.levels import PAPER_BOUND, Update
 from fedrec.federation.steps import share_clip
 from fedrec.federation.terms import FederationTerms
@@ -15,10 +16,6 @@ from fedrec.model.batches import Examples, Surroundings, articles_in, draw_examp
 from fedrec.model.building import seeded
 from fedrec.model.gradients import NEXT_CLICK_BLOCK, Gradient, reader_gradients, weight_gradients
 from fedrec.recipes.streams import Stream
-
-if TYPE_CHECKING:
-    from fedrec.federation.device import Device
-    from fedrec.federation.tasks import Download
 
 # The clip bounds what a reader can say in a round, so more impressions would add little but work.
 _ROWS_PER_ROUND = 4
@@ -32,7 +29,7 @@ def examples(
     return draw_examples(clicks, terms.recipe.model, rng, around)
 
 
-def needed(terms: FederationTerms, device: "Device", round: int) -> set[int]:
+def needed(terms: FederationTerms, device: Device, round: int) -> set[int]:
     assert terms.user is not None
     clicks, _ = terms.split(device.holdings.clicks)
     drawn = examples(terms, device.reader, clicks, round, Surroundings(terms.user))
@@ -40,7 +37,7 @@ def needed(terms: FederationTerms, device: "Device", round: int) -> set[int]:
 
 
 def updates(
-    terms: FederationTerms, devices: Sequence["Device"], round: int, download: "Download"
+    terms: FederationTerms, devices: Sequence[Device], round: int, download: Download
 ) -> list[Update]:
     user, union = terms.user, download.union
     assert user is not None
@@ -69,7 +66,7 @@ def updates(
     return [_update(terms, d, g, len(union)) for d, g in zip(devices, gradients, strict=True)]
 
 
-def _update(terms: FederationTerms, device: "Device", gradient: Gradient, rows: int) -> Update:
+def _update(terms: FederationTerms, device: Device, gradient: Gradient, rows: int) -> Update:
     """Steps the personal parameters, and gives the rest of the gradient."""
     state, update = device.holdings.state, terms.blank_update(rows)
     parts = gradient.rows, gradient.dense, gradient.personal

@@ -225,7 +225,7 @@ class Retired(DifferentiallyPrivate):
     def rounds(self, directory: Directory) -> int:
         raise RecipeError(
             "this is the `protected` of release 0.1.0, which had no epsilon and cannot be trained "
-            "any more; start a new run, or enrol anew"
+            "any more; start a new run"
         )
 
 

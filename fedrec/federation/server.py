@@ -99,7 +99,10 @@ class Server:
         groups = [tuple(directory.readers.tolist())] if terms.level.committee else directory.cohorts
         asked = (self.update_request(number, each, *model, ValidationTask) for each in groups)
         sums = list(filter(None, map(transport.aggregate, asked)))
-        return estimate(sums, terms.next_click) if sums else None
+        if not sums:
+            return None
+        total = np.sum([each.value for each in sums], axis=0)
+        return estimate(total, sum(len(each.included) for each in sums), terms.next_click)
 
     def count(
         self, transport: Transport, stored: StoredTotals | None, period: int, paired: Indices

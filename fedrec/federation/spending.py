@@ -14,11 +14,11 @@ from pathlib import Path
 
 import secagg
 from fedrec.errors import RunError
-from fedrec.federation.periods import Calendar, Period, end_of
+from fedrec.federation.periods import Calendar
 
 BUDGET_FILE = "budget.sqlite"
 RELEASED_LEDGER = "ledger.sqlite"  # of release 0.1.0
-OWN = 0  # a real device's reader: its number on a roster may change, and its account must not
+OWN = 0  # a real device's reader: it is the only one that the device knows
 _NAME = re.compile(r"reader (.*)/period (\d+)", re.DOTALL)
 
 
@@ -93,11 +93,13 @@ def adopt_spending(budgets: secagg.Budget, old_length: int, new: Calendar) -> No
                 Account(budgets, reader, first).budget.record(f"period {period}".encode(), rho)
 
 
-def own_period(budgets: secagg.Budget, length: int, now: float) -> Period:
-    """A real device's. Its first holds all its earlier reading too, unless some was spent on."""
-    unused = not spent_without_calendar(budgets)
-    calendar = open_calendar(budgets, Calendar(length, end_of(now, length or 1), unused))
-    return (calendar if calendar.length == length else Calendar(length)).at(now)
+def own_calendar(budgets: secagg.Budget, length: int, now: int) -> Calendar:
+    """A real device's. A whole period begins when it is first asked for.
+
+    Reading from before then joins that period, unless an earlier release spent on it.
+    """
+    adopt_spending(budgets, 0, Calendar(length, now))
+    return open_calendar(budgets, Calendar(length, now + length, True))
 
 
 def open_budgets(

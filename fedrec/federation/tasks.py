@@ -1,8 +1,7 @@
 """What a server can ask of a group. Each kind of task has its group, codec, price and input."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 import numpy as np
@@ -10,15 +9,14 @@ from numpy.typing import NDArray
 
 from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.federation.directory import Directory, malicious_threat
+from fedrec.federation.download import Download
+from fedrec.federation.holdings import Device
 from fedrec.federation.pairs import articles_read, blank_packed, own_pairs
 from fedrec.federation.report_terms import Reportable
 from fedrec.federation.spending import Account
 from fedrec.federation.terms import Channel, FederationTerms
 from fedrec.trends.table import Trends
 from secagg import Refusal, Threat, codecs
-
-if TYPE_CHECKING:
-    from fedrec.federation.device import Device
 
 Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
@@ -62,7 +60,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         """The input of a device that has failed."""
         raise NotImplementedError
 
-    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+    def compute(self, terms: FederationTerms, devices: Sequence[Device]) -> list[Any]:
         """The input of each device that has admitted the task."""
         raise NotImplementedError
 
@@ -99,7 +97,7 @@ class ReportTask(Task, frozen=True, tag="report"):
     def blank(self, terms: FederationTerms) -> Any:
         return {}
 
-    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+    def compute(self, terms: FederationTerms, devices: Sequence[Device]) -> list[Any]:
         reports, period, given = terms.reports, self.round, []
         for device in devices:
             own = Reportable(reports, device.holdings.events)
@@ -133,20 +131,10 @@ class UnionTask(_TrainingTask, frozen=True, tag="union"):
     def blank(self, terms: FederationTerms) -> Any:
         return set()
 
-    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+    def compute(self, terms: FederationTerms, devices: Sequence[Device]) -> list[Any]:
         from fedrec.federation import learning  # brings torch
 
         return [learning.needed(terms, device, self.round) for device in devices]
-
-
-@dataclass(frozen=True)
-class Download:
-    """The checked arrays of an `UpdateTask`."""
-
-    union: Indices
-    vectors: Floats
-    weights: Floats
-    trends: Trends | None
 
 
 class PairsTask(_TrainingTask, frozen=True, kw_only=True, tag="pairs"):
@@ -170,7 +158,7 @@ class PairsTask(_TrainingTask, frozen=True, kw_only=True, tag="pairs"):
     def blank(self, terms: FederationTerms) -> Any:
         return blank_packed(terms.recipe.model.width + 1)
 
-    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+    def compute(self, terms: FederationTerms, devices: Sequence[Device]) -> list[Any]:
         if terms.recipe.simulation.noise_only:
             return [self.blank(terms)] * len(devices)
         union, vectors = _articles(self.union, self.vectors, terms)
@@ -198,7 +186,7 @@ class UpdateTask(_TrainingTask, frozen=True, kw_only=True, tag="update"):
     def blank(self, terms: FederationTerms) -> Any:
         return terms.blank_update(len(self.union) // 4)
 
-    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+    def compute(self, terms: FederationTerms, devices: Sequence[Device]) -> list[Any]:
         from fedrec.federation import learning  # brings torch
 
         return learning.updates(terms, devices, self.round, self._download(terms))
@@ -228,7 +216,7 @@ class ValidationTask(UpdateTask, frozen=True, tag="validation"):
     def blank(self, terms: FederationTerms) -> Any:
         return np.zeros(2, np.float32)
 
-    def compute(self, terms: FederationTerms, devices: Sequence["Device"]) -> list[Any]:
+    def compute(self, terms: FederationTerms, devices: Sequence[Device]) -> list[Any]:
         from fedrec.federation import validation  # brings torch
 
         return validation.scores(terms, devices, self._download(terms))

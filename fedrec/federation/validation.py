@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,20 +10,15 @@ import torch
 from fedrec.data.dataset import Floats
 from fedrec.evaluation.metrics import NAMES, NEXT_CLICK_NAMES, Evaluation
 from fedrec.evaluation.splits import measure
+from fedrec.federation.download import Download
+from fedrec.federation.holdings import Device
 from fedrec.federation.learning import among
 from fedrec.federation.terms import FederationTerms
-from fedrec.federation.transport import Aggregate
 from fedrec.model import Model
 from fedrec.model.vectors import ArticleTable
 
-if TYPE_CHECKING:
-    from fedrec.federation.device import Device
-    from fedrec.federation.tasks import Download
 
-
-def scores(
-    terms: FederationTerms, devices: Sequence["Device"], download: "Download"
-) -> list[Floats]:
+def scores(terms: FederationTerms, devices: Sequence[Device], download: Download) -> list[Floats]:
     """Each reader's mean AUC or HR@5 less a half, and a half. Zeros if it has nothing to score."""
     assert terms.user is not None
     user, unchanged = copy.deepcopy(terms.user), torch.nn.Identity()
@@ -43,9 +38,9 @@ def scores(
     return given
 
 
-def estimate(sums: Sequence[Aggregate], next_click: bool) -> Evaluation:
+def estimate(total: Floats, asked: int, next_click: bool) -> Evaluation:
     """The mean over readers. `scored` and `skipped` count readers, and are noisy too."""
-    (excess, halves), asked = sum(s.value for s in sums), sum(len(s.included) for s in sums)  # type: ignore[misc]
+    excess, halves = total
     scored = int(np.clip(np.rint(2 * halves), 1, asked))
     name = (NEXT_CLICK_NAMES if next_click else NAMES)[0]
     return Evaluation({name: float(np.clip(0.5 + excess / scored, 0, 1))}, scored, asked - scored)

@@ -17,9 +17,13 @@ _WORDS_AT_ONCE = 20
 
 def legible(recipe: Recipe, data: Dataset) -> Recipe:
     """The recipe with its encoder named, once that is known to read the titles."""
-    recipe, titles = with_encoder(recipe, data.articles.titles), sample(data.articles.titles)
+    return legible_titles(recipe, data.articles.titles, has_vectors=data.vectors is not None)
+
+
+def legible_titles(recipe: Recipe, every_title: list[str], has_vectors: bool = False) -> Recipe:
+    recipe, titles = with_encoder(recipe, every_title), sample(every_title)
     name, kind = recipe.model.language_model, recipe.model.news_encoder
-    if not titles or kind in GIVEN_VECTORS or (kind == "auto" and data.vectors is not None):
+    if not titles or kind in GIVEN_VECTORS or (kind == "auto" and has_vectors):
         return recipe
     try:
         tokenizer = quiet_transformers().AutoTokenizer.from_pretrained(

@@ -8,8 +8,7 @@ import numpy as np
 
 import secagg
 from fedrec.data.dataset import DAY, Dataset, Events, Floats, Impressions, Indices, Ragged
-from fedrec.federation.device import Device
-from fedrec.federation.holdings import DeviceState
+from fedrec.federation.holdings import Device, DeviceState
 from fedrec.federation.levels import level_of
 from fedrec.federation.periods import Calendar, Period, end_of, rows_in
 from fedrec.federation.report_terms import ReportTerms, periods_of

@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol
+from typing import Any
 
 import secagg
 from fedrec.data.dataset import DAY, Dataset, Floats
@@ -29,24 +29,10 @@ from fedrec.runs.storage import locked
 from fedrec.training.allotting import allotted_fleet
 from fedrec.training.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.training.earlier import StartingRun, check_same_recipe
-from fedrec.training.federated import ServerTrainer, Trainer
+from fedrec.training.federated import Trainer
 from fedrec.training.loop import BaseTrainer
 from fedrec.trends.building import time_span
 from fedrec.trends.carrying import Carry
-from fedrec.trends.table import Trends
-
-
-class Remote(Protocol):
-    """Devices that are elsewhere, so that the folder gets nothing of theirs."""
-
-    @property
-    def fingerprint(self) -> str:
-        """Of all that a resumed run must find unchanged, beside the recipe."""
-
-    def trainer(
-        self, table: ArticleTable | None, trends: Trends | None, totals: StoredTotals, carry: Carry
-    ) -> ServerTrainer:
-        """Given what the run has stored so far."""
 
 
 def fit(
@@ -57,25 +43,22 @@ def fit(
     resume: bool = False,
     start_from: Path | None = None,
     progress: Progress = no_progress,
-    remote: Remote | None = None,
 ) -> Run:
     """Trains to the end, and gives the best checkpoint. `resume` continues a run, if there is one.
 
-    A new run goes on from `start_from`. With `remote`, `data` has no clicks.
+    A new run goes on from `start_from`.
     """
     files = RunFolder(folder)
     recipe, data = legible(recipe, data), files.as_trained(data)
-    fingerprint = (
-        remote.fingerprint if remote else data_fingerprint(data, data.train, data.validation)
-    )
-    sealed = level_of(recipe).has_epsilon and not remote
-    totals = files.totals(fingerprint if remote else whole_fingerprint(data), sealed)
+    fingerprint = data_fingerprint(data, data.train, data.validation)
+    sealed = level_of(recipe).has_epsilon
+    totals = files.totals(whole_fingerprint(data), sealed)
 
     def begin(anew: bool) -> _Checkpoints:
         earlier = None
         if start_from and anew:
             earlier = StartingRun(start_from, data, recipe)
-            manifest.origin = earlier.origin(folder, simulated=not remote)
+            manifest.origin = earlier.origin(folder)
             files.save_manifest(manifest)
         elif manifest.origin and not manifest.checkpoints:
             earlier = StartingRun(folder / manifest.origin.run, data, recipe)
@@ -86,9 +69,7 @@ def fit(
             carry = earlier.carry()
         trainer: BaseTrainer[Any]
         given: dict[str, Any] = {"table": table, "trends": trends, "carry": carry}
-        if remote:
-            trainer = remote.trainer(totals=totals, **given)
-        elif recipe.training.method != "federated":
+        if recipe.training.method != "federated":
             kind = CentralTrainer if recipe.training.method == "central" else LocalNoiseTrainer
             trainer = kind(data, recipe, progress=progress, **given)
         else:
@@ -98,7 +79,7 @@ def fit(
                 if manifest.sealed:
                     files.save_manifest(manifest)
             trainer = Trainer(data, recipe, progress=progress, totals=totals, **given)
-        checkpoints = _Checkpoints(files, data, trainer, manifest, totals, carry, not remote)
+        checkpoints = _Checkpoints(files, data, trainer, manifest, totals, carry)
         if earlier:
             checkpoints.load(earlier.files, earlier.manifest, earlier.manifest.best)
         return checkpoints
@@ -128,8 +109,7 @@ def fit(
                 raise
         else:
             manifest = _continued(folder, recipe, fingerprint, start_from)
-            if not remote:
-                _check_devices(files, manifest, totals)
+            _check_devices(files, manifest, totals)
             checkpoints = begin(anew=False)
         checkpoints.run()
         model = checkpoints.trainer.model
@@ -177,7 +157,6 @@ class _Checkpoints:
     manifest: Manifest
     totals: StoredTotals
     carry: Carry
-    simulated: bool
     personal: dict[str, Floats] = field(default_factory=dict, repr=False)  # also absent readers'
 
     def run(self) -> None:
@@ -204,7 +183,7 @@ class _Checkpoints:
 
     def _keep_joint_news(self) -> None:
         """Devices pay for it once, so it is stored at once and not with a checkpoint."""
-        if not (isinstance(trainer := self.trainer, ServerTrainer) and trainer.rounds):
+        if not (isinstance(trainer := self.trainer, Trainer) and trainer.rounds):
             return
         server = trainer.server
         server.joint_news = self.folder.load_joint_news()
@@ -222,8 +201,7 @@ class _Checkpoints:
                 length = manifest.recipe.trends.trend_period
                 end = (time_span(self.data)[1] // length + 1) * length
             reports = reported[1] if reported else None
-            counted = self.totals.data if self.simulated else ""
-            manifest.trends = TrendSource(counted, end, reports)
+            manifest.trends = TrendSource(self.totals.data, end, reports)
             self.folder.save_manifest(manifest)
         self.totals.remove()
 
@@ -244,9 +222,8 @@ class _Checkpoints:
         folder, trainer, number = self.folder, self.trainer, self.trainer.rounds_done
         folder.save_weights(number, trainer.model)
         folder.save_optimizer(number, trainer.optimizer)
-        if self.simulated:
-            self.personal |= {self.data.readers[n]: own for n, own in trainer.personal().items()}
-            folder.save_personal(number, self.personal)
+        self.personal |= {self.data.readers[n]: own for n, own in trainer.personal().items()}
+        folder.save_personal(number, self.personal)
         validation = trainer.validate(self.data.validation)
         loss = fmean(trainer.losses) if trainer.losses else None
         trainer.losses.clear()

@@ -40,10 +40,10 @@ class StartingRun:
             raise RunError(f"this data uses the ids of {folder} for other articles")
         self._numbers = numbers_in(self._catalogue, data.articles)
 
-    def origin(self, folder: Path, simulated: bool) -> Origin:
+    def origin(self, folder: Path) -> Origin:
         """Simulated runs share the first one's ledger, so that no start refunds another."""
         files, ledger = self.files, ""
-        if simulated and level_of(self.manifest.recipe).noised:
+        if level_of(self.manifest.recipe).noised:
             devices = files.ledger(self.manifest)
             if not (devices / BUDGET_FILE).exists():
                 raise RunError(

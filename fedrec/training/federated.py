@@ -23,50 +23,11 @@ from fedrec.trends.carrying import Carry
 from fedrec.trends.table import Trends
 
 
-class ServerTrainer(BaseTrainer[RoundReport]):
-    """Federated training, with whatever devices are behind `transport`."""
-
-    def __init__(
-        self, server: Server, transport: Transport, progress: Progress = no_progress
-    ) -> None:
-        super().__init__(server.terms.recipe, progress)
-        self.server, server.progress = server, progress
-        self.transport = transport
-        self.model = server.model
-        self.optimizer = server.optimizer
-
-    @property
-    def rounds(self) -> int:
-        return self.server.rounds
-
-    @property
-    def metered(self) -> Transport:
-        return _Metered(self.transport, self.cost)
-
-    def validate(self, split: Impressions) -> Evaluation | None:
-        if self.server.terms.validates and self.rounds:
-            return self.server.validate(self.rounds_done, self.metered)
-        return super().validate(split)
-
-    def personal(self) -> dict[int, Floats]:
-        return {}
-
-    def restore_personal(self, personal: Mapping[int, Floats]) -> None:
-        """Real devices keep their own."""
-
-    def _round(self, number: int) -> RoundReport:
-        report = self.server.run_round(number, self.metered)
-        self.rounds_lost += report.update is None
-        return report
-
-
-class Trainer(ServerTrainer):
+class Trainer(BaseTrainer[RoundReport]):
     """Joins a server, which gets only the catalogue, to simulated devices, which get the clicks.
 
     Where the model needs trends and is given none, the devices report them before any round.
     """
-
-    transport: SimulatedTransport
 
     def __init__(
         self,
@@ -90,12 +51,33 @@ class Trainer(ServerTrainer):
         table = table or article_table(recipe, data)
         model = build_model(recipe, data.articles, cache, progress, table)
         server = Server(model, self.fleet.terms, until=int(data.train.time.max()))
-        super().__init__(server, SimulatedTransport(self.fleet, tap), progress)
+        super().__init__(server.terms.recipe, progress)
+        self.server, server.progress = server, progress
+        self.transport = SimulatedTransport(self.fleet, tap)
+        self.model, self.optimizer = model, server.optimizer
         model.trends = trends
         if self.fleet.terms.reporting and trends is None:
             reports = simulate_reports(server, self.transport, totals, carry, progress)
             self.reported = self.fleet.reporting.periods, reports
         self.check_trends(data)
+
+    @property
+    def rounds(self) -> int:
+        return self.server.rounds
+
+    @property
+    def metered(self) -> Transport:
+        return _Metered(self.transport, self.cost)
+
+    def validate(self, split: Impressions) -> Evaluation | None:
+        if self.server.terms.validates and self.rounds:
+            return self.server.validate(self.rounds_done, self.metered)
+        return super().validate(split)
+
+    def _round(self, number: int) -> RoundReport:
+        report = self.server.run_round(number, self.metered)
+        self.rounds_lost += report.update is None
+        return report
 
     def personal(self) -> dict[int, Floats]:
         return self.fleet.personal()

@@ -4,11 +4,12 @@ All of it is worked out from noised sums and public facts, and so costs no priva
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedrec.data.dataset import PADDING, Indices
+from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.recipes.sections import TrendSettings
 from fedrec.trends.building import PeriodCounts
 from fedrec.trends.ranking import freshness
@@ -33,6 +34,34 @@ def evidence(deviations: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(np.log1p(np.logaddexp(0, deviations - 1)))
 
 
+@dataclass
+class FadedSums:
+    """All noised counts so far, by half-life and article, and the variance of their noise."""
+
+    sums: Floats = field(default_factory=lambda: np.zeros((len(_HALF_LIVES), 0), np.float32))
+    variances: NDArray[np.float64] = field(default_factory=lambda: np.zeros(len(_HALF_LIVES)))
+
+    def add(self, counted: PeriodCounts, seconds: int, articles: int) -> None:
+        """Adds the period that ends so many seconds after the last. The catalogue may grow."""
+        fading = 0.5 ** (seconds / _HALF_LIVES)
+        if more := articles - self.sums.shape[1]:
+            self.sums = np.pad(self.sums, [(0, 0), (0, more)])
+        self.sums *= fading[:, None].astype(np.float32)
+        for faded in self.sums:
+            faded[counted.articles] += counted.counts[0]
+        self.variances = self.variances * fading**2 + counted.variance
+
+    def board(
+        self, listed: Indices, published: Indices, now: int, enrolled: int, pool: int
+    ) -> tuple[Indices, NDArray[np.float64]]:
+        """The listed articles that a board keeps, the best first, and how popular each is."""
+        units = np.sqrt(np.maximum(self.variances, 1), dtype=np.float32)[:, None]
+        above = evidence(self.sums.take(listed, 1) / units) - evidence(np.zeros(1, np.float32))
+        rates = weights_for(enrolled) @ above
+        best = _best(rates + freshness(published[listed], now), pool)
+        return listed[best], rates[best]
+
+
 def build_popularity(
     periods: Indices,
     length: int,
@@ -42,29 +71,23 @@ def build_popularity(
     enrolled: int,
 ) -> Trends:
     """As `build_trends`. A board's `clicks` are those of the last hours, in first clicks."""
-    weights, unit = weights_for(enrolled), Tally.of(enrolled, settings).whole_click
-    sums, variances = np.zeros((len(_HALF_LIVES), len(published)), np.float32), np.zeros(3)
-    of_no_clicks = evidence(np.zeros(1, np.float32))
+    faded, unit = FadedSums(), Tally.of(enrolled, settings).whole_click
     starts = np.append(BEGINNING, (periods.astype(np.int64) + 1) * length)
     trending = np.full((len(starts), settings.popular + settings.fresh), PADDING, np.int32)
     pool = np.full((len(starts), settings.pool + settings.fresh), PADDING, np.int32)
     elapsed, entries = np.diff(periods, prepend=periods[0]) * length, []
     for board, period in enumerate(periods.tolist(), 1):
         counted = tally(period, np.zeros(0, np.int64))
-        listed, fading = counted.articles, 0.5 ** (elapsed[board - 1] / _HALF_LIVES)
-        sums *= fading[:, None].astype(np.float32)
-        for faded in sums:
-            faded[listed] += counted.counts[0]
-        variances = variances * fading**2 + counted.variance
-        units = np.sqrt(np.maximum(variances, 1), dtype=np.float32)[:, None]
-        rates = weights @ (evidence(sums.take(listed, 1) / units) - of_no_clicks)
-        best = _best(rates + freshness(published[listed], starts[board]), settings.pool)
+        faded.add(counted, elapsed[board - 1], len(published))
+        best, rates = faded.board(
+            counted.articles, published, starts[board], enrolled, settings.pool
+        )
         for lists in trending, pool:
-            top = listed[best[: lists.shape[1]]]
+            top = best[: lists.shape[1]]
             lists[board, : len(top)] = top
-        kept = best[np.argsort(listed[best])]
-        clicks = np.maximum(sums[1, listed[kept]], 0) / unit
-        entries.append((keys_of(board, listed[kept]), clicks, rates[kept]))
+        order = np.argsort(best)
+        clicks = np.maximum(faded.sums[1, best[order]], 0) / unit
+        entries.append((keys_of(board, best[order]), clicks, rates[order]))
     keys, clicks, rates = map(np.concatenate, zip(*entries, strict=True))
     unused, no_pairs = np.zeros(len(keys), np.float32), np.zeros((len(starts), 0, 0), np.float32)
     values = clicks.astype(np.float32), rates.astype(np.float32), unused, unused

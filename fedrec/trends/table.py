@@ -39,6 +39,15 @@ class Trends:
     lasting: Floats  # the same for clicks that fade slowly
     lifts: Floats  # [boards, n, n] over the pool's first n: how much more often one follows another
 
+    @classmethod
+    def empty(cls, settings: TrendSettings) -> Self:
+        """One board, on which nothing was clicked."""
+        widths = settings.popular + settings.fresh, settings.pool + settings.fresh
+        trending, pool = (np.full((1, width), PADDING, np.int32) for width in widths)
+        values = dict.fromkeys(_VALUES, np.zeros(0, np.float32))
+        keys, lifts = np.zeros(0, np.int64), np.zeros((1, 0, 0), np.float32)
+        return cls(np.array([BEGINNING]), trending, pool, keys, **values, lifts=lifts)
+
     def board(self, times: Indices) -> Indices:
         return np.searchsorted(self.starts, times, side="right") - 1
 

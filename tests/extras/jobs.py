@@ -167,6 +167,16 @@ def nvflare():
     np.testing.assert_allclose(np.load(model), [9.0])
 
 
+def device():
+    for name in "dee", "eli":
+        run(f"secagg keygen {name}")
+    run("secagg roster dee.pub eli.pub --out committee.txt")
+    options = "--server http://127.0.0.1:8765 --committee committee.txt"
+    assert "Epsilon 2" in run(f"fedrec device install phone {options}")
+    run("fedrec device record phone --clicked 17")
+    assert "sync it once" in run("fedrec device recommend phone", status=1)
+
+
 def noise():
     zeros = np.zeros(10_000)
     for kind in (secagg.codecs.Gaussian, secagg.codecs.Skellam):
@@ -245,7 +255,19 @@ def export():
 
 JOBS = {
     job.__name__: job
-    for job in (base, net, postgres, flower, nvflare, noise, testing, fedrec, doc2vec, export)
+    for job in (
+        base,
+        net,
+        postgres,
+        flower,
+        nvflare,
+        noise,
+        testing,
+        device,
+        fedrec,
+        doc2vec,
+        export,
+    )
 }
 
 if __name__ == "__main__":

@@ -1,22 +1,16 @@
 """What release 0.1.0 stored still opens, and gives what that release printed."""
 
-from tests.flower.conftest import flower_process  # noqa: F401  # isort: skip
-
 import json
 import re
 import shutil
 from pathlib import Path
 
 import pytest
-from flwr.app import Context, RecordDict
 
 from fedrec.data import read_dataset
-from fedrec.errors import RecipeError
 from fedrec.federation.levels import level_of
 from fedrec.federation.spending import Account, open_budgets
-from fedrec.flower import node, server
 from fedrec.runs.manifest import read_manifest
-from tests.flower.memory import MemoryGrid
 
 RELEASED = Path(__file__).parent / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -89,16 +83,3 @@ def test_the_old_protected_has_no_epsilon_and_trains_no_more(fedrec):
     assert "epsilon" not in recipe.flat()
     assert "had no epsilon" in fedrec("train", "mind", "--out=protected", "--resume")[2]
     assert Path("protected/run.json").read_bytes() == stored
-
-
-def test_a_deployments_files_open_and_its_exact_sums_have_closed_the_accounts():
-    terms = json.loads(Path("trial/public/terms.json").read_text())
-    terms["recipe"]["rounds"] = 9
-    Path("trial/public/terms.json").write_text(json.dumps(terms))
-    public, out = (str(Path(name).resolve()) for name in ("trial/public", "deployed"))
-    homes = [{"fedrec-node": f"trial/node-{n}", "fedrec-pace": 0.01} for n in range(4)]
-    grid = MemoryGrid(node.app, [{"fedrec-public": public, **home} for home in homes])
-    config = {"public": public, "out": out, "resume": True, "timeout": 0}
-    with pytest.raises(RecipeError, match="had no epsilon"):
-        server.app(grid, Context(7, 1, {}, RecordDict(), config))
-    assert not Account(open_budgets(Path("trial/node-0"), 8, 1e-6), 0).budget.fits(1e-9)

@@ -1,22 +1,14 @@
 """Runs the commands in the pages for users, on generated data and at small sizes."""
 
-from tests.flower.conftest import flower_process  # noqa: F401  # isort: skip
-
 import json
-import pkgutil
 import runpy
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
-from flwr.app import Context, RecordDict
-from flwr.common.config import parse_config_args
 
 from fedrec.data import read_dataset
 from fedrec.runs.manifest import read_manifest
-from tests.fedrec.test_flower import clock, paces  # noqa: F401
-from tests.flower.memory import MemoryGrid, node_config_of
 from tests.pages import ROOT, blocks, command_lines
 
 
@@ -29,7 +21,7 @@ def run(fedrec, small, folder, tmp_path, monkeypatch):
 
     def run(program, command, *words):
         assert program == "fedrec"
-        if command in ("train", "audit", "enrol") and "--start-from" not in words:
+        if command in ("train", "audit") and "--start-from" not in words:
             words = *words, *sizes
         code, printed, errors = fedrec(command, *words)
         assert code == 0, errors
@@ -64,26 +56,3 @@ def test_generating_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(*blocks("data.md", "python"), {})
     assert "synthetic-news-1" in read_dataset(Path("MIND")).articles.ids
-
-
-@pytest.mark.usefixtures("paces", "clock")
-def test_deploying(run, tmp_path):
-    """Over a grid in memory. `make fedrec-flower` starts real SuperNodes."""
-    enrol, reader, member, submit = (
-        [word.replace("/srv", str(tmp_path)) for word in line]
-        for line in command_lines("deploying.md")
-    )
-    run(*enrol, "--set=participations=1")
-    configs = [
-        node_config_of([word.replace(f"{kind}-0", f"{kind}-{place}") for word in line])
-        for kind, line, count in (("node", reader, 3), ("member", member, 2))
-        for place in range(count)
-    ]
-    _, _, folder, _, option, overrides = submit
-    assert option == "--run-config"
-    app = tomllib.loads(Path(folder, "pyproject.toml").read_text("utf-8"))["tool"]["flwr"]["app"]
-    parts = {part: pkgutil.resolve_name(name) for part, name in app["components"].items()}
-    config = app["config"] | parse_config_args([overrides])
-    grid = MemoryGrid(parts["clientapp"], configs)
-    parts["serverapp"](grid, Context(7, 1, {}, RecordDict(), config))
-    assert read_manifest(Path(config["out"])).rounds_done == 1

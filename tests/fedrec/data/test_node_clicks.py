@@ -6,14 +6,10 @@ import pytest
 
 from fedrec.data import Articles
 from fedrec.data.node_clicks import PROBLEMS, Clicks
-from fedrec.flower.folders import TERMS, StoredTerms
-from fedrec.recipes import Recipe
-from fedrec.runs.storage import write_json
 
 NOON = 1_710_158_400
 IDS = [str(number) for number in range(300)]
 ARTICLES = Articles(IDS, IDS, IDS, published=[NOON + number - 200 for number in range(300)])
-STORED = StoredTerms(Recipe(), ARTICLES)
 
 
 def read(folder, *rows):
@@ -48,8 +44,8 @@ def test_with_no_shown_a_nodes_secret_draws_recent_unread_rivals(tmp_path):
 
 
 def test_what_is_left_out_is_listed_beside_the_file_and_fails_the_check(fedrec, tmp_path):
-    write_json(tmp_path / TERMS, STORED)
-    check = "check-clicks", tmp_path / "clicks.json", "--public", tmp_path
+    (tmp_path / "articles.csv").write_text("id,title\n1,One\n")
+    check = "check-clicks", tmp_path / "clicks.json", "--articles", tmp_path / "articles.csv"
     read(tmp_path, {"clicked": ["gone"]}, {"clickd": [1]}, {"clicked": [1], "time": "noon"})
     code, _, error = fedrec(*check)
     for text in (tmp_path / PROBLEMS).read_text(), " ".join(error.split()):
@@ -57,7 +53,7 @@ def test_what_is_left_out_is_listed_beside_the_file_and_fails_the_check(fedrec, 
             part in text for part in ("1 rows have a time that", "1 ids are not", "neither clicked")
         )
         assert "gone" not in text
-    read(tmp_path, {"clicked": [1]})
+    read(tmp_path, {"clicked": [1], "time": NOON})
     assert (code, fedrec(*check)[0], (tmp_path / PROBLEMS).exists()) == (1, 0, False)
 
 

@@ -1,0 +1,72 @@
+"""What a device pins when it is installed. Nothing that a server sends can change it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import secagg
+from fedrec.data.dataset import DAY
+from fedrec.errors import RecipeError, RunError
+from fedrec.federation.levels import Protected
+from fedrec.federation.periods import Calendar
+from fedrec.federation.spending import open_budgets, own_calendar
+from fedrec.recipes import Recipe
+from fedrec.recipes.sections import PrivacySettings
+from fedrec.runs.storage import Versioned, read_json, write_json
+
+_FILE = "promise.json"
+
+
+class Promise(Versioned, forbid_unknown_fields=True):
+    url: str
+    committee: list[str]
+    epsilon: float
+    delta: float
+    calendar: Calendar
+    ca: str | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Promise":
+        if not (folder / _FILE).exists():
+            raise RunError(f"{folder} holds no device yet; run `fedrec device install` on it")
+        return read_json(folder / _FILE, cls)
+
+    @property
+    def members(self) -> list[secagg.PublicIdentity]:
+        return [secagg.PublicIdentity.parse(member) for member in self.committee]
+
+    @property
+    def settings(self) -> PrivacySettings:
+        return _settings(self.epsilon, self.delta, self.calendar.length)
+
+
+def pin(
+    folder: Path,
+    url: str,
+    committee: Iterable[secagg.PublicIdentity],
+    limits: tuple[float, float, int],
+    ca: str | None,
+    now: int,
+) -> None:
+    """What the folder has spent stays spent, under any new epsilon or committee."""
+    settings, members = _settings(*limits), checked_committee(committee)
+    budgets = open_budgets(folder, settings.epsilon, settings.delta)
+    calendar = own_calendar(budgets, settings.budget_period, now)
+    if calendar.length != settings.budget_period:
+        raise RunError(
+            f"the budget in {folder} has periods of {calendar.length / DAY:g} days, and another "
+            "length would pay for the same reading twice"
+        )
+    named = list(map(str, members))
+    write_json(folder / _FILE, Promise(url, named, settings.epsilon, settings.delta, calendar, ca))
+
+
+def checked_committee(committee: Iterable[secagg.PublicIdentity]) -> list[secagg.PublicIdentity]:
+    if len(members := list(dict.fromkeys(committee))) < Protected.committee:
+        raise RunError(f"the committee needs {Protected.committee} different members or more")
+    return members
+
+
+def _settings(epsilon: float, delta: float, period: int) -> PrivacySettings:
+    if period < DAY:
+        raise RecipeError("a device's period must be a day or more")
+    return Recipe(epsilon=epsilon, delta=delta, budget_period=period).privacy

@@ -1,0 +1,161 @@
+"""What a device gives, whatever its publisher asks."""
+
+import shutil
+import threading
+from pathlib import Path
+
+import pytest
+
+import secagg
+from fedrec.data.dataset import DAY
+from fedrec.deployment import Device, replies
+from fedrec.errors import RunError
+from fedrec.federation.tasks import ReportTask
+from secagg.net import Courier, Disconnected
+from tests.fedrec.deploying.site import START, SetClock, eventually, index_of
+
+RELEASED = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    """Each report, before it is masked."""
+    seen, real = [], ReportTask.compute
+
+    def compute(*arguments):
+        seen.extend(given := real(*arguments))
+        return given
+
+    monkeypatch.setattr(ReportTask, "compute", compute)
+    return seen
+
+
+class WorkClock(SetClock):
+    """Its time moves only while a device keeps its pace, or waits for work that is slow."""
+
+    def __init__(self):
+        super().__init__()
+        self.resting, self.over = threading.Event(), threading.Event()
+
+    def pass_time(self, seconds, work):
+        work.start()
+        while work.is_alive() and not self.resting.wait(0.01):
+            pass
+        self.time += seconds
+
+    def work_for(self, seconds):
+        self.resting.set()
+        if not self.over.wait(1):
+            self.time += seconds
+
+
+@pytest.mark.parametrize("paced", [True, False], ids=["paced", "control"])
+def test_different_clicks_give_the_same_requests_sizes_and_times(
+    site, requests, monkeypatch, paced
+):
+    real, deliver = ReportTask.compute, Courier.deliver
+
+    def slow_on_one_click(task, terms, devices):
+        if 7 in devices[0].holdings.events.article:
+            clock.work_for(60)
+        if 8 in devices[0].holdings.events.article:
+            raise MemoryError
+        return real(task, terms, devices)
+
+    async def timed(courier, call, make):
+        return await deliver(courier, call, lambda: (make(), times.append(clock.time))[0])
+
+    monkeypatch.setattr(ReportTask, "compute", slow_on_one_click)
+    monkeypatch.setattr(Courier, "deliver", timed)
+    if not paced:
+        monkeypatch.setattr(replies, "on_time", lambda work, clock: work())
+    traces, times = [], []
+    for clicks in [], ["a1", "a2", "a3"], ["a7"], ["a8"]:
+        device = site.device(f"reader-{len(traces)}", clock=(clock := WorkClock()))
+        device.record(clicks, time=START - 10)
+        assert device.sync() == {"counts": "sent"}
+        clock.over.set()
+        traces.append([(method, target, len(up), down) for method, target, up, down, _ in requests])
+        requests.clear()
+    assert all(trace == traces[0] for trace in traces)
+    assert traces[0][-1][2] > 1000
+    waits = [time - START for time in times]
+    assert waits == ([replies.PACE] * 4 if paced else [0, 0, 60, 0])
+
+
+def test_a_repeated_task_gets_the_stored_reply(site, requests, reports, monkeypatch):
+    device, deliver, made = site.device("reader"), Courier.deliver, []
+    device.record(["a1"], time=START - 10)
+
+    async def cut_off(courier, call, make):
+        made.append(make())
+        raise Disconnected("the connection broke")
+
+    monkeypatch.setattr(Courier, "deliver", cut_off)
+    with pytest.raises(Disconnected):
+        device.sync()
+    monkeypatch.setattr(Courier, "deliver", deliver)
+    device.record(["a2"], time=START - 5)
+    assert device.sync() == {"counts": "sent"}
+    assert [requests[-1][2]] == made
+    assert list(map(list, reports)) == [[1]]
+
+
+def test_no_publisher_can_raise_what_a_device_gives(site, reports):
+    modest = site.device("modest", epsilon=2)
+    assert "does not fit the budget of epsilon 2" in modest.sync()["counts"]
+    site.committee = [site.committee[0], secagg.Identity.generate().public]
+    wary = site.device("wary")
+    assert "committee is not this sender's" in wary.sync()["counts"]
+    assert (modest.epsilon_spent, wary.epsilon_spent, reports) == (0, 0, [])
+
+
+def test_a_click_is_used_in_the_devices_own_period_and_no_other(site, reports):
+    """The publisher's recipe says 30 days."""
+    clock = SetClock(START - DAY + 600)
+    daily, monthly = site.device("daily", period_days=1, clock=clock), site.device("monthly")
+    site.advance()
+    clock.time = site.clock.time
+    for device in daily, monthly:
+        device.record(["a1"], time=START + 599)
+        device.record(["a2"], time=START + 600)
+        device.sync()
+    assert list(map(sorted, reports)) == [[2], [1, 2]]
+    assert {"a1", "a2"}.isdisjoint(each.id for each in daily.recommend(20))
+    assert site.device("monthly").epsilon_spent == pytest.approx(50, rel=0.01)
+    with pytest.raises(RunError, match="periods of 30 days"):
+        site.device("monthly", period_days=1)
+
+
+def test_a_line_cut_short_spoils_no_other(site, reports):
+    device = site.device("reader")
+    device.record(["a1"], time=START - 9)
+    with (device.folder / "reading.jsonl").open("ab") as file:
+        file.write(b'\n{"time":18')
+    device.record(["a2"], time=START - 8)
+    device.sync()
+    assert sorted(reports[0]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("folder", "read", "later"),
+    [
+        ("released/trial/node-0", "4", "refused"),
+        ("released-0.2.0/node-0", "synthetic-news-11", "sent"),
+    ],
+)
+def test_a_released_folder_keeps_its_key_clicks_and_spending(site, reports, folder, read, later):
+    """Release 0.1.0 sent exact sums, after which no epsilon holds."""
+    home = shutil.copytree(RELEASED / folder, site.folder / "old")
+    (home / "identity.key").chmod(0o600)
+    key = secagg.read_identity(home / "identity.key").public
+    before = SetClock(START - 1)
+    assert site.device("old", clock=SetClock()).identity.public == key
+    assert Device(home, clock=before).epsilon_spent > 1.9
+    site.write({read: "Read already", "unread": "Something else"})
+    eventually(lambda: index_of(site.client).entries == 42)
+    site.advance()
+    device = Device(home, clock=site.clock)
+    assert device.sync()["counts"].startswith(later)
+    assert not any(reports)
+    assert [each.id for each in device.recommend()] == ["unread"]
