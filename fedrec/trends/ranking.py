@@ -42,4 +42,4 @@ def read_last(scores: Floats, histories: Ragged, offered: Indices) -> Floats:
     rows, places = histories.places()
     wanted = keys_of(np.arange(len(offered))[:, None], offered)
     read = np.isin(wanted, keys_of(rows, histories.values[places])) & (offered != PADDING)
-    return scores - np.float32(_READ_PENALTY) * read
+    return np.asarray(scores - np.float32(_READ_PENALTY) * read)
