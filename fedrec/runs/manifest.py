@@ -57,6 +57,7 @@ class Origin(msgspec.Struct):
     run: str
     round: int
     ledger: str = ""  # the folder of the simulated devices' budgets
+    trained_until: int | None = None  # the latest of all runs that led up to this one
 
 
 class Allotment(msgspec.Struct):
@@ -95,6 +96,12 @@ class Manifest(_Needs):
         """For a run that starts from this one. The daily budgets of release 0.2.0 do not go on."""
         daily = not self.sealed and self.recipe.privacy.budget_period == DAY
         return self.recipe.updated({"budget_period": MONTH}) if daily else self.recipe
+
+    @property
+    def seen_until(self) -> int | None:
+        """`trained_until`, with that of the runs whose weights it took."""
+        ends = self.trained_until, self.origin.trained_until if self.origin else None
+        return max((end for end in ends if end is not None), default=None)
 
     @property
     def may_choose(self) -> bool:
@@ -184,12 +191,12 @@ def holds_out(folder: Path, recipe: Recipe, resume: bool) -> bool:
 
 def unseen(manifest: Manifest, data: Dataset, split: Impressions) -> Impressions:
     """The rows of a split that the run cannot have trained on."""
-    if manifest.trained_until is None or data.log is None:
+    if (until := manifest.seen_until) is None or data.log is None:
         return split
-    later = split.take(np.flatnonzero(split.time >= manifest.trained_until))
+    later = split.take(np.flatnonzero(split.time >= until))
     if not len(later):
         raise RunError(
-            f"this run trained on all clicks before {np.datetime64(manifest.trained_until, 's')}, "
+            f"this run trained on all clicks before {np.datetime64(until, 's')}, "
             "and the split has no later ones; evaluate it on a later log, or train with --hold-out"
         )
     return later

@@ -53,7 +53,7 @@ class StartingRun:
                 )
             ledger = os.path.relpath(devices.resolve(), folder.resolve())
         run = os.path.relpath(files.path.resolve(), folder.resolve())
-        return Origin(run, self.manifest.best, ledger)
+        return Origin(run, self.manifest.best, ledger, self.manifest.seen_until)
 
     def table(self) -> ArticleTable | None:
         return table_over(self.files, self.manifest, self._numbers, self._data)

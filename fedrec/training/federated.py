@@ -72,7 +72,8 @@ class Trainer(BaseTrainer[RoundReport]):
     def validate(self, split: Impressions) -> Evaluation | None:
         if self.server.terms.validates and self.rounds:
             return self.server.validate(self.rounds_done, self.metered)
-        return super().validate(split)
+        # With a share, `run.json` shows the scores, so an exact one must not stand in.
+        return None if self.recipe.privacy.validation_share else super().validate(split)
 
     def _round(self, number: int) -> RoundReport:
         report = self.server.run_round(number, self.metered)

@@ -150,6 +150,23 @@ def test_one_readers_clicks_reach_no_file_outside_devices(recipe, keys, sent, fe
     assert {path.parent.name for path in changed} == {"devices"}
 
 
+@pytest.mark.parametrize("idle", [{"ranking": "counts"}, {"rounds": 0}])
+def test_no_exact_score_passes_for_a_private_one_where_nothing_trains(idle, keys):
+    package.train(view(LOG, "recent", 0, False), "run", **keys, **idle, validation_share=0.1)
+    shutil.rmtree("run/devices")
+    assert not read_manifest(Path("run")).validation
+
+
+def test_no_click_is_scored_that_an_earlier_run_trained_on(keys):
+    keys = {key: keys[key] for key in keys.keys() - {"participations", "most_cohorts"}}
+    package.train(until(5), "1", **keys, training="central", rounds=1)
+    held = view(LOG.between(0, START + 5 * DAY), "recent", 0, False)
+    for name, earlier in ("2", "1"), ("3", "2"):
+        package.train(held, name, start_from=earlier)
+        with pytest.raises(RunError, match="trained on all clicks before"):
+            package.evaluate(name, held)
+
+
 def test_no_exact_score_stops_a_private_run(keys):
     with pytest.raises(RecipeError, match="patience would stop by exact scores"):
         package.train(until(2), "run", **keys, patience=1)
