@@ -5,17 +5,19 @@ python -m benchmarks.content DATA [--split validation] [--seeds 0 1 2] [--runs d
 
 import argparse
 import time
+from typing import Any
 
 import numpy as np
 
 import secagg
 from fedrec.data import read_dataset
 from fedrec.federation.device import inputs
-from fedrec.federation.transport import Aggregate
+from fedrec.federation.transport import Aggregate, Request
 from fedrec.recipes import load_recipe, parse_settings
+from fedrec.simulation.transport import SimulatedTransport
 from fedrec.training.federated import Trainer
 
-RUNS = {
+RUNS: dict[str, dict[str, Any]] = {
     "round-0": {"rounds": 0},
     "noise-alone": {"noise_only": True},
     # Layers that stay at their start have no effect, so they may as well be small.
@@ -24,18 +26,13 @@ RUNS = {
 }
 
 
-class FloatSums:
+class FloatSums(SimulatedTransport):
     """Adds the devices' clipped inputs as floats, and then the committee's own noise.
 
     It skips each device's ledger and rounding, which take most of the ideal aggregator's time.
     """
 
-    series = False
-
-    def __init__(self, fleet):
-        self.fleet = fleet
-
-    def aggregate(self, request):
+    def aggregate(self, request: Request) -> Aggregate:
         task, terms, codec = request.task, self.fleet.terms, request.codec
         silent, blank = self.fleet.dropouts(task), task.blank(terms)
         senders = [r for r in task.members if silent.get(r) not in ("keys", "shares", "input")]
@@ -48,11 +45,11 @@ class FloatSums:
         return Aggregate(total, tuple(senders))
 
 
-def _parts(value):
+def _parts(value: Any) -> list[Any]:
     return [value[key] for key in sorted(value)] if isinstance(value, dict) else [value]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--recipe", default="default")

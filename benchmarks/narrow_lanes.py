@@ -115,7 +115,7 @@ def _upload(done: Measured, model: Model) -> float:
 def _check_mean(mean: Model, updates: Iterator[Update]) -> None:
     """Stop the benchmark unless each tensor is within ten roundings of its largest value."""
     sums, total = {name: np.zeros(x.shape) for name, x in mean.items()}, 0.0
-    for arrays, weight, _ in updates:
+    for arrays, weight, *_ in updates:
         total += weight
         for name, x in arrays.items():
             sums[name] += np.multiply(x, weight, dtype=np.float64)

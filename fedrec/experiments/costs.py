@@ -15,7 +15,7 @@ def round_costs(rows: list[Row], training_readers: int | None) -> list[list[str]
         if not (runs := [run for run in row.runs.values() if run.rounds_done]):
             continue
         ends = [run.checkpoints[-1] for run in runs]
-        counts = [[end.round for end in ends], [end.lost for end in ends]]
+        counts: list[list[float]] = [[end.round for end in ends], [end.lost for end in ends]]
         if training_readers:
             places = (run.rounds_done * _group(run.recipe, training_readers) for run in runs)
             counts.append([min(each, training_readers) for each in places])

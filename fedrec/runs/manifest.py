@@ -179,7 +179,7 @@ def lowest_layer(folder: Path, resume: bool, start_from: Path | None) -> Recipe 
     """The recipe of the run that is resumed, or else of the one that it starts from."""
     if resume and (folder / MANIFEST).exists():
         return read_manifest(folder).recipe
-    return start_from and read_manifest(start_from).continued_recipe
+    return read_manifest(start_from).continued_recipe if start_from else None
 
 
 def holds_out(folder: Path, recipe: Recipe, resume: bool) -> bool:

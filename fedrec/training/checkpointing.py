@@ -74,7 +74,7 @@ def fit(
             trainer = kind(data, recipe, progress=progress, **given)
         else:
             if level_of(recipe).noised:
-                before = earlier and earlier.manifest
+                before = earlier.manifest if earlier else None
                 given["fleet"] = allotted_fleet(data, manifest, files.ledger(manifest), before)
                 if manifest.sealed:
                     files.save_manifest(manifest)
