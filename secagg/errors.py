@@ -6,6 +6,10 @@ from types import MappingProxyType
 from typing import Self
 
 
+class Silence(str):
+    """Says why a client has no place, if it is only away and might answer another time."""
+
+
 class Reason(StrEnum):
     """Why a client gives no answer. It is all that the server is told, and what code branches on.
 
@@ -68,8 +72,8 @@ class Reason(StrEnum):
         "it refuses the server's signed roster, which is older than its own, or is not from its "
         "authority and consortium",
     )
-    ABSENT = "absent", "not there when the round began"
-    UNPREPARED = "unprepared", "has lost its prepared keys, as after a restart"
+    ABSENT = "absent", Silence("not there when the round began")
+    UNPREPARED = "unprepared", Silence("has lost its prepared keys, as after a restart")
 
 
 class SecAggError(Exception):

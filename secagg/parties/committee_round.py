@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import PeerError, RoundAborted, TooFewClients
+from secagg.errors import PeerError, RoundAborted, Silence, TooFewClients
 from secagg.parties.introductions import Attendance
 from secagg.parties.messages import MemberRequest, Route, Step
 from secagg.protocol.committee.batch import Batch
@@ -91,7 +91,7 @@ def _collect(
     route: Route,
     spec: bytes,
 ) -> dict[int, str]:
-    faults, verifying = dict.fromkeys(senders, "no reply"), True
+    faults, verifying = dict.fromkeys(senders, Silence("no reply")), True
     steps, terms = dict.fromkeys(senders, Step(server.call, spec)), server.terms
     for node, reply in route.exchange(steps, terms.batch_size if terms.claim else None):
         try:

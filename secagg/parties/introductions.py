@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import BadMessage, PeerError
+from secagg.errors import BadMessage, PeerError, Silence
 from secagg.parties import admission
 from secagg.parties.messages import Hello, Introduction, NodeTerms, Route, decode
 from secagg.parties.rosters import ServerRoster
@@ -62,7 +62,7 @@ class Introductions:
             self.forget_all()
         wanted, known = set(nodes), self._known.setdefault(route.handler, {})
         hello = Hello(admission.new_challenge(), self._roster.relayed if self._roster else "")
-        faults = dict.fromkeys(sorted(wanted - known.keys()), "no reply")
+        faults = dict.fromkeys(sorted(wanted - known.keys()), Silence("no reply"))
         for node, reply in route.exchange(dict.fromkeys(faults, hello)):
             if isinstance(reply, PeerError):
                 faults[node] = str(reply)

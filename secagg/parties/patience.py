@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from secagg.codecs.base import Codec
-from secagg.errors import Reason, RoundAborted, TooFewClients, UsageError
+from secagg.errors import RoundAborted, Silence, TooFewClients, UsageError
 from secagg.protocol.threat import Threat
 
 DEFAULT_PATIENCE = 3600.0
@@ -19,20 +19,11 @@ MOST_INPUTS = 10
 _LOG = logging.getLogger("secagg")
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _SHOWN = 10
-_SILENCES = (
-    "no reply",
-    "not connected",
-    "stalled",
-    "restarted",
-    "taken off the roster",
-    Reason.ABSENT.sentence,
-    Reason.UNPREPARED.sentence,
-)
 
 
 def is_silence(why: str) -> bool:
     """Tell a client that is away from one that has answered, and would answer the same again."""
-    return why.startswith(_SILENCES)
+    return isinstance(why, Silence)
 
 
 def inputs_can_repeat(threat: Threat, codec: Codec[Any]) -> bool:

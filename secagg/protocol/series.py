@@ -10,7 +10,15 @@ from typing import Any, Generic, TypeVar
 
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.errors import BadMessage, RangeTooSmall, Reason, RoundAborted, TooFewClients, UsageError
+from secagg.errors import (
+    BadMessage,
+    RangeTooSmall,
+    Reason,
+    RoundAborted,
+    Silence,
+    TooFewClients,
+    UsageError,
+)
 from secagg.protocol.framing import Frame, read_frames
 from secagg.protocol.messages import Phase, Unprepared
 from secagg.protocol.result import Result
@@ -270,7 +278,7 @@ class SeriesRound(Generic[T]):
             self._use(self._fallback)
         else:
             for client in probed & fresh.waiting:
-                fresh.drop(client, f"no reply in phase '{fresh.phase}'")
+                fresh.drop(client, Silence(f"no reply in phase '{fresh.phase}'"))
 
     def _use(self, prepared: _Prepared) -> None:
         prepared.terms.take_task(self._tuned, self._context)

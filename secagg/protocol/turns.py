@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Generic, Protocol, TypeVar
 
 from secagg._checks import whole_number
-from secagg.errors import BadMessage, Reason, RoundAborted, UsageError
+from secagg.errors import BadMessage, Reason, RoundAborted, Silence, UsageError
 from secagg.protocol.framing import Frame, read_frames, write_frame
 from secagg.protocol.messages import Exchanges, Message, Phase, phase_after
 from secagg.protocol.result import Result
@@ -126,7 +126,7 @@ class Turns(Generic[T]):
         if self.done:
             raise UsageError("the round has ended; a server serves one round")
         for index in sorted(self._waiting):
-            self.drop(index, f"no reply in phase '{self._phase}'")
+            self.drop(index, Silence(f"no reply in phase '{self._phase}'"))
         phase, remaining = self._phase, self._answered
         following = Phase.DONE if self.sufficient else phase_after(phase, self._agenda.exchanges)
         # Over unless all goes well, so that a failed round can never be pressed further.

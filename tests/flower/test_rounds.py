@@ -13,7 +13,7 @@ from secagg.drivers.flower import wire
 from secagg.flower import Coordinator, Trust, answer_round
 from secagg.parties.keyfiles import read_roster
 from secagg.testing import check_aggregator
-from tests.flower.memory import EXCHANGES, FIRST_NODE, MemoryGrid, copied, node_configs, record
+from tests.flower.memory import FIRST_NODE, MemoryGrid, copied, node_configs, record
 
 
 def test_the_driver_conforms():
@@ -29,14 +29,14 @@ def test_the_driver_conforms():
             return answer_round(message, context, lambda _: codec, lambda _: value, trust=trust)
 
         grid = MemoryGrid(app, [{}] * scenario.clients)
-        for place, phase in scenario.drop.items():
-            skipped = phase == "unmask" and not scenario.plan.malicious
-            grid.node(place).answers_left = EXCHANGES.index(phase) - skipped
+        for place in scenario.drop:
+            answered = sum(not scenario.silent(place, phase) for phase in scenario.phases)
+            grid.node(place).answers_left = 1 + answered  # the greeting comes first
         outcome = Coordinator(grid).run(scenario.codec, grid.nodes, "query")
         assert sorted([*outcome.included, *outcome.left_out]) == list(grid.nodes)
         return outcome.value, [node - FIRST_NODE for node in outcome.included]
 
-    outcomes = check_aggregator(aggregate, examples=60)
+    outcomes = check_aggregator(aggregate, series=True, examples=60)
     assert len(outcomes) > 1 and outcomes["result"] >= 20
 
 

@@ -12,7 +12,7 @@ from secagg.drivers.http.limits import Limits
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.presence import Presence
 from secagg.drivers.http.series.round_runner import RoundRunner
-from secagg.errors import RoundAborted
+from secagg.errors import RoundAborted, Silence
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Board:
         self.restarted.update(before)
         for who, member in before.items():
             if self.runner:
-                self.runner.expel(who, "taken off the roster")
+                self.runner.expel(who, Silence("taken off the roster"))
             member.close_session()
         self._attendance.set()
 

@@ -20,7 +20,7 @@ from secagg.drivers.http.series.board import Board, Ending
 from secagg.drivers.http.series.endpoints import Endpoints
 from secagg.drivers.http.series.presence import Presence
 from secagg.drivers.http.series.round_runner import RoundRunner
-from secagg.errors import RoundAborted, TooFewClients, UsageError
+from secagg.errors import RoundAborted, Silence, TooFewClients, UsageError
 from secagg.parties.aborts import explained
 from secagg.parties.admission import task_context
 from secagg.parties.kept_series import KeptSeries, Lineup
@@ -178,7 +178,11 @@ class Hub:
         async def sit_out(error: RoundAborted, roster: tuple[PublicIdentity, ...]) -> None:
             away = {roster[index] for index in error.dropped}
             while True:
-                pause = waiting.pause(error)
+                try:
+                    pause = waiting.pause(error)
+                except RoundAborted:
+                    del error  # or it would hold its own traceback, and so the round's memory
+                    raise
                 self._board.announce()
                 await asyncio.sleep(pause)
                 # A roster may be changed so as to end the wait.
@@ -214,7 +218,9 @@ class Hub:
 
     def _too_few(self, roster: tuple[PublicIdentity, ...]) -> TooFewClients:
         error, here = TooFewClients("too few clients are connected to begin"), set(self.connected)
-        error.dropped = {i: "not connected" for i, who in enumerate(roster) if who not in here}
+        error.dropped = {
+            i: Silence("not connected") for i, who in enumerate(roster) if who not in here
+        }
         await_the_silent(error, partial(self._name, roster))
         return error
 

@@ -16,7 +16,7 @@ from secagg.drivers.http.limits import Limits
 from secagg.drivers.http.reports import Progress, report
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.presence import Presence
-from secagg.errors import BadMessage
+from secagg.errors import BadMessage, Silence
 from secagg.protocol.framing import Frame
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
@@ -106,7 +106,7 @@ class RoundRunner(Generic[T]):
 
     def restarted(self, who: PublicIdentity) -> None:
         if (seat := self._seats.get(who)) and seat.parts:
-            self.expel(who, "restarted during the round")
+            self.expel(who, Silence("restarted during the round"))
 
     def expel(self, who: PublicIdentity, reason: str) -> None:
         if seat := self._seats.get(who):
@@ -190,7 +190,7 @@ class RoundRunner(Generic[T]):
                 return seat.expelled
             when, fault = self._next_limit(seat, deadline)
             if when <= time.monotonic():
-                return f"{fault} in phase '{self._phase}'"
+                return Silence(f"{fault} in phase '{self._phase}'")
             seat.changed.clear()
             alarm = self._loop.call_later(when - time.monotonic(), seat.changed.set)
             try:
