@@ -63,8 +63,9 @@ def rewritten(log, time, seed):
 def trends_of(data, recipe):
     if recipe.training.method != "federated":
         return exact_trends(data, recipe.trends)
-    fleet, table = Fleet(data, recipe), public_table("ids", data.articles, recipe.model.width)
-    server = Server(build_model(recipe, data.articles, table=table), fleet.terms)
+    fleet, table = Fleet(data, recipe), public_table("ids", data.articles, 1)
+    # Reports do not depend on the model, so one that reads no titles will do.
+    server = Server(build_model(load_recipe("pop"), data.articles, table=table), fleet.terms)
     drawn_sums.simulate_reports(server, SimulatedTransport(fleet))
     return server.model.trends
 

@@ -54,7 +54,8 @@ def test_a_federated_round_has_the_gradient_of_a_central_one(
 @pytest.mark.parametrize("mode", ["protected", "dp"])
 @pytest.mark.parametrize("name", ["pgt", "okura", "fednrm-trend"])
 def test_devices_have_updates_under_noisy_trends(next_clicks, recipe, name, mode):
-    trainer = Trainer(next_clicks, recipe(name, mode, rounds=3))
+    cohorts = {"most_cohorts": 6} if mode == "protected" else {}
+    trainer = Trainer(next_clicks, recipe(name, mode, rounds=3, **cohorts))
     trainer.run()
     # Noise can leave a reader with no click in the pool, or the pool with no rival.
     blanks = [state.blank_updates for state in trainer.fleet.states.values()]
