@@ -34,6 +34,7 @@ class FloatSums(SimulatedTransport):
 
     def aggregate(self, request: Request) -> Aggregate:
         task, terms, codec = request.task, self.fleet.terms, request.codec
+        assert isinstance(codec, secagg.codecs.ClippedSum)
         silent, blank = self.fleet.dropouts(task), task.blank(terms)
         senders = [r for r in task.members if silent.get(r) not in ("keys", "shares", "input")]
         total = secagg.ideal_committee_sum(codec, [blank], len(senders), request.committee)

@@ -7,6 +7,7 @@ next task, after a restart as at any other time.
 import asyncio
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import safetensors.numpy
@@ -76,7 +77,7 @@ class Learning:
                 request = requests[len(state.sums)]
                 opened = state.opened or await self._open(rounds, request, DAY // len(requests))
                 result = await rounds.sum(TRAINING, opened, request.codec)
-                state.sums.append(result and _stored(result.value, len(result.included)))
+                state.sums.append(_stored(result.value, len(result.included)) if result else None)
                 state.asked, state.free_from, state.opened = state.asked + 1, opened.closes, None
             write_json(self._path, state)
 
@@ -107,6 +108,6 @@ class Learning:
         return playback.requests, Weights(weights)
 
 
-def _stored(value: object, senders: int) -> _Sum:
+def _stored(value: Any, senders: int) -> _Sum:
     arrays = value if isinstance(value, dict) else {_WHOLE: value}
     return _Sum(safetensors.numpy.save(arrays), senders)

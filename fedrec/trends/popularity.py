@@ -29,7 +29,7 @@ def weights_for(enrolled: int) -> NDArray[np.float64]:
     return np.asarray(np.array([1 - large, large]) @ _WEIGHTS)
 
 
-def evidence(deviations: NDArray[np.float32]) -> NDArray[np.float32]:
+def evidence(deviations: NDArray[np.floating]) -> NDArray[np.floating]:
     """Nearly flat within the noise, and the log of a count that is well above it."""
     return np.asarray(np.log1p(np.logaddexp(0, deviations - 1)))
 
