@@ -97,4 +97,6 @@ def on_time(work: Callable[[], bytes], clock: Clock) -> bytes | None:
     # A daemon, so that late work cannot keep a command from ending.
     thread = threading.Thread(target=run, daemon=True)
     clock.pass_time(PACE, thread)
+    if thread.is_alive() and not done:
+        _LOG.warning("this device sends a blank, since its work took over %g seconds", PACE)
     return done[0] if done else None

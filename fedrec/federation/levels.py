@@ -14,7 +14,8 @@ from fedrec.errors import RecipeError
 from fedrec.federation.directory import Directory, Group, Peers, malicious_threat
 from fedrec.federation.spending import Account
 from fedrec.recipes import Recipe
-from fedrec.recipes.sections import RETIRED, ModelSettings, PrivacySettings, TrainingSettings
+from fedrec.recipes.sections import ModelSettings, PrivacySettings, TrainingSettings
+from fedrec.upgrades import RETIRED
 from secagg import Privacy, codecs, plan
 
 if TYPE_CHECKING:

@@ -4,22 +4,17 @@ The file lives apart from checkpoints, since going back to one must not refund a
 """
 
 import math
-import re
-import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import astuple, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 
 import secagg
-from fedrec.errors import RunError
 from fedrec.federation.periods import Calendar
+from fedrec.upgrades import RELEASED_LEDGER, budget_spending, ledger_spending
 
 BUDGET_FILE = "budget.sqlite"
-RELEASED_LEDGER = "ledger.sqlite"  # of release 0.1.0
 OWN = 0  # a real device's reader: it is the only one that the device knows
-_NAME = re.compile(r"reader (.*)/period (\d+)", re.DOTALL)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,11 +64,7 @@ def spent_without_calendar(budgets: secagg.Budget) -> list[tuple[str, int, float
     """Each reader, period and rho, if nothing has given these accounts a calendar yet."""
     if budgets.path is None or budgets.account("calendar/length").spent:
         return []
-    # A budget does not list its accounts, and its readers may have left the data long ago.
-    with closing(sqlite3.connect(budgets.path)) as ledger:
-        rows = ledger.execute("SELECT name, spent FROM accounts WHERE spent > 0").fetchall()
-    named = ((_NAME.fullmatch(name.decode(errors="surrogatepass")), rho) for name, rho in rows)
-    return [(name[1], int(name[2]), rho) for name, rho in named if name]
+    return budget_spending(budgets.path)
 
 
 def adopt_spending(budgets: secagg.Budget, old_length: int, new: Calendar) -> None:
@@ -111,14 +102,10 @@ def open_budgets(
     """
     budgets = secagg.Budget(folder and folder / BUDGET_FILE, epsilon, delta)
     imported = budgets.account("imported")
-    if folder and (old := folder / RELEASED_LEDGER).exists() and not (ids and imported.spent):
-        try:
-            with closing(sqlite3.connect(old)) as ledger:
-                rows = ledger.execute("SELECT reader, rho FROM spending").fetchall()
-        except sqlite3.Error as error:
-            raise RunError(f"cannot use the devices' ledger {old}: {error}") from None
+    if folder and (folder / RELEASED_LEDGER).exists() and not (ids and imported.spent):
+        rows = ledger_spending(folder)
         with budgets.transaction():
-            for reader, rho in rows:  # infinite after an exact sum
+            for reader, rho in rows:
                 account = Account(budgets, ids[reader] if ids else reader)
                 account.budget.record(b"release 0.1.0", rho)
             imported.record(b"release 0.1.0", 1)

@@ -6,12 +6,11 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
-from fedrec import plugins
+from fedrec import plugins, upgrades
 from fedrec.errors import RecipeError, suggest
 from fedrec.recipes.sections import (
     IDLE_KEYS,
     LEVEL_DEFAULTS,
-    RETIRED,
     SGD_DEFAULTS,
     ModelSettings,
     PrivacySettings,
@@ -19,14 +18,12 @@ from fedrec.recipes.sections import (
     TrainingSettings,
     TrendSettings,
 )
+from fedrec.upgrades import RETIRED
 
 Section = TypeVar("Section", bound=msgspec.Struct)
 
 _SECTIONS = ModelSettings, TrainingSettings, PrivacySettings, TrendSettings, SimulationSettings
 KEYS = {f.encode_name: f.type for section in _SECTIONS for f in msgspec.structs.fields(section)}
-# Which only release 0.1.0 had.
-_RELEASED_KEYS = {"noise", "row_noise", "focus", "send_rows"}
-_RELEASED_KEYS |= {"trend_noise", "trend_bound", "trend_threat"}
 
 
 class Recipe:
@@ -77,18 +74,8 @@ class Recipe:
 
     @classmethod
     def stored(cls, keys: Mapping[str, Any]) -> "Recipe":
-        """From the keys that this release wrote, or 0.1.0."""
-        if "row_noise" in keys:
-            keys = {key: value for key, value in keys.items() if key not in _RELEASED_KEYS}
-            keys |= {"optimizer": "adam", "scorer": "none"}
-            if keys.get("recentre") == "protected":
-                keys["recentre"] = "never"
-            if keys.get("privacy") == "protected":
-                keys["privacy"] = RETIRED
-            keys = _in_effect(keys, keys.get("privacy"))
-        if keys.get("privacy") == "protected":  # release 0.2.0 had no statistic of pairs
-            keys = {"pairs_share": 0, **keys}
-        return cls(**keys)
+        """From the keys that any release wrote."""
+        return cls(**upgrades.recipe_keys(keys, IDLE_KEYS))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and (self._sections, self.added) == (

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from fedrec.upgrades import RETIRED
+
 Positive = Annotated[float, Meta(ge=1e-6, le=1000)]
 Seconds = Annotated[int, Meta(ge=1, le=366 * 86_400)]
 Size = Annotated[int, Meta(ge=1, le=4096)]
@@ -16,7 +18,6 @@ Chance = Annotated[float, Meta(ge=0, lt=1)]
 GIVEN_VECTORS = "file", "doc2vec", "clicks", "ids"
 PAPER_CANDIDATES = 20
 MONTH = 30 * 86_400
-RETIRED = "protected-0.1"  # the level of that name in release 0.1.0, which had no epsilon
 
 
 class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):

@@ -18,7 +18,7 @@ import secagg
 from fedrec.data.dataset import Articles, Dataset, Floats, Indices
 from fedrec.data.titles import as_stored
 from fedrec.errors import RunError
-from fedrec.federation.spending import BUDGET_FILE, RELEASED_LEDGER
+from fedrec.federation.spending import BUDGET_FILE
 from fedrec.federation.totals import StoredTotals
 from fedrec.model import Model
 from fedrec.model.vectors import ArticleTable
@@ -28,6 +28,7 @@ from fedrec.runs.manifest import DEVICES, MANIFEST, Manifest, write_manifest
 from fedrec.runs.storage import is_unused
 from fedrec.trends.carrying import Carry
 from fedrec.trends.table import Trends
+from fedrec.upgrades import RELEASED_LEDGER
 
 _TABLE = "server/vectors.safetensors"
 _TRENDS = "server/trends.safetensors"

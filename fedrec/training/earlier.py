@@ -9,14 +9,15 @@ from fedrec.data.dataset import Dataset
 from fedrec.data.formats.mind import one_release
 from fedrec.errors import RunError
 from fedrec.federation.levels import level_of
-from fedrec.federation.spending import BUDGET_FILE, RELEASED_LEDGER
+from fedrec.federation.spending import BUDGET_FILE
 from fedrec.model.vectors import ArticleTable
 from fedrec.recipes import Recipe
-from fedrec.recipes.sections import MONTH, RETIRED
+from fedrec.recipes.sections import MONTH
 from fedrec.runs.folder import RunFolder
 from fedrec.runs.loading import numbers_in, table_over
 from fedrec.runs.manifest import Origin, read_trained
 from fedrec.trends.carrying import Carry
+from fedrec.upgrades import RELEASED_LEDGER, RETIRED
 
 
 class StartingRun:

@@ -56,7 +56,8 @@ class FadedSums:
     ) -> tuple[Indices, NDArray[np.float64]]:
         """The listed articles that a board keeps, the best first, and how popular each is."""
         units = np.sqrt(np.maximum(self.variances, 1), dtype=np.float32)[:, None]
-        above = evidence(self.sums.take(listed, 1) / units) - evidence(np.zeros(1, np.float32))
+        deviations = np.divide(self.sums.take(listed, 1), units, dtype=np.float32)
+        above = evidence(deviations) - evidence(np.zeros(1, np.float32))
         rates = weights_for(enrolled) @ above
         best = _best(rates + freshness(published[listed], now), pool)
         return listed[best], rates[best]

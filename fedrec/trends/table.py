@@ -8,6 +8,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from fedrec import upgrades
 from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.recipes.sections import TrendSettings
 from fedrec.trends.pairs import PAIRED, places_in
@@ -136,10 +137,7 @@ class Trends:
     def from_bytes(cls, content: bytes, settings: TrendSettings, articles: Indices) -> Self:
         """Raises `ValueError` unless every part is sound, and lists only these articles."""
         try:
-            arrays: dict[str, NDArray[Any]] = safetensors.numpy.load(content)
-            if arrays.keys().isdisjoint(["recent", "lasting", "lifts"]):  # as 0.1.0 stored them
-                arrays["recent"] = arrays["lasting"] = np.zeros_like(arrays["clicks"])
-                arrays["lifts"] = np.zeros((arrays["starts"].size, 0, 0), np.float32)
+            arrays = upgrades.trend_arrays(safetensors.numpy.load(content))
             trends = cls(**arrays)
         except (SafetensorError, KeyError, TypeError):
             raise ValueError("the trends are malformed") from None
