@@ -30,8 +30,8 @@ import secagg
 from benchmarks.replay_plan import PERIOD, RECIPE, TOP, Plan
 from fedrec.data.dataset import DAY
 from fedrec.deployment import Clock, Device
-from fedrec.deployment.downloading import Downloader
-from fedrec.deployment.feed import COUNTS, Question, decode
+from fedrec.deployment.downloading import Downloader, own_library
+from fedrec.deployment.feed import COUNTS, Board, Question, decode
 from fedrec.deployment.publisher import Publisher
 from fedrec.deployment.terms import report_terms
 from secagg.net import Courier, admission_hook
@@ -101,11 +101,13 @@ class Replay:
         self.set_time(plan.start)
         self.running = [self.spawn(n) for n in range(3)]
         stack.callback(lambda: [(each.kill(), each.wait()) for each in self.running])
-        self.outcomes, self.hits = Counter(), []
+        self.outcomes, self.hits, self.rates = Counter(), [], {}
 
     def spawn(self, n):
         words = [sys.executable, "-m", *map(str, self.commands[n])]
-        return subprocess.Popen(words, stdout=subprocess.DEVNULL)
+        return subprocess.Popen(
+            words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL if n else None
+        )
 
     def restart(self, n):
         self.running[n].kill()
@@ -160,8 +162,15 @@ class Replay:
             await courier.deliver(call, partial(cheating_message, *forged, context=call.context))
         return "garbage rejected" if courier.rejected else "GARBAGE TAKEN"
 
+    def note_rates(self, library):
+        if (newest := library.newest("counts")) is not None:
+            ids, numbers = library.catalogue().articles.ids, self.plan.log.articles.numbers()
+            self.rates[self.clock.time] = rates = np.zeros(len(numbers))
+            board = library.read("counts", newest, Board)
+            rates[[numbers[each] for each in ids]] = board.by_article(len(ids))
+
     def run(self):
-        times = range(self.plan.start, self.plan.end, PERIOD)
+        times = self.plan.times
         kills = {times[len(times) // 2]: 0, times[len(times) * 3 // 4]: 1}
         metered = f"http://127.0.0.1:{self.meter.server_address[1]}"
         always = Device(self.device("always", metered)[0].folder, clock=self.clock)
@@ -177,6 +186,7 @@ class Replay:
                     online = online[1::2]
                 self.outcomes.update(pool.map(self.visit, online))
                 own.result()
+                self.note_rates(own_library(always.folder))
                 if now == times[0]:
                     print("bytes of the first sync", dict(self.meter.bytes))
                     self.meter.bytes.clear()
@@ -194,15 +204,16 @@ def main(source, days, readers):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         plan = Plan(source, days, readers, folder)
         np.savez(folder / "vectors.npz", ids=plan.log.articles.ids, vectors=plan.vectors)
-        simulated = [plan.simulated(seed) for seed in range(SEEDS)]
-        mean, deviation = np.mean(simulated), np.std(simulated, ddof=1)
         print(f"{len(plan.readers)} readers, of whom {len(plan.liars)} send garbage")
-        print(f"HR@10 simulated: {mean:.4f}, deviation {deviation:.4f} over {SEEDS} draws of noise")
-        print(f"HR@10 with no counts: {plan.simulated(None):.4f}")
-        print(f"HR@10 with noise alone: {plan.simulated(0, signal=False):.4f}", flush=True)
         (replay := Replay(plan, folder, stack)).run()
     real = np.mean(replay.hits)
     print(f"HR@10 on the devices: {real:.4f}, over {len(replay.hits)} first reads")
+    print(f"HR@10 simulated on the service's own counts: {plan.hit_rate(replay.rates):.4f}")
+    simulated = [plan.simulated(seed) for seed in range(SEEDS)]
+    mean, deviation = np.mean(simulated), np.std(simulated, ddof=1)
+    print(f"HR@10 simulated: {mean:.4f}, deviation {deviation:.4f} over {SEEDS} draws of noise")
+    print(f"HR@10 with no counts: {plan.hit_rate({}):.4f}")
+    print(f"HR@10 with noise alone: {plan.simulated(0, signal=False):.4f}")
     cpu = sum(os.times()[:4])
     print(f"{time.monotonic() - began:.0f} s, and {cpu:.0f} s of CPU")
     return abs(real - mean) <= 0.02 and set(replay.outcomes) <= {"sent", "garbage rejected"}

@@ -1,7 +1,5 @@
 """Who reads what in a replay, and the HR@10 that a simulation gives under the same attendance."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fedrec.data import Ragged, read_source
@@ -10,7 +8,7 @@ from fedrec.federation.levels import level_of
 from fedrec.federation.report_terms import Reportable, ReportTerms
 from fedrec.recipes import load_recipe
 from fedrec.trends.popularity import build_popularity
-from fedrec.trends.ranking import likeness, public_scores
+from fedrec.trends.ranking import freshness, likeness
 
 RECIPE = load_recipe("counts", online="reading")
 PERIOD, TOP = RECIPE.trends.report_period, 10
@@ -21,6 +19,7 @@ class Plan:
     def __init__(self, source, days, readers, folder):
         self.log = log = read_source(source)
         self.start, self.end = START, START + days * DAY
+        self.times = range(self.start, self.end, PERIOD)
         rng, everyone = np.random.default_rng(0), len(log.readers)
         self.enrolled = readers or everyone
         taking_part = np.isin(log.reader, rng.permutation(everyone)[: self.enrolled])
@@ -52,20 +51,29 @@ class Plan:
         return np.flatnonzero((self.arrival <= now) & (now - self.published < 14 * DAY))
 
     def simulated(self, seed, signal=True):
-        """With a seed of None there are no counts. A period's are out when the next one ends."""
-        log, trends, hits = self.log, self._trends(seed or 0, signal), []
-        trends = replace(trends, starts=np.append(trends.starts[0], trends.starts[1:] + PERIOD))
-        if seed is None:
-            trends = replace(trends, rate=np.zeros_like(trends.rate))
+        trends, articles = self._trends(seed, signal), np.arange(len(self.published))[None]
+        # A period's counts are out when the next one ends.
+        boards = {now: trends.board(np.array([now - PERIOD])) for now in self.times}
+        return self.hit_rate(
+            {now: trends.look_up(trends.rate, board, articles)[0] for now, board in boards.items()}
+        )
+
+    def hit_rate(self, rates):
+        """`rates` has each article's popularity at each time for which there are counts."""
+        log, hits, unread = self.log, [], np.zeros(len(self.published))
+        titles = np.unique(log.articles.titles, return_inverse=True)[1]
         rows = self._rows[(log.time[self._rows] >= self.start) & self.first_read[self._rows]]
         for row in rows[~np.isin(log.reader[rows], list(self.liars))]:
             now, own = log.time[row] // PERIOD * PERIOD, self._by_reader[log.reader[row]]
             read = log.article[own[(own < row) & self.first_read[own]]]
             read = read[self.arrival[read] <= now][-RECIPE.model.history :]
-            offered = np.setdiff1d(self.pool(now), log.article[own[own < row]])[None]
-            scores = public_scores(trends, self.published, np.array([now]), offered)
-            scores += likeness(self.vectors[read][None], self.vectors[offered])
-            hits.append(log.article[row] in offered[0, np.argsort(-scores[0])[:TOP]])
+            offered = self.pool(now)
+            offered = offered[~np.isin(titles[offered], titles[log.article[own[own < row]]])]
+            scores = rates.get(now, unread)[offered] + freshness(self.published[offered], now)
+            scores += likeness(self.vectors[read][None], self.vectors[offered][None])[0]
+            ranked = offered[np.argsort(-scores)]
+            firsts = np.sort(np.unique(titles[ranked], return_index=True)[1])  # each title once
+            hits.append(log.article[row] in ranked[firsts[:TOP]])
         return np.mean(hits)
 
     def _trends(self, seed, signal):
