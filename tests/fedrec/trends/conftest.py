@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 from fedrec.data.clicklog import to_next_clicks
 from fedrec.data.trending import generate_log, write_globo
 from fedrec.recipes import CENTRAL, load_recipe
+from secagg import codecs
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +40,11 @@ def recipe(tiny):
         return load_recipe(name, **{**tiny, **level, **groups, **changes})
 
     return load
+
+
+@pytest.fixture
+def noiseless(monkeypatch):
+    monkeypatch.setattr(codecs.Skellam, "sample", lambda *given: np.zeros(given[-1], np.int64))
 
 
 @pytest.fixture

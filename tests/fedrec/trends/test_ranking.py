@@ -93,7 +93,7 @@ def test_the_default_and_its_split_follow_the_data_and_the_readers(log, data):
 
 @pytest.mark.parametrize("ranking", ["counts", "both"])
 def test_a_log_trains_recommends_and_exports_by_counts(
-    tables, log, small, fedrec, tmp_path, ranking
+    tables, log, small, fedrec, tmp_path, noiseless, ranking
 ):
     keys = {"language_model": small["language_model"], "epsilon": 100, "trend_sums": "drawn"}
     options = [f"--set={key}={value}" for key, value in keys.items()]

@@ -63,11 +63,6 @@ def reports_of(fleet):
     return simulate_reports(server_of(fleet), SimulatedTransport(fleet))
 
 
-@pytest.fixture
-def noiseless(monkeypatch):
-    monkeypatch.setattr(codecs.Skellam, "sample", lambda *given: np.zeros(given[-1], np.int64))
-
-
 def test_the_sums_count_the_readers_who_clicked_and_saw_each_article(data, recipe):
     fleet = Fleet(data, recipe("pop", "paper", **DAILY))
     first = {}
