@@ -126,6 +126,18 @@ def test_no_later_click_changes_a_next_click_score(dense, recipe, name, changes)
     check()
 
 
+@pytest.mark.parametrize("name", ["counts", "counts-and-content"])
+def test_no_later_click_changes_a_score_by_counts(dense, recipe, noiseless, monkeypatch, name):
+    chosen = recipe(name, **SHORT)
+    model = fixed_model(to_next_clicks(dense), chosen)
+    for seed in range(4):
+        check_next_clicks(dense, chosen, (seed, 40 + 30 * seed), model)
+    board = Trends.board  # the control reads the counts of the period that is under way
+    monkeypatch.setattr(Trends, "board", lambda self, times: board(self, times + 600))
+    with pytest.raises(AssertionError, match="not equal"):
+        check_next_clicks(dense, chosen, (0, 100), model)
+
+
 @pytest.mark.parametrize("name", ["fednrm-trend", "pgt", "pop"])
 @pytest.mark.parametrize("mode", ["central", "paper"])
 def test_no_later_click_or_view_changes_an_impressions_scores(data, recipe, name, mode):
