@@ -111,14 +111,19 @@ class Clicks(msgspec.Struct):
         problems += [f"{count} {problem}" for problem, count in (+counts).items()]
         return cls(impressions, events), problems
 
-    def of_period(self, start: float, end: float) -> "Clicks":
-        """That period's rows. A history has no times, so it is made anew from their clicks."""
+    def between(self, start: float, end: float) -> "Clicks":
+        """Enough for a report. Their histories may still hold other periods' reading."""
 
         def own(time: Time) -> bool:
             return start <= (NO_TIME if time is None else int(time)) < end
 
         rows = [row for row in self.impressions if own(row.time)]
-        events = [event for event in self.events if own(event.time)]
+        return Clicks(rows, [event for event in self.events if own(event.time)])
+
+    def of_period(self, start: float, end: float) -> "Clicks":
+        """That period's rows. A history has no times, so it is made anew from their clicks."""
+        own = self.between(start, end)
+        rows, events = own.impressions, own.events
         if start >= 0:
             read = [(int(row.time or 0), each) for row in rows for each in _ids(row.clicked)]
             read += [(int(event.time or 0), event.article) for event in events if not event.view]

@@ -72,8 +72,9 @@ class Reading:
         self, period: Period, articles: Articles, secret: bytes, personal_width: int | None
     ) -> PeriodHoldings:
         """Only what was read and learned in this period. A report has no `personal_width`."""
-        brought = self._brought(articles).of_period(period.start, period.end)
-        recorded = Clicks(self._recorded()).of_period(max(0, period.start), period.end)
+        cut = Clicks.between if personal_width is None else Clicks.of_period
+        brought = cut(self._brought(articles), period.start, period.end)
+        recorded = cut(Clicks(self._recorded()), max(0, period.start), period.end)
         own = Clicks(brought.impressions + recorded.impressions, brought.events)
         trained_on = Clicks([]) if personal_width is None else own
         state = DeviceState(np.zeros(personal_width or 0, np.float32))
