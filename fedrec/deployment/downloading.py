@@ -32,7 +32,7 @@ class Downloader:
     async def up_to_date(cls, courier: Courier, folder: Path) -> "Downloader":
         index = decode(await courier.download(INDEX, 1024), Index, "the publisher's index")
         self = cls(courier, folder, index.edition)
-        for other in set(folder.glob("feed/*")) - {self.library.folder}:
+        for other in set(folder.glob("feed/*/")) - {self.library.folder}:
             shutil.rmtree(other)
         await self.file("settings", 0)
         await self.articles(index.entries)

@@ -8,6 +8,7 @@ import pytest
 
 import secagg
 from fedrec.data.dataset import DAY
+from fedrec.data.node_clicks import Clicks
 from fedrec.deployment import Device, replies
 from fedrec.errors import RunError
 from fedrec.federation.tasks import ReportTask
@@ -108,6 +109,31 @@ def test_no_publisher_can_raise_what_a_device_gives(site, reports):
     wary = site.device("wary")
     assert "committee is not this sender's" in wary.sync()["counts"]
     assert (modest.epsilon_spent, wary.epsilon_spent, reports) == (0, 0, [])
+
+
+def test_a_new_recipe_in_mid_period_buys_nothing_more(make_site, reports):
+    """The first report pays for all of a period's, so a small price must not cover a large one."""
+    site = make_site(epsilon=2)
+    device = site.device("reader")
+    device.record(["a1"], time=START - 10)
+    assert device.sync() == {"counts": "sent"}
+    (device.folder / "feed/.DS_Store").touch()  # as a file manager leaves it
+    site.stop()
+    shutil.rmtree(site.folder / "service")
+    site.recipe = site.recipe.updated({"epsilon": 50})
+    site.start().advance()
+    assert "at a lower cost" in device.sync()["counts"]
+    assert (len(reports), device.epsilon_spent) == (1, pytest.approx(2, rel=0.01))
+    assert len(list(device.folder.glob("feed/*/settings-0"))) == 1
+
+
+def test_a_report_builds_no_histories(site, reports, monkeypatch):
+    """They grow with the square of the clicks, and would make a keen reader's report late."""
+    monkeypatch.delattr(Clicks, "of_period")
+    device = site.device("reader")
+    device.record(["a1"], time=START - 10)
+    device.sync()
+    assert list(map(list, reports)) == [[1]]
 
 
 def test_a_click_is_used_in_the_devices_own_period_and_no_other(site, reports):
