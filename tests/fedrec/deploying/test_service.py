@@ -11,6 +11,7 @@ import pytest
 import secagg
 from fedrec.data.dataset import DAY
 from fedrec.deployment import Device
+from fedrec.deployment.counting import Counting
 from fedrec.deployment.downloading import own_library
 from fedrec.deployment.feed import Weights
 from fedrec.deployment.library import pieces
@@ -49,6 +50,19 @@ def test_what_others_read_comes_first_through_a_restart_and_offline(site):
     assert ids(newcomer, 1) == ["ad"]
     assert "ad" not in ids(readers[0], 20)
     assert ids(newcomer, pool=["a2", "gone"]) == ["a2"]
+
+
+def test_even_one_readers_counts_come_with_both_members_noise(make_site, monkeypatch):
+    site, sums = make_site(epsilon=2), []
+    site.write({f"n{n}": "News" for n in range(3000)})
+    eventually(lambda: index_of(site.client).entries > 3000)
+    site.advance()
+    monkeypatch.setattr(Counting, "_add", lambda _, *given: sums.append(given))
+    assert site.device("reader").sync() == {"counts": "sent"}
+    site.advance()
+    [(terms, _, summed, _)] = sums
+    assert len(summed) > 2990
+    assert np.mean(np.square(list(summed.values()))) == pytest.approx(terms.variance(2), rel=0.2)
 
 
 def test_a_device_downloads_only_what_is_new_and_names_nobody_in_it(site, requests):
