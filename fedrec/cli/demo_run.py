@@ -17,8 +17,8 @@ from fedrec.training.federated import Trainer
 # Beside its sizes, the recipe differs from the default in that the language model's top layer
 # trains. That is the published method, and it is why the devices form a joint news set.
 _SIZES = {"width": 24, "hidden": 4, "attention": 4, "id_width": 4, "history": 20, "recent": 5}
-_READERS = 3000
-_ARTICLES = 300
+_READERS = 4000
+_ARTICLES = 150
 
 
 class _ServerView:
