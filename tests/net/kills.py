@@ -8,7 +8,7 @@ import random
 import sys
 import tempfile
 from collections import Counter
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import numpy as np
 
 import secagg
 from secagg.codecs import ClippedSum, Sum
+from secagg.drivers.http.errors import Finished
 from secagg.net import Courier
 from secagg.parties import keyfiles
 from secagg.privacy import MemoryLedger
@@ -88,7 +89,12 @@ class Trial:
             paying = {"budget": budgets[place]} if codec.privacy else {"min_senders": 1}
             url, me = self._urls[place % 2], self._senders[place]
             courier = Courier(url, me, self._committee, ledger=MemoryLedger(), **paying)
-            return (await courier.send(codec, value, context=b"%d" % number)).included, courier.sent
+            # A latecomer may meet a server that has finished. It must then have sent nothing.
+            with suppress(Finished):
+                return (
+                    await courier.send(codec, value, context=b"%d" % number)
+                ).included, courier.sent
+            return False, courier.sent
 
         line = f"serve sum {self._shared} {terms} --wanted {WANTED} --label {number} --out {out}"
         sending = [asyncio.create_task(send(place)) for place in range(SENDERS)]
