@@ -59,7 +59,7 @@ week: $(READY)
 DAYS ?= 7
 READERS ?= 0
 replay: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.replay $(CAIXIN) $(DAYS) $(READERS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.fedrec.deploying.replay $(CAIXIN) $(DAYS) $(READERS)
 
 fednrm-paper: $(READY)
 	$(BIN)/python -m tests.fedrec.full_size

@@ -91,7 +91,8 @@ def _collect(
     route: Route,
     spec: bytes,
 ) -> dict[int, str]:
-    faults, verifying = dict.fromkeys(senders, Silence("no reply")), True
+    faults: dict[int, str] = dict.fromkeys(senders, Silence("no reply"))
+    verifying = True
     steps, terms = dict.fromkeys(senders, Step(server.call, spec)), server.terms
     for node, reply in route.exchange(steps, terms.batch_size if terms.claim else None):
         try:

@@ -62,7 +62,7 @@ class Introductions:
             self.forget_all()
         wanted, known = set(nodes), self._known.setdefault(route.handler, {})
         hello = Hello(admission.new_challenge(), self._roster.relayed if self._roster else "")
-        faults = dict.fromkeys(sorted(wanted - known.keys()), Silence("no reply"))
+        faults: dict[int, str] = dict.fromkeys(sorted(wanted - known.keys()), Silence("no reply"))
         for node, reply in route.exchange(dict.fromkeys(faults, hello)):
             if isinstance(reply, PeerError):
                 faults[node] = str(reply)

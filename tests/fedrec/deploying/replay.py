@@ -27,7 +27,6 @@ import numpy as np
 import polars as pl
 
 import secagg
-from benchmarks.replay_plan import PERIOD, RECIPE, TOP, Plan
 from fedrec.data.dataset import DAY
 from fedrec.deployment import Clock, Device
 from fedrec.deployment.downloading import Downloader, own_library
@@ -36,6 +35,7 @@ from fedrec.deployment.publisher import Publisher
 from fedrec.deployment.terms import report_terms
 from secagg.net import Courier, admission_hook
 from secagg.testing import CHEATS, cheating_message
+from tests.fedrec.deploying.replay_plan import PERIOD, RECIPE, TOP, Plan
 from tests.fedrec.deploying.site import SetClock, eventually, index_of, open_question
 
 SEEDS, AT_ONCE = 5, 16
@@ -93,7 +93,7 @@ class Replay:
         members = [secagg.Identity.generate() for _ in range(2)]
         self.committee = [member.public for member in members]
         (folder / "committee.txt").write_text("".join(f"{each}\n" for each in self.committee))
-        self.commands = [["benchmarks.replay", "serve", folder, port, plan.enrolled]]
+        self.commands = [["tests.fedrec.deploying.replay", "serve", folder, port, plan.enrolled]]
         for n, member in enumerate(members):
             secagg.write_new(key := folder / f"{n}.key", member.export().encode(), private=True)
             options = "--key", key, "--server", self.url, "--ledger", folder / f"ledger-{n}"
