@@ -64,7 +64,9 @@ def test_an_attack_succeeds_at_paper_and_at_the_default_without_noise(adversary,
     assert success(adversary(privacy="paper", **LEAKS[name]), name) > 0.8
     # It reads a layer that takes the history's vectors, and beside the pairs no such layer trains.
     plain = {"pairs_share": 0} if "row-space" in name else {}
-    assert success(adversary(noise=False, **LEAKS[name], **plain), name) > 0.8
+    # This attack varies from run to run even with no noise: four victims gave 0.75 to 0.97.
+    victims = 24 if name == "membership (update)" else 4
+    assert success(adversary(noise=False, **LEAKS[name], **plain), name, victims) > 0.8
 
 
 @pytest.mark.parametrize(
