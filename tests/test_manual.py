@@ -31,8 +31,10 @@ RUN_BY = {
     "recipes.md": ("python toml sh python", "fedrec/test_research_pages.py"),
     "reproducing.md": ("sh", "fedrec/test_research_pages.py"),
     "results.md": ("sh", "fedrec/test_research_pages.py"),
+    "runbook.md": ("sh sh sh sh sh sh sh sh", "cli/test_runbook.py"),
     "service.md": ("python nginx", "net/test_service_pages.py"),
     "testing.md": ("python python python python python python python", "testing/test_manual.py"),
+    "tutorial.md": ("python python python python python python", "examples/test_tutorial.py"),
 }
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
