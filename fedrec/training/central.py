@@ -14,7 +14,14 @@ from torch.optim import SGD, Adam
 from fedrec.data.dataset import PADDING, Dataset, Floats, Indices
 from fedrec.errors import DataError, RecipeError
 from fedrec.federation.levels import level_of
-from fedrec.model.batches import Examples, articles_in, draw_examples, needs_trends, user_inputs
+from fedrec.model.batches import (
+    Examples,
+    articles_in,
+    draw_examples,
+    needs_trends,
+    unpadded,
+    user_inputs,
+)
 from fedrec.model.building import build_model, seeded
 from fedrec.model.gradients import Gradient, flatten_weights, gradients_of, reader_gradients
 from fedrec.model.vectors import ArticleTable, article_table
@@ -27,6 +34,8 @@ from fedrec.trends.carrying import Carry
 from fedrec.trends.table import Trends
 from newsmodels import UserEncoder, click_loss
 
+_HISTORIES_PER_BATCH = 96
+
 
 def summed_loss(
     user: UserEncoder,
@@ -35,19 +44,30 @@ def summed_loss(
     examples: Sequence[Sequence[Examples]],
     personal: Tensor,
 ) -> Tensor:
-    """Over all clicks of all readers, as one batch. `personal` has a row for each reader."""
+    """Over all clicks of all readers. `personal` has a row for each reader."""
+    work = [(reader, each) for reader, own in enumerate(examples) for each in own]
+    # Most histories are short, so batches of similar length spend little time on padding.
+    work.sort(key=lambda item: np.count_nonzero(item[1].history != PADDING))
+    losses = []
+    for start in range(0, len(work), _HISTORIES_PER_BATCH):
+        readers, batch = zip(*work[start : start + _HISTORIES_PER_BATCH], strict=True)
+        losses.append(_batch_loss(user, union, vectors, batch, personal[list(readers)]))
+    return torch.stack(losses).sum()
 
+
+def _batch_loss(
+    user: UserEncoder, union: Indices, vectors: Tensor, batch: Sequence[Examples], personal: Tensor
+) -> Tensor:
     def look_up(articles: Indices) -> Tensor:
         return nn.functional.embedding(torch.from_numpy(np.searchsorted(union, articles)), vectors)
 
-    flat = [each for own in examples for each in own]
-    read = np.stack([np.append(each.history, each.trending) for each in flat])
-    own = personal.repeat_interleave(torch.tensor([len(own) for own in examples]), 0)
+    history = unpadded(user, np.array([each.history for each in batch]))
+    read = np.hstack([history, [each.trending for each in batch]])
     mask = torch.from_numpy(read != PADDING)
-    inputs = user_inputs(look_up(read), mask, own, len(flat[0].history))
-    rows = torch.repeat_interleave(torch.tensor([len(each.candidates) for each in flat]))
-    shown = look_up(np.concatenate([each.candidates for each in flat]))
-    signals = torch.from_numpy(np.concatenate([each.signals for each in flat]))
+    inputs = user_inputs(look_up(read), mask, personal, history.shape[1])
+    rows = torch.repeat_interleave(torch.tensor([len(each.candidates) for each in batch]))
+    shown = look_up(np.concatenate([each.candidates for each in batch]))
+    signals = torch.from_numpy(np.concatenate([each.signals for each in batch]))
     readers = user(*inputs)[rows]
     if user.scorer is None:
         return user.loss(readers, shown, signals).sum()

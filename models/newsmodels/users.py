@@ -235,6 +235,8 @@ class NRMSUserEncoder(FedNRMUserEncoder, name="nrms"):
 class NAMLUserEncoder(UserEncoder, name="naml"):
     """Additive attention over the clicks (Wu et al. 2019)."""
 
+    ignores_padding = True
+
     def __init__(self, width: int, *, attention: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.dropout = nn.Dropout(dropout)
@@ -247,6 +249,8 @@ class NAMLUserEncoder(UserEncoder, name="naml"):
 
 class LSTURUserEncoder(UserEncoder, name="lstur"):
     """A GRU that starts from the ID embedding, masked half the time (An et al. 2019)."""
+
+    ignores_padding = True
 
     def __init__(self, width: int, *, hidden: int, dropout: float = 0.0) -> None:
         super().__init__()

@@ -4,6 +4,7 @@ import transformers
 
 from newsmodels import FedNRMUserEncoder, LanguageNewsEncoder, SplitLanguageModel, click_loss
 from newsmodels.layers import MaskedGRU, SelfAttention
+from newsmodels.users import LSTURUserEncoder, NAMLUserEncoder
 
 SMALL = {"vocab_size": 40, "num_hidden_layers": 3, "num_attention_heads": 2, "hidden_size": 8}
 
@@ -45,9 +46,18 @@ def test_self_attention_equals_torchs():
     torch.testing.assert_close(ours(items, mask), expected)
 
 
-@pytest.mark.parametrize("hidden", [4, 6])
-def test_padding_changes_no_reader_vector(hidden):
-    encoder, clicks, personal = user_encoder(hidden=hidden), torch.randn(1, 2, 6), torch.randn(1, 2)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: user_encoder(hidden=4),
+        lambda: user_encoder(hidden=6),
+        lambda: NAMLUserEncoder(6, attention=3),
+        lambda: LSTURUserEncoder(6, hidden=2).eval(),
+    ],
+)
+def test_padding_changes_no_reader_vector(build):
+    encoder, clicks, personal = build(), torch.randn(1, 2, 6), torch.randn(1, 2)
+    assert encoder.ignores_padding
     padded = torch.cat([100 * torch.randn(1, 5, 6), clicks], dim=1)
     torch.testing.assert_close(
         encoder(padded, torch.arange(7)[None] >= 5, personal),
