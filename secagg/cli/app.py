@@ -275,7 +275,7 @@ def join(
         identity = keyfiles.read_identity(key)
         codec = task.codec
         codec.check(task.value)
-        folder = ledger or key.resolve().with_suffix(".sent")
+        folder = ledger or keyfiles.ledger_beside(key)
         record = SentInputs(folder, identity, task, os.fsencode(label), again=again)
         link: dict[str, Any] = {
             "ca": ca,

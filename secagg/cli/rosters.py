@@ -87,7 +87,7 @@ def _sign_next(path: Path, key: Path, change: Callable[[Members], Members]) -> N
         raise UsageError(f"{path} is not signed; make a signed one with secagg roster --sign")
     after = SignedRoster.sign(change(before), authority, before.seal)
     # The authority keeps what it has signed as a node would, so that no number is given out twice.
-    record = OwnRoster(path, key.resolve().with_suffix(".sent"))
+    record = OwnRoster(path, keyfiles.ledger_beside(key))
     newest = record.current()
     assert isinstance(newest, SignedRoster)
     if newest.digest not in (before.digest, after.digest):

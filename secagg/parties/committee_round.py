@@ -36,10 +36,10 @@ def run_committee(
         roster = members[0].senders
         assert roster is not None
         senders = {
-            node: who for node, who in present.members.items() if who and who.key in roster.places
+            node: who for node, who in present.clients.items() if who and who.key in roster.places
         }
         left_out |= dict.fromkeys(
-            present.members.keys() - senders, "it is not on the committee's roster"
+            present.clients.keys() - senders, "it is not on the committee's roster"
         )
         if len(senders) < (least := least_senders(codec, terms.min_senders)):
             raise TooFewClients(f"only {len(senders)} nodes can send; {least} are needed")
@@ -52,12 +52,12 @@ def run_committee(
             context=route.context(terms.run_config, spec),
             memory=memory,
         )
-        seats = [member.node for member in members]
+        member_nodes = [member.node for member in members]
         while not server.done:
             if server.phase is Phase.INPUT:
-                left_out |= _collect(server, senders, seats, route, spec)
+                left_out |= _collect(server, senders, member_nodes, route, spec)
             else:
-                left_out |= _ask_members(server, seats, route)
+                left_out |= _ask_members(server, member_nodes, route)
             server.advance()
     except RoundAborted as error:
         error.dropped = left_out
@@ -87,7 +87,7 @@ def _ask_members(server: CommitteeServer[T], nodes: list[int], route: Route) -> 
 def _collect(
     server: CommitteeServer[T],
     senders: Mapping[int, PublicIdentity | None],
-    seats: list[int],
+    member_nodes: list[int],
     route: Route,
     spec: bytes,
 ) -> dict[int, str]:
@@ -103,17 +103,19 @@ def _collect(
         except PeerError as error:
             faults[node] = str(error)
         if verifying and (batch := server.batch()):
-            verifying = _verified(server, batch, seats, route)
+            verifying = _verified(server, batch, member_nodes, route)
     return faults
 
 
-def _verified(server: CommitteeServer[T], batch: Batch, seats: list[int], route: Route) -> bool:
+def _verified(
+    server: CommitteeServer[T], batch: Batch, member_nodes: list[int], route: Route
+) -> bool:
     """After a failure the uploads wait for phase "verify", which asks once more and names it."""
-    requests = {seats[index]: MemberRequest(request) for index, request in batch.requests()}
+    requests = {member_nodes[index]: MemberRequest(request) for index, request in batch.requests()}
     for node, reply in route.exchange(requests):
         if not isinstance(reply, PeerError):
             with suppress(PeerError):
-                batch.receive(seats.index(node), reply)
+                batch.receive(member_nodes.index(node), reply)
     if not batch.waiting:
         server.settle(batch)
     return not batch.waiting

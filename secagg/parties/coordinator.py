@@ -79,11 +79,11 @@ class Coordinator:
         seats, terms = self._seats_for(present, group), present.terms
         if terms is None or (len(seats) < terms.min_contributors and not terms.roster):
             raise self._too_few(present, route)
-        seated = {who or node: node for node, who in present.members.items()}
-        seated |= {node: node for node in present.members}
+        seated = {who or node: node for node, who in present.clients.items()}
+        seated |= {node: node for node in present.clients}
         nodes = {index: seated[seat] for index, seat in enumerate(seats) if seat in seated}
         left_out = present.left_out | dict.fromkeys(
-            present.members.keys() - nodes.values(), "it was not in the first round"
+            present.clients.keys() - nodes.values(), "it was not in the first round"
         )
         roster = tuple(seat for seat in seats if isinstance(seat, PublicIdentity))
         lineup = Lineup(roster, terms.threat, terms.min_contributors)
@@ -117,7 +117,7 @@ class Coordinator:
                 else:
                     curable = self._may_repeat(attempts, lost, terms, codec, route)
                 if curable:
-                    away = [*empty, *(present.members[node] or node for node in lost)]
+                    away = [*empty, *(present.clients[node] or node for node in lost)]
                     self._await(error, [self._name(seat, route) for seat in away])
                     error.exhausted = attempts.inputs_asked + _MOST_ATTEMPTS > MOST_INPUTS
                     self._unfinished = None if error.exhausted else attempts
@@ -139,7 +139,7 @@ class Coordinator:
             self.introductions.forget(error.dropped)
             assert present.terms is not None
             away = [who for who in present.terms.committee if who not in present.serving]
-            lacking = max(0, (present.terms.min_senders or 1) - len(present.members))
+            lacking = max(0, (present.terms.min_senders or 1) - len(present.clients))
             if (away or lacking) and self._may_come(len(away) or lacking, present.left_out, route):
                 self._await(error, [self._name(who, route) for who in away] or ["more senders"])
             raise self._explained(error, present, route, []) from None
@@ -178,25 +178,25 @@ class Coordinator:
         return route.name(seat) if seat >= 0 else "a node of the group"
 
     def _seats_for(self, present: Attendance, group: Collection[PublicIdentity]) -> list[Seat]:
-        terms, members = present.terms, present.members
+        terms, clients = present.terms, present.clients
         known = (terms and terms.roster) or sorted(group, key=lambda who: who.key)
-        if known and set(known).issuperset(members.values()):
+        if known and set(known).issuperset(clients.values()):
             return list(known)
         # Nodes with no roster cannot tell who is missing, so the first sum says who everyone is.
         if terms and not (known or terms.threat.dropout) and self._founders:
             return self._founders
         return [
-            *(who or node for node, who in members.items()),
-            *range(len(members) - len(known), 0),
+            *(who or node for node, who in clients.items()),
+            *range(len(clients) - len(known), 0),
         ]
 
     def _too_few(self, present: Attendance, route: Route) -> RoundAborted:
         needed = present.terms.min_contributors if present.terms else MIN_CONTRIBUTORS
         error = TooFewClients(
-            f"only {len(present.members)} nodes can take part; {needed} are needed"
+            f"only {len(present.clients)} nodes can take part; {needed} are needed"
         )
         error.dropped = present.left_out
-        if self._may_come(needed - len(present.members), present.left_out, route):
+        if self._may_come(needed - len(present.clients), present.left_out, route):
             self._await(error, ["more nodes"])
         return self._explained(error, present, route, [])
 
@@ -205,7 +205,7 @@ class Coordinator:
     ) -> RoundAborted:
         missing = {}
         for node, why in error.dropped.items():
-            who = present.members.get(node)
+            who = present.clients.get(node)
             missing[route.name(node, who and self._name(who, route))] = why
         for seat in absent:
             if isinstance(seat, PublicIdentity):

@@ -32,7 +32,7 @@ class Attendance(NamedTuple):
     """The terms that most nodes have, the identities of those nodes, and why any other is out."""
 
     terms: NodeTerms | None
-    members: dict[int, PublicIdentity | None]
+    clients: dict[int, PublicIdentity | None]
     left_out: dict[int, str]
     serving: dict[PublicIdentity, Introduced]
     """The nodes that are committee members."""
@@ -43,9 +43,9 @@ class Attendance(NamedTuple):
         return self.terms is None or self.serving.keys() >= set(self.terms.committee)
 
     def among(self, nodes: Collection[int]) -> "Attendance":
-        members = {node: who for node, who in self.members.items() if node in nodes}
+        clients = {node: who for node, who in self.clients.items() if node in nodes}
         left_out = {node: why for node, why in self.left_out.items() if node in nodes}
-        return self._replace(members=members, left_out=left_out)
+        return self._replace(clients=clients, left_out=left_out)
 
 
 class Introductions:
@@ -96,8 +96,8 @@ class Introductions:
             if met[node].terms != terms or (keys and who and who.key not in keys):
                 left_out[node] = "its roster, settings or run config differ from most nodes'"
                 self.forget([node])
-        members = {node: met[node].identity for node in sorted(met) if node not in left_out}
-        return Attendance(terms, members, left_out, serving)
+        clients = {node: met[node].identity for node in sorted(met) if node not in left_out}
+        return Attendance(terms, clients, left_out, serving)
 
     def forget(self, nodes: Iterable[int]) -> None:
         """Ask them anew next time, since they may come back with other settings."""
@@ -118,7 +118,7 @@ class Introductions:
             said.signature, identity, hello.challenge, *route.channel(node)
         ):
             raise BadMessage("it did not prove its identity")
-        if self._roster and identity not in self._roster.members and not _only_serves(said):
+        if self._roster and identity not in self._roster.identities and not _only_serves(said):
             raise BadMessage("its identity is not on the server's roster")
         listed = [PublicIdentity(key) for key in dict.fromkeys(said.senders)]
         return Introduced(identity, said.terms, node, SenderRoster(listed) if listed else None)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from secagg._files import File, user_path
 from secagg.crypto.hashing import digest
@@ -37,6 +38,11 @@ def read_identity(path: File) -> Identity:
         if "secagg-public-" in text:
             raise UsageError(f"{path} holds a public key; the private one is needed") from None
         raise UsageError(f"{path}: {error}") from None
+
+
+def ledger_beside(key: File) -> Path:
+    """Return the default folder for the records of the party whose private key is in `key`."""
+    return user_path(key).resolve().with_suffix(".sent")
 
 
 def read_roster(*paths: File) -> dict[PublicIdentity, str]:

@@ -115,7 +115,7 @@ class ServerRoster:
         return changed
 
     def _take(self, roster: Iterable[PublicIdentity]) -> None:
-        self.members = dict.fromkeys(checked_identities(roster))
+        self.identities = dict.fromkeys(checked_identities(roster))
         self.names: dict[PublicIdentity, str] = dict(roster) if isinstance(roster, Mapping) else {}
         self.relayed = keyfiles.roster_text(roster) if isinstance(roster, SignedRoster) else ""
 

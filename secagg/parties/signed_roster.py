@@ -53,16 +53,16 @@ class Seal(NamedTuple):
 class SignedRoster(dict[PublicIdentity, str]):
     """Members and their names, under a seal that fits them. Whose it is, the reader must check."""
 
-    def __init__(self, members: Mapping[PublicIdentity, str], seal: Seal) -> None:
-        super().__init__(members)
+    def __init__(self, names: Mapping[PublicIdentity, str], seal: Seal) -> None:
+        super().__init__(names)
         self.seal = seal
-        fields = _fields(seal.authority, seal.consortium, seal.number, members)
+        fields = _fields(seal.authority, seal.consortium, seal.number, names)
         if not seal.authority.signed(seal.signature, _PURPOSE, *fields):
             raise UsageError(
                 "this roster was changed after it was signed; only its authority can change it, "
                 "with secagg admit and secagg remove"
             )
-        if seal.authority in members:
+        if seal.authority in names:
             # A node's key lies where the server's code runs, and the authority's can replace all.
             raise UsageError(
                 "the authority's key cannot also be a member's; make it one of its own with "
@@ -72,14 +72,14 @@ class SignedRoster(dict[PublicIdentity, str]):
 
     @classmethod
     def sign(
-        cls, members: Mapping[PublicIdentity, str], authority: Identity, after: Seal | None = None
+        cls, names: Mapping[PublicIdentity, str], authority: Identity, after: Seal | None = None
     ) -> Self:
         """Sign the roster that comes `after` another, or the first of a new consortium."""
         if after and after.authority != authority.public:
             raise UsageError("this key is not that of the roster's authority")
         consortium = after.consortium if after else entropy.random_bytes(_CONSORTIUM_BYTES)
         head = authority.public, consortium, after.number + 1 if after else 1
-        return cls(members, Seal(*head, authority.sign(_PURPOSE, *_fields(*head, members))))
+        return cls(names, Seal(*head, authority.sign(_PURPOSE, *_fields(*head, names))))
 
     @property
     def lineage(self) -> bytes:
@@ -88,7 +88,7 @@ class SignedRoster(dict[PublicIdentity, str]):
 
 
 def _fields(
-    authority: PublicIdentity, consortium: bytes, number: int, members: Mapping[PublicIdentity, str]
+    authority: PublicIdentity, consortium: bytes, number: int, names: Mapping[PublicIdentity, str]
 ) -> list[bytes | int]:
-    rows = sorted(who.key + name.encode() for who, name in members.items())
+    rows = sorted(who.key + name.encode() for who, name in names.items())
     return [authority.key, consortium, number, *rows]

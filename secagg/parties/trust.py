@@ -4,15 +4,14 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, Self
 
 from secagg._checks import whole_number
-from secagg._files import File
+from secagg._files import File, user_path
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import UsageError
-from secagg.parties.keyfiles import read_identity, read_roster
+from secagg.parties.keyfiles import ledger_beside, read_identity, read_roster
 from secagg.parties.rosters import OwnRoster
 from secagg.parties.settings import stated_threat
 from secagg.parties.signed_roster import SignedRoster
@@ -104,7 +103,7 @@ class Trust:
     def configured(self, node_config: Mapping[str, object]) -> Self:
         """Return a copy in which whatever the node config sets takes precedence."""
         files = own_settings(node_config, "identity", "roster", "committee")
-        files = {name: Path(path).expanduser() for name, path in files.items()}
+        files = {name: user_path(path) for name, path in files.items()}
         changes = own_settings(
             node_config, "min_contributors", "min_senders", "fixed_roster", "ledger", "label"
         )
@@ -112,7 +111,7 @@ class Trust:
         changes["member_limits"] = {**self.member_limits, **limits}
         if path := files.get("identity"):
             changes["identity"] = read_identity(path)
-            changes.setdefault("ledger", self.ledger or path.resolve().with_suffix(".sent"))
+            changes.setdefault("ledger", self.ledger or ledger_beside(path))
         if path := files.get("committee"):
             changes["committee"] = tuple(read_roster(path))
         shares = own_settings(node_config, "threat", "colluding", "colluders", "dropout")

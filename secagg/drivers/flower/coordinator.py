@@ -61,7 +61,7 @@ class Coordinator:
         route = GridRoute(self._grid, message_type, timeout)
         present = self._rounds.introductions.attendance(nodes, route)
         terms = self._rounds.terms_of(present, route)
-        return terms.settings, list(present.members), present.left_out
+        return terms.settings, list(present.clients), present.left_out
 
     def run(
         self,

@@ -195,7 +195,7 @@ class SecureGrid(Grid):
         if terms and _allows(sampled):
             self._heeds_sample = not terms.committee_keys  # whose members a sample may lack
             return sampled
-        if len(sampled.members) < len(present.members):
+        if len(sampled.clients) < len(present.clients):
             self._say_once(
                 "the whole roster is invited, whatever the strategy samples: sums over different "
                 "nodes give single updates away, and the nodes' settings do not allow so few"
@@ -205,8 +205,8 @@ class SecureGrid(Grid):
 
 def _turns_a_round(present: Attendance, sampled: int) -> int:
     """As many as the strategy has sampled, if the nodes allow so few."""
-    few = present.among(set(list(present.members)[:sampled]))
-    return len((few if _allows(few) else present).members)
+    few = present.among(set(list(present.clients)[:sampled]))
+    return len((few if _allows(few) else present).clients)
 
 
 def _allows(sample: Attendance) -> bool:
@@ -215,7 +215,7 @@ def _allows(sample: Attendance) -> bool:
 
 
 def _suffices(present: Attendance) -> bool:
-    terms, count = present.terms, len(present.members)
+    terms, count = present.terms, len(present.clients)
     if terms and terms.committee_keys:
         return present.has_committee and count >= (terms.min_senders or 1)
     if terms is None or count < terms.min_contributors:

@@ -116,7 +116,7 @@ class SecureFedAvg(FedAvg):
         run = self._private_run = self._private_run or PrivateRun(self.num_rounds)
         if limit and limit.privacy:
             run.invite(
-                self.current_round - self.start_round + 1, limit, present, len(present.members)
+                self.current_round - self.start_round + 1, limit, present, len(present.clients)
             )
         codec = training_mean(wire.TASK, wire.arrays_of(model), (), limit, run.turns)
         try:

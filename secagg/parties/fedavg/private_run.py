@@ -33,10 +33,10 @@ class PrivateRun:
             self._turns = Turns(length)
         self._limit = limit
         # A budget belongs to an identity, which outlasts a node's number.
-        nodes = {who or node: node for node, who in present.members.items()}
+        nodes = {who or node: node for node, who in present.clients.items()}
         chosen = self._turns.invite(number, nodes, count, each=limit.rounds)
         invited = sorted(nodes[who] for who in chosen)
-        return present._replace(members={node: present.members[node] for node in invited})
+        return present._replace(clients={node: present.clients[node] for node in invited})
 
     def summary(self, mean: Update) -> str:
         """Return a line for the server's log, after a round."""

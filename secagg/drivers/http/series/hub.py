@@ -121,7 +121,7 @@ class Hub:
         self._admit()
 
     def _admit(self) -> None:
-        self._board.admit(self._roster.members)
+        self._board.admit(self._roster.identities)
         if self._listener:
             self._listener.expected = 2 * len(self._board.members)
 
