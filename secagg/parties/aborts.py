@@ -13,13 +13,16 @@ _SHOWN = 10
 
 
 def explained(error: E, missing: Mapping[str, str], threat: Threat, setting: str | None) -> E:
-    """Add who was `missing` and the ways out. `setting` is how clients state a dropout."""
+    """Add to `error` who was `missing`, and what the operator can do about it.
+
+    `setting` is the name under which this driver's clients state a dropout, if they can.
+    """
     lines = [str(error), *(f"  {who}: {why}" for who, why in islice(missing.items(), _SHOWN))]
     if len(missing) > _SHOWN:
         lines.append(f"  and {len(missing) - _SHOWN:,} more")
     if setting and missing and isinstance(error, TooFewClients) and not threat.dropout:
         lines.append(
-            "An exact sum needs everyone, since two sums over different members give single inputs "
+            "An exact sum needs everyone, since two sums over different clients give single inputs "
             "away. Bring them back, or take them off every party's roster, or accept that risk and "
             f"have every client state {setting}, the share that may be missing."
         )

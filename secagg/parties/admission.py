@@ -14,7 +14,7 @@ def new_challenge() -> bytes:
 
 
 def prove(identity: Identity, challenge: bytes, driver: str, channel: bytes) -> bytes:
-    """`channel` names the way to the server, so that the proof is of no use on another."""
+    """Sign a server's challenge together with `channel`, so that the proof is useless elsewhere."""
     return identity.sign(_PURPOSE, challenge, driver.encode(), channel)
 
 
@@ -25,7 +25,10 @@ def is_proof(
 
 
 def task_context(*received: bytes) -> bytes:
-    """Hash all that a client was sent, for its `context`. Clients sent other things get no sum.
+    """Hash everything that the server sent to a client, for use as the round's `context`.
+
+    A round has a result only if all its clients give the same context. So a server that sends one
+    client another model, in order to single it out, gets no sum.
 
     >>> task_context(b"a model", b"round 1") == task_context(b"a modelround 1")
     False

@@ -1,4 +1,4 @@
-"""The server's side of a committee round among nodes: members' keys, senders, members' answers."""
+"""The server's side of a committee round whose senders and committee members are nodes."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,7 +26,7 @@ def run_committee(
     spec: bytes,
     memory: dict[str, Any],
 ) -> Result[T]:
-    """The result, or the error, holds node ids."""
+    """Run one round, or raise `RoundAborted`. The result and the error hold node numbers."""
     terms, left_out = present.terms, dict(present.left_out)
     assert terms is not None
     try:
@@ -110,7 +110,10 @@ def _collect(
 def _verified(
     server: CommitteeServer[T], batch: Batch, member_nodes: list[int], route: Route
 ) -> bool:
-    """After a failure the uploads wait for phase "verify", which asks once more and names it."""
+    """Have the committee verify a batch of uploads, and say whether every member replied.
+
+    If one did not, the uploads wait for phase "verify", which asks once more and names that member.
+    """
     requests = {member_nodes[index]: MemberRequest(request) for index, request in batch.requests()}
     for node, reply in route.exchange(requests):
         if not isinstance(reply, PeerError):

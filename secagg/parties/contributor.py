@@ -1,4 +1,4 @@
-"""What happens between a request that has passed every check and the lanes of an input."""
+"""How a series client or a sender pays for its input and encodes it, once a request is checked."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -49,7 +49,10 @@ class Contributor:
         members_can_differ: bool,
         fresh_masks: bool,
     ) -> tuple[Iterator[Lanes], Tally]:
-        """With `fresh_masks` a round may be answered again; `Payer.pay` says why."""
+        """Pay for the input or record its task, and encode it, or a stand-in if it is unusable.
+
+        With `fresh_masks` a round may be answered again; `Payer.pay` says why.
+        """
         codec, encoding = task.codec, task.encoding
         if not self._payer.pay(codec, round_id, fresh_masks=fresh_masks):
             again = round_id if fresh_masks else None
@@ -61,7 +64,7 @@ class Contributor:
         except Refusal:
             raise
         except Exception as error:
-            # A client that left would show what its data did.
+            # The client stays in the round, because leaving would tell the server about its data.
             _LOG.exception("secagg: this client has no usable input")
             self.failure = error
             pieces = error.stand_in if isinstance(error, Unusable) else encoding.blank().pieces
@@ -74,4 +77,4 @@ class Contributor:
 
 def check_value(value: object) -> None:
     if not callable(value):
-        raise UsageError("the value is a function that returns the input when it is due")
+        raise UsageError("the value must be a function that returns the input when it is due")

@@ -23,7 +23,8 @@ from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS
 
 T = TypeVar("T")
 
-# A place in a series: an identity, or where there is none a node's id, or below 0 nobody's.
+# A place in a series is named by its client's identity, or by its node's number if it has none.
+# A negative number holds the place of a client that is expected and has not come.
 Seat = PublicIdentity | int
 
 
@@ -40,13 +41,13 @@ class _Attempts:
 
 
 class Coordinator:
-    """Meets nodes, adopts the terms of most, and runs a series or committee rounds with them.
+    """Meets nodes, adopts the terms that most have, and runs a series or committee rounds.
 
     With a `roster` it leaves out strangers, whom the other nodes would refuse to work with. It
-    reads a file anew for each round, and relays a signed roster.
+    reads a roster's file anew for each round, and relays a signed roster.
 
-    After an error with someone `awaited`, a driver may wait and run the same task again. The nodes
-    take that as one round.
+    If an error names someone in `awaited`, the driver may wait and run the same task again. The
+    nodes count both attempts as one round.
     """
 
     def __init__(self, roster: File | Iterable[PublicIdentity] | None = None) -> None:
@@ -147,7 +148,11 @@ class Coordinator:
         return result
 
     def _may_come(self, needed: int, left_out: Mapping[int, str], route: Route) -> bool:
-        """A run that is set up wrongly should fail at once. One under way waits to be mended."""
+        """Say whether it is worth waiting for `needed` more nodes.
+
+        A run that is set up wrongly should fail at once, but one that has had a result waits for
+        its nodes to be mended.
+        """
         refusing = sum(not is_silence(why) for why in left_out.values())
         return route.handler in self._working or refusing < needed
 
@@ -159,6 +164,7 @@ class Coordinator:
         codec: Codec[T],
         route: Route,
     ) -> bool:
+        """Say whether another attempt could succeed without any node paying for a second input."""
         if not lost or (attempts.unrefused and not inputs_can_repeat(terms.threat, codec)):
             return False
         if all(map(is_silence, lost.values())):
@@ -178,6 +184,7 @@ class Coordinator:
         return route.name(seat) if seat >= 0 else "a node of the group"
 
     def _seats_for(self, present: Attendance, group: Collection[PublicIdentity]) -> list[Seat]:
+        """Return everyone whom the round counts on, in order, whether or not they are present."""
         terms, clients = present.terms, present.clients
         known = (terms and terms.roster) or sorted(group, key=lambda who: who.key)
         if known and set(known).issuperset(clients.values()):
@@ -244,5 +251,5 @@ def _exchange(
 
 
 def _refuses(error: PeerError) -> bool:
-    """These come before a node pays for its input, or records the task."""
+    """Say whether the node refused before it paid for its input or recorded the task."""
     return error.reason in (Reason.REFUSED, Reason.MISCONFIGURED)

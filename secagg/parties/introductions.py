@@ -1,4 +1,4 @@
-"""Who the nodes are, and on which terms they take part. Each is asked once."""
+"""How a coordinator learns who its nodes are, and on which terms they take part."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -17,11 +17,13 @@ _INTRODUCTION = msgspec.msgpack.Decoder(Introduction)
 
 
 class Introduced(NamedTuple):
+    """What one node has said of itself, once its proof of identity has been checked."""
+
     identity: PublicIdentity | None
     terms: NodeTerms
     node: int
     senders: SenderRoster | None
-    """The roster of a committee member."""
+    """The node's roster of senders, if it is a committee member."""
 
     @property
     def sends(self) -> bool:
@@ -49,9 +51,11 @@ class Attendance(NamedTuple):
 
 
 class Introductions:
+    """Asks each node for its identity and terms once, and remembers them until told to forget."""
+
     def __init__(self, roster: ServerRoster | None) -> None:
         self._roster = roster
-        # By handler.
+        # Each of a node's handlers may have terms of its own, so they are kept by handler.
         self._known: dict[str, dict[int, Introduced]] = {}
 
     def meet(
@@ -80,7 +84,7 @@ class Introductions:
         met, left_out = self.meet(nodes, route)
         serving = {said.identity: said for said in met.values() if said.identity and said.senders}
         met = {node: said for node, said in met.items() if said.sends}
-        # Of two with one identity the newer counts, if it may be the other one restarted.
+        # If two nodes have one identity, the newer counts where it may be the older one restarted.
         order = list(met) if route.renumbers else reversed(met)
         holders = {met[node].identity or node: node for node in order}
         for node, said in met.items():
@@ -100,7 +104,7 @@ class Introductions:
         return Attendance(terms, clients, left_out, serving)
 
     def forget(self, nodes: Iterable[int]) -> None:
-        """Ask them anew next time, since they may come back with other settings."""
+        """Ask these nodes anew next time, since they may come back with other settings."""
         for node in nodes:
             for known in self._known.values():
                 known.pop(node, None)
@@ -125,6 +129,9 @@ class Introductions:
 
 
 def _only_serves(said: Introduction) -> bool:
-    """Any node can claim to be a member, so the claim must not let it send."""
+    """Say whether a node is a committee member and no sender, and so needs no place on a roster.
+
+    Any node can claim to be a committee member, so that claim must never let it send.
+    """
     is_member = bool(said.senders) and said.identity in said.terms.committee_keys
     return is_member and said.identity not in said.senders

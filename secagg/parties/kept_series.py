@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Lineup(NamedTuple):
-    """What prepared keys are bound to."""
+    """The clients and terms of a series. Keys prepared for one lineup are useless for another."""
 
     roster: tuple[PublicIdentity, ...]
     threat: Threat
@@ -48,7 +48,11 @@ class KeptSeries:
         restarted: bool,
         absent: Collection[int] = (),
     ) -> SeriesRound[T]:
-        """Say `restarted` if a client may lack the prepared keys, which saves an exchange."""
+        """Start the next round, in a new series if the lineup has changed.
+
+        Pass `restarted` if a client may have lost its prepared keys. The round then begins with new
+        keys, and does not waste an exchange on finding that out.
+        """
         if restarted or not self.continues(lineup):
             roster, threat, fewest, anonymous = lineup
             self._series = Series(anonymous or roster, threat=threat, min_contributors=fewest)

@@ -20,12 +20,14 @@ _HEADER = "secagg-roster-1"
 _VERSION = re.compile(r"secagg-roster-(\d+)", re.IGNORECASE)
 _KEY = re.compile(r"secagg-(?:public|secret)-[0-9a-z-]*", re.IGNORECASE)
 _PIECE_OF_KEY = re.compile(r"[0-9a-f]{24}", re.IGNORECASE)
-# What spreadsheets, and files joined end to end, leave around a key or a name.
+# Spreadsheets, and files that are joined end to end, leave these around a key or a name.
 _PADDING = " \t\xa0,;:|=\"'\ufeff\u200b\x1a"
 
 
 def read_identity(path: File) -> Identity:
-    """Read a private key file, as `secagg keygen` writes it.
+    """Read the `Identity` in a private key file, as `secagg keygen` writes it.
+
+    It raises `UsageError` if the file cannot be read or holds no private key.
 
     >>> read_identity("absent.key")
     Traceback (most recent call last):
@@ -46,10 +48,13 @@ def ledger_beside(key: File) -> Path:
 
 
 def read_roster(*paths: File) -> dict[PublicIdentity, str]:
-    """Read and join rosters or `.pub` files: a public identity a line, with any name beside it.
+    """Read one or more rosters or `.pub` files, and return the name of each identity in them.
 
-    It maps each identity to its name, and can be passed wherever a roster is asked for. A server
-    that is given a signed one relays it.
+    Each line holds one public identity, with any name beside it. You can pass the result wherever a
+    roster is asked for, and a server that is given a signed roster relays it to its clients.
+
+    It raises `UsageError` if a file cannot be read, is damaged or lists an identity twice, or if a
+    signed roster was changed after it was signed.
 
     >>> read_roster("absent.txt")
     Traceback (most recent call last):

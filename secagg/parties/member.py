@@ -27,12 +27,16 @@ _BEFORE_INPUT = (Phase.KEYS, Phase.SHARES, Phase.INPUT)
 
 
 class Member(Contributor):
-    """Answers a `Series`, round after round, and keeps the keys of the next round ready.
+    """A series client: it answers a `Series` round after round, and keeps the next keys ready.
 
-    Where its policy states a dropout it answers a task once only, by a record in the folder
-    `ledger`; the default is `secagg` in the user's state folder. A codec with an epsilon is paid
-    for from `budget` instead, by default one in that folder. Once it has been saved or restored, it
-    also records there each key that it spends. `Series` shows a whole round.
+    It is not a member of a committee; that is `CommitteeMember`. `Series` shows a whole round.
+
+    - `identity` is the client's own. It may be None only against a curious server.
+    - `ledger` is the folder of the client's records, by default `secagg` in the user's state
+      folder. If its policy states a dropout, the client records each task there and answers it once
+      only. Once the client has been saved or restored, it also records each key that it spends.
+    - `budget` pays for a codec with an epsilon. By default it is kept in the `ledger` folder.
+    - `threads` limits the threads that mask an input.
 
     >>> import secagg
     >>> me = secagg.Identity.generate()
@@ -52,7 +56,7 @@ class Member(Contributor):
         super().__init__(identity, ledger, budget, threads)
         self._rounds: dict[bytes, ClientState] = {}
         self._copied = False
-        # Two requests answered at once on two threads would be a split view.
+        # Two threads that answered at once could give the server two answers under one key.
         self._lock = threading.Lock()
 
     def respond(
@@ -80,9 +84,13 @@ class Member(Contributor):
         *,
         context: bytes = b"",
     ) -> Iterator[bytes]:
-        """Like `respond`, but in frames. The state can be saved before the first one leaves."""
+        """Like `respond`, but yield the reply in frames, so that a large input needs less memory.
+
+        The state has already changed when this returns, so you can `save` it before the first frame
+        leaves.
+        """
         if not isinstance(policy, Membership):
-            raise UsageError(f"a member needs a Policy, not {type(policy).__name__}")
+            raise UsageError(f"a series client needs a Policy, not {type(policy).__name__}")
         check_value(value)
         check_identity(self._identity, policy)
         *ahead, frame = read_frames(request)
@@ -105,7 +113,7 @@ class Member(Contributor):
             return replies
 
     def save(self) -> bytes:
-        """Return the state, without the identity. Store it as you would a `Client`'s."""
+        """Return the client's state, without its identity. It holds secret keys, so guard it."""
         with self._lock:
             self._copied = True
             return write_states(self._rounds)
@@ -120,7 +128,10 @@ class Member(Contributor):
         budget: Budget | None = None,
         threads: int | None = None,
     ) -> Self:
-        """Continue from `save`. Give every copy of a member the same `ledger`."""
+        """Return the client whose state `save` gave, or raise `UsageError` if `saved` is damaged.
+
+        Give every copy of a client the same `ledger`, which stops two copies from using one key.
+        """
         member = cls(identity, ledger=ledger, budget=budget, threads=threads)
         member._rounds, member._copied = read_states(saved), True
         return member
@@ -129,7 +140,7 @@ class Member(Contributor):
         return f"<Member with {len(self._rounds)} rounds under way>"
 
     def __reduce__(self) -> str:
-        raise UsageError("a copy of a member could answer twice; use save() and restore()")
+        raise UsageError("a copy of a Member could answer twice; use save() and restore()")
 
     def _answer(
         self, frame: Frame, policy: Membership, context: bytes, encode: Encoder
@@ -138,7 +149,7 @@ class Member(Contributor):
         if state is None and frame.kind is not Setup:
             return iter([write_frame(Unprepared(), frame.client, frame.round_digest)])
         state = state or ClientState(context, first_defaults=False)
-        # The policy is the one of today, which need not be the one that the keys were made under.
+        # The caller's policy applies, even if the keys were prepared under another one.
         turns = ClientTurns(state, self._identity, policy, self._threads)
         if repeated := turns.repeated(frame):
             return iter([repeated])

@@ -19,7 +19,7 @@ class NodeTerms(msgspec.Struct, frozen=True):
     threat: Threat
     min_contributors: Count
     roster_keys: tuple[Bytes32, ...]
-    """Sorted; empty if the node has no roster, or accepts any part of it."""
+    """The keys on the node's roster, sorted. It is empty if the node accepts any part of that."""
     run_config: Bytes32
     settings: bytes
     committee_keys: tuple[Bytes32, ...] = ()
@@ -35,6 +35,8 @@ class NodeTerms(msgspec.Struct, frozen=True):
 
 
 class Hello(msgspec.Struct, tag=True):
+    """The coordinator's first request, which a node answers with an `Introduction`."""
+
     challenge: Bytes32
     roster: str = ""
     """The server's roster, if an authority has signed it."""
@@ -45,15 +47,17 @@ class Introduction(msgspec.Struct):
     identity: Bytes32 | None = None
     signature: bytes = b""
     senders: tuple[Bytes32, ...] = ()
-    """From a committee member, its roster."""
+    """The keys on the node's roster of senders, if it is a committee member."""
 
 
 class Step(msgspec.Struct, tag=True):
+    """One request of the protocol, to a series client or a sender."""
+
     request: bytes
     spec: bytes | None = None
-    """Comes with the task, when an input is asked for."""
+    """What the node builds its codec from. It is set only when an input is asked for."""
     round: bytes = b""
-    """Comes with it too, and stays the same if one round, or its repeat, asks again."""
+    """A name for the round, which stays the same if the server asks for the input again."""
 
 
 class MemberRequest(msgspec.Struct, tag="Duty"):
@@ -87,7 +91,7 @@ class Route(Protocol):
         """Return the routes to try in turn for unmasking, which need not wait for everyone."""
 
     def nodes(self) -> Iterable[int]:
-        """Return all that are connected."""
+        """Return the numbers of all nodes that are connected."""
 
     def context(self, run_config: bytes, spec: bytes) -> bytes:
         """Hash all that a node's own code is given, as the node will."""

@@ -21,8 +21,8 @@ from secagg.protocol.committee.member import CommitteeMember
 class Node:
     """Plays the roles that `trust` gives it, at the address that `channel` names.
 
-    A node that does not outlive a message gives `saved`, which holds each role's state before and
-    after an answer. Any other keeps this object, and with it the state of its series.
+    A node whose process ends after each message gives `saved`, from which each role reads its state
+    and to which it writes it back. Any other node keeps this object, and with it its series.
     """
 
     def __init__(
@@ -36,7 +36,11 @@ class Node:
     def introduce(
         self, hello: Hello, run_config: bytes, settings: bytes, *, whole_roster: bool = False
     ) -> bytes:
-        """With `whole_roster` it asks for a seat for everyone, even if it would accept a part."""
+        """Return the node's terms and its proof of identity.
+
+        With `whole_roster` it asks the server to count on everyone on its roster, even if it would
+        accept a round among some of them.
+        """
         trust = self._trust.updated(hello.roster)
         pinned = not trust.committee and (whole_roster or trust.membership.pins_roster(series=True))
         terms = NodeTerms(
@@ -55,6 +59,7 @@ class Node:
         return msgspec.msgpack.encode(said)
 
     def serve(self, asked: MemberRequest) -> bytes:
+        """Answer a request as a committee member."""
         trust, saved = self._trust, self._saved
         if trust.identity is None or not trust.serves or saved is None:
             raise Refusal("this node is not a member of a committee")
@@ -78,7 +83,10 @@ class Node:
         context: bytes,
         task: Callable[[], bytes],
     ) -> bytes:
-        """`codec` is built from the step's spec, and `task` names the task for the ledger."""
+        """Answer a request as a series client or a sender.
+
+        `codec` builds the codec from the step's spec, and `task` hashes the task for the ledger.
+        """
         saved, self._ledger.task = self._saved, task
         # A node that outlives its messages would otherwise keep the roster that it began with.
         trust = self._trust.updated() if saved is None else self._trust

@@ -27,7 +27,11 @@ def is_silence(why: str) -> bool:
 
 
 def inputs_can_repeat(threat: Threat, codec: Codec[Any]) -> bool:
-    """Two exact sums of everyone tell no more than one. A second noised input costs again."""
+    """Say whether a server may ask for the same inputs again.
+
+    Two exact sums of everyone tell no more than one does. But sums with a dropout can differ by one
+    client, and a second noised input costs privacy again.
+    """
     return not (threat.dropout or codec.noised)
 
 
@@ -39,12 +43,12 @@ def await_the_silent(error: RoundAborted, name: Callable[[int], str]) -> None:
 
 def checked_patience(seconds: object) -> float:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
-        raise UsageError(f"patience is a number of seconds from 0, not {seconds!r}")
+        raise UsageError(f"patience must be a number of seconds from 0, not {seconds!r}")
     return seconds
 
 
 class Patience:
-    """One round's waiting, which begins at its first failure. The driver has the clock."""
+    """Times one round's waiting from its first failure, on a clock that the driver supplies."""
 
     def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
         self._seconds, self._clock = checked_patience(seconds), clock

@@ -17,10 +17,12 @@ _LOG = logging.getLogger("secagg")
 
 
 class OwnRoster:
-    """A client's roster, from a file that reached it by some way other than the server.
+    """A client's own roster, which can follow the changes that an authority signs.
 
-    A signed file pins its authority and its consortium. The client then takes any later roster of
-    that consortium, from anyone, and keeps it in the folder `ledger`, so that it never goes back.
+    The file at `path` must have reached the client by some way other than the server. If it is
+    signed, it fixes the authority and its consortium, the group that the authority signs for. The
+    client then accepts any later roster of that consortium, from anyone. It keeps the newest in the
+    folder `ledger`, so that a server cannot take it back to an older one.
 
     >>> OwnRoster("absent.txt").current()
     Traceback (most recent call last):
@@ -31,7 +33,12 @@ class OwnRoster:
         self._path, self._ledger = path, Ledger(ledger, None)
 
     def current(self, relayed: str = "") -> dict[PublicIdentity, str]:
-        """Return the roster of now, or raise `Refusal` if the text `relayed` may not replace it."""
+        """Return the newest roster, as a mapping from each identity to its name.
+
+        `relayed` is the text of the server's signed roster, if it sent one. It raises `Refusal` if
+        that text is older than the client's roster or is not from its authority, and `UsageError`
+        if the client's own files cannot be used.
+        """
         pinned = keyfiles.read_roster(self._path)
         if not isinstance(pinned, SignedRoster):
             return pinned
@@ -54,13 +61,13 @@ class OwnRoster:
         return self._keep(offered, held)
 
     def file_of(self, roster: SignedRoster) -> Path:
-        """Return where `roster` is kept."""
+        """Return the path in the ledger's folder at which the signed `roster` is kept."""
         return self._ledger.folder / f"roster-{roster.lineage[:16].hex()}.{roster.seal.number}"
 
     def _newest(self, pinned: SignedRoster) -> SignedRoster | None:
         own = self.file_of(pinned)
         try:
-            # Not `glob`, which takes a folder that it may not read for an empty one.
+            # `glob` would take a folder that it may not read for an empty one.
             kept = [path for path in own.parent.iterdir() if path.stem == own.stem]
         except FileNotFoundError:
             return None
@@ -76,7 +83,10 @@ class OwnRoster:
         return roster
 
     def _keep(self, roster: SignedRoster, held: SignedRoster | None) -> SignedRoster:
-        """A file for each number, so that of two processes at once only one can give it a text."""
+        """Store `roster` if it is newer than `held`, and refuse a second text under one number.
+
+        Each number has a file of its own, so only one of two racing processes can give it a text.
+        """
         if held is None or held.seal.number < roster.seal.number:
             self._ledger.require_room()
             path = self.file_of(roster)
@@ -100,7 +110,10 @@ class ServerRoster:
             self._take(source)
 
     def refresh(self) -> bool:
-        """Say whether the roster has changed. A file that is only half copied ends no run."""
+        """Read the file again, and say whether the roster has changed.
+
+        An unreadable file leaves the roster as it was, so that a half-copied one ends no run.
+        """
         try:
             return self._path is not None and self._read(self._path)
         except UsageError as error:

@@ -17,13 +17,18 @@ from secagg.protocol.terms import context_digest
 
 
 class Sender(Contributor):
-    """Answers a committee's call with one message. It keeps no state between calls.
+    """Holds an input in committee rounds, and answers each call with one message.
 
-    `committee` must come from someone other than the server, and one of its members must be honest.
-    An exact sum needs `min_senders`, and each task is answered once, by a record in the folder
-    `ledger`. A codec with an epsilon is paid for from `budget`, by default one in that folder.
-    Answering the same call again, as after a broken connection, is free. `CommitteeServer` shows a
-    whole round.
+    It keeps no state between calls. Answering the same call again, as after a broken connection,
+    costs nothing more. `CommitteeServer` shows a whole round.
+
+    - `committee` lists the committee members, of whom one must be honest. The list must come from
+      someone other than the server.
+    - `min_senders` is the fewest inputs that a sum may have. An exact sum needs it.
+    - `ledger` is the folder in which the sender records each task of an exact sum, so that it
+      answers that once only. The default is `secagg` in the user's state folder.
+    - `budget` pays for a codec with an epsilon. By default it is kept in the `ledger` folder.
+    - `threads` limits the threads that mask an input.
 
     >>> import secagg
     >>> me, *members = [secagg.Identity.generate() for _ in range(3)]
@@ -50,13 +55,18 @@ class Sender(Contributor):
     def respond(
         self, call: bytes, codec: Codec[Any], value: Callable[[], object], *, context: bytes = b""
     ) -> bytes:
-        """Return the message, or raise `BadMessage` or `Refusal`. `value` is as for a `Member`."""
+        """Return the one message that answers `call`, with the masked result of `value()`.
+
+        `value` is called only once the call has passed every check, and a failure in it is handled
+        as in `Member.respond`. It raises `BadMessage` for a damaged call, `Refusal` for a call on
+        other terms or a repeated task, and `BudgetSpent` if the budget cannot pay.
+        """
         return b"".join(self.stream(call, codec, value, context=context))
 
     def stream(
         self, call: bytes, codec: Codec[Any], value: Callable[[], object], *, context: bytes = b""
     ) -> Iterator[bytes]:
-        """Like `respond`, but in frames, each masked when it is taken."""
+        """Like `respond`, but yield the message in frames, each masked only when it is taken."""
         check_value(value)
         least, hashed = (
             least_senders(checked_codec(codec), self._min_senders),

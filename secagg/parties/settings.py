@@ -19,9 +19,12 @@ def stated_privacy(
 
 
 def stated_threat(default: Threat, threat: str | None = None, **shares: Any) -> Threat:
-    """`threat` names the kind of server, whose own defaults then take the place of `default`."""
+    """Return `default` with the shares that the user stated.
+
+    If `threat` names a kind of server, the defaults of that kind take the place of `default`.
+    """
     if threat not in (None, "malicious", "curious"):
-        raise UsageError(f"secagg-threat is 'malicious' or 'curious', not {threat!r}")
+        raise UsageError(f"secagg-threat must be 'malicious' or 'curious', not {threat!r}")
     shares = {name: share for name, share in shares.items() if share is not None}
     if shares.keys() & {"colluding", "colluders"}:
         shares = {"colluding": None, "colluders": None} | shares

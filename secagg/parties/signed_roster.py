@@ -20,11 +20,11 @@ _HEAD = re.compile(
 
 
 class Seal(NamedTuple):
-    """The lines that stand before the members."""
+    """The head of a signed roster's file, which stands before the identities."""
 
     authority: PublicIdentity
     consortium: bytes
-    """Random, so that one authority can sign for several groups."""
+    """A random name for the group, so that one authority can sign for several groups."""
     number: int
     signature: bytes
 
@@ -51,7 +51,7 @@ class Seal(NamedTuple):
 
 
 class SignedRoster(dict[PublicIdentity, str]):
-    """Members and their names, under a seal that fits them. Whose it is, the reader must check."""
+    """Identities and their names, under a valid seal. The caller must check whose seal it is."""
 
     def __init__(self, names: Mapping[PublicIdentity, str], seal: Seal) -> None:
         super().__init__(names)
@@ -65,7 +65,7 @@ class SignedRoster(dict[PublicIdentity, str]):
         if seal.authority in names:
             # A node's key lies where the server's code runs, and the authority's can replace all.
             raise UsageError(
-                "the authority's key cannot also be a member's; make it one of its own with "
+                "the authority's key cannot also be on the roster; make it one of its own with "
                 "secagg keygen, and keep that off the nodes"
             )
         self.digest = digest(_PURPOSE, *fields)
@@ -83,7 +83,7 @@ class SignedRoster(dict[PublicIdentity, str]):
 
     @property
     def lineage(self) -> bytes:
-        """The same for all rosters of one consortium."""
+        """A hash that is the same for all rosters of one authority and consortium."""
         return digest("roster-lineage", self.seal.authority.key, self.seal.consortium)
 
 

@@ -17,12 +17,13 @@ from secagg.privacy.spent import SpentFile
 
 
 class TaskLedger(Ledger):
-    """Stands between a `Member` or `Sender` and its `ledger`, and names each task anew.
+    """Stands between a `Member` or `Sender` and its `ledger`, and decides what a task is.
 
-    A round's context cannot name its task. It covers all that the server sends, so the server can
-    change it, by a group's id or the order of two keys, and get the same input again. So the driver
-    sets `task` to a function that hashes the task at hand. Under another `label`, which only the
-    client sets, every task is new.
+    A round's context cannot name its task, because it covers all that the server sends. The server
+    could change the context in a way that makes no difference to the input, such as the order of
+    two keys, and so get the same input again. The driver therefore sets `task` to a function that
+    hashes only what the client's code is given. Under another `label`, which only the client sets,
+    every task is new.
     """
 
     task: Callable[[], bytes]

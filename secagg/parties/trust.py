@@ -1,4 +1,4 @@
-"""Whom a node trusts, from its own config. A run's or job's is the server's, and is never read."""
+"""A node's settings, which come from its own config and never from the server's run or job."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -61,19 +61,21 @@ def own_settings(node_config: Mapping[str, object], *names: str) -> dict[str, An
             raise UsageError(f"the node config has {key!r}, which is not a setting; {advice}")
         if type(value) not in kinds:
             wanted, found = kinds[-1].__name__, type(value).__name__
-            raise UsageError(f"{key} in the node config must be a {wanted}, not {found}")
+            raise UsageError(f"{key} in the node config must be of type {wanted}, not {found}")
         settings[key.removeprefix(_PREFIX).replace("-", "_")] = value
     return {name: settings[name] for name in names if name in settings}
 
 
 @dataclass(frozen=True)
 class Trust:
-    """A node's identity, and the parts of its `Policy` other than the codec.
+    """A node's identity and settings: everything in its `Policy` but the codec, and its records.
 
-    `ledger` is the folder for the record of answered tasks, which a stated dropout needs, and for
-    the budget of a codec with an epsilon, unless you give a `budget`. Under a new `label` the node
-    answers earlier tasks again. With a `committee` the node is a `Sender`, and if it is on that
-    committee a member, whose `roster` lists the senders.
+    - `roster`, `threat`, `min_contributors` and `fixed_roster` are as in `Policy`.
+    - `ledger` is the folder for the record of answered tasks, which a stated dropout needs. It also
+      holds the budget of a codec with an epsilon, unless you give a `budget`.
+    - Under a new `label` the node answers earlier tasks again.
+    - With a `committee` the node is a `Sender`, and `min_senders` is as there. If its identity is
+      on that committee it is also a committee member, and its `roster` lists the senders.
 
     >>> trust = Trust().configured({"secagg-threat": "curious", "secagg-min-contributors": 5})
     >>> trust.threat.server, trust.min_contributors
@@ -101,7 +103,11 @@ class Trust:
         object.__setattr__(self, "min_contributors", fewest)
 
     def configured(self, node_config: Mapping[str, object]) -> Self:
-        """Return a copy in which whatever the node config sets takes precedence."""
+        """Return a copy in which whatever the node config sets takes precedence.
+
+        It reads the files that the config names. It raises `UsageError` if a key is mistyped, a
+        file cannot be used, or the node lacks an identity or a roster that it needs.
+        """
         files = own_settings(node_config, "identity", "roster", "committee")
         files = {name: user_path(path) for name, path in files.items()}
         changes = own_settings(
@@ -133,7 +139,7 @@ class Trust:
         return trust if may_be_admitted else trust._on_its_roster()
 
     def updated(self, relayed: str = "") -> Self:
-        """Return a copy with the roster of now, which a signed one that is `relayed` may be."""
+        """Return a copy with the newest roster, given any signed one that the server `relayed`."""
         if self.roster_file is None:
             return self
         roster = OwnRoster(self.roster_file, self.ledger).current(relayed)
@@ -152,11 +158,11 @@ class Trust:
 
     @property
     def membership(self) -> Membership:
-        """Its `Policy`, less the codec."""
+        """The node's `Policy` without a codec, for the phases in which none is known yet."""
         return Membership(self.roster, **self._terms)
 
     def policy(self, codec: Codec[Any]) -> Policy:
-        """Return the policy for a round of `codec`."""
+        """Return the node's `Policy` for a round of `codec`."""
         return Policy(self.roster, codec, **self._terms)
 
     @property

@@ -20,8 +20,8 @@ _NOTHING = Fraction(0)
 class Turns:
     """Invites nodes in rotation, so that their budgets last for exactly `num_rounds` rounds.
 
-    It is the server's plan, and protects no one: each node keeps its own budget. `each` is for
-    `PrivateMean.in_turns`.
+    This is only the server's plan, and it protects no one: each node keeps its own budget. After
+    each `invite`, pass the attribute `each` to `PrivateMean.in_turns` to get the round's codec.
 
     >>> turns = Turns(num_rounds=100)
     >>> invited = turns.invite(1, range(2000), 100)
@@ -32,7 +32,7 @@ class Turns:
     def __init__(self, num_rounds: int) -> None:
         self.num_rounds = whole_number("num_rounds", num_rounds, 1, MAX_ROUNDS)
         self.each = self.num_rounds
-        """The last round that was planned costs one of so many equal shares of a budget."""
+        """Into how many equal shares a budget is split. The round last planned costs one."""
         self._spent: dict[Hashable, Fraction] = {}
         self._number = 0
         self._before: dict[Hashable, Fraction] = {}
@@ -40,10 +40,11 @@ class Turns:
     def invite(
         self, number: int, nodes: Collection[N], count: int, *, each: int | None = None
     ) -> list[N]:
-        """Return the `count` of `nodes` that have spent least, for round `number`, from 1.
+        """Return the `count` of `nodes` that have spent least, for round `number`, counted from 1.
 
-        They count as having paid, whatever becomes of the round. To ask again with the same number
-        replaces that round's plan. If the nodes state their `rounds`, give that as `each`.
+        They count as having paid, whatever becomes of the round. Asking again with the same number
+        replaces that round's plan. If the nodes state their own `rounds`, give that as `each`. It
+        raises `UsageError` if there are no nodes.
         """
         number = whole_number("the round's number", number, 1, 2**63)
         order = list(dict.fromkeys(nodes))
@@ -80,7 +81,7 @@ class Turns:
             return sum(seats) >= count * rounds_left
 
         even = -(-self.num_rounds * count // sizes.total())
-        # Beyond that, smaller rounds do less harm than noisier ones.
+        # The split is at most twice as fine, since smaller rounds then harm less than noisier ones.
         splits = range(even, min(2 * even, MAX_ROUNDS) + 1)
         place = bisect_left(splits, True, key=lasts)
         return splits[place] if place < len(splits) else even

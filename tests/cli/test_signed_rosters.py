@@ -105,8 +105,8 @@ def test_the_fingerprint_shows_another_authority(chair):
         ("remove signed.txt zed --key chair.key", "no member has the name 'zed'"),
         ("remove signed.txt ann bo cy --key chair.key", "at least two"),
         ("roster ann.pub --sign chair.key", "needs --out"),
-        ("roster signed.txt --out own.txt --sign ann.key", "cannot also be a member's"),
-        ("admit signed.txt chair.pub --key chair.key", "cannot also be a member's"),
+        ("roster signed.txt --out own.txt --sign ann.key", "cannot also be on the roster"),
+        ("admit signed.txt chair.pub --key chair.key", "cannot also be on the roster"),
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(chair, secagg_command, line, cause):

@@ -1,4 +1,4 @@
-"""FedAvg replies under a norm limit: compact, and with an epsilon noised."""
+"""The mean of FedAvg updates that are clipped to a norm, and noised if there is an epsilon."""
 
 import copy
 import math
@@ -21,7 +21,10 @@ from secagg.privacy import Privacy
 
 
 class NormLimit(msgspec.Struct, frozen=True):
-    """With an epsilon, the server chooses whichever of `max_norm` and `rounds` is None."""
+    """A node's limit on its updates.
+
+    With an epsilon, `max_norm` and `rounds` may be None, and the server then chooses them.
+    """
 
     max_norm: float | None
     bits: int

@@ -60,7 +60,11 @@ class MetricLanes:
         self._most_steps = _HALF_RING / (setting.clients + 1)
 
     def encode(self, metrics: Metrics | None, weight: float) -> Iterator[Lanes]:
-        """A node of weight 0 adds nothing. One with None for its metrics hides everyone's."""
+        """Yield the lanes of one node's metrics. A node of weight 0 adds nothing.
+
+        A node whose metrics are None sends random lanes, since the sum of the others' metrics would
+        show which node had failed.
+        """
         if metrics is None or weight == 0:
             return (piece for s in self.segments for piece in s.filled(random=weight > 0))
         names, numbers = _flattened(metrics)
@@ -71,7 +75,7 @@ class MetricLanes:
             if abs(number) <= self._most_steps * _STEP / weight:
                 kept.setdefault(_roundoff(given), {})[place] = number
             else:
-                # Not zero, or the sum of the others would show.
+                # The lane is random, because a zero would let the sum of the others show.
                 steps[place], lost[place] = _uniform_number(), True
         dither, scale = Dither(), weight / _STEP
         for roundoff, alike in kept.items():
@@ -109,7 +113,7 @@ class MetricLanes:
         return np.unpackbits(np.frombuffer(hashed, np.uint8)).reshape(MAX_VALUES, _KEY_LANES)
 
     def _pad(self, names: bytes, key: Lanes) -> list[int]:
-        # In 32-bit digits, whose sums fit a word.
+        # The key is split into 32-bit digits, so that their sums fit a 64-bit word.
         digits = self._matrix(names) @ key.view("<u4").reshape(_KEY_LANES, 4).astype(np.uint64)
         return [a + (b << 32) + (c << 64) + (d << 96) for a, b, c, d in digits.tolist()]
 

@@ -10,6 +10,8 @@ from secagg.privacy.target import MAX_ROUNDS
 
 
 class PrivateRun:
+    """Spreads the nodes' budgets over `num_rounds` rounds, and reports what they have spent."""
+
     def __init__(self, num_rounds: int | None) -> None:
         if num_rounds is not None:
             num_rounds = whole_number("num_rounds", num_rounds, 1, MAX_ROUNDS)

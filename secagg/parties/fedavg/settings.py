@@ -50,7 +50,10 @@ class NodeSettings:
 
     @cached_property
     def limit(self) -> NormLimit | None:
-        """A setting that would have no effect must not pass for protection."""
+        """The norm limit, if there is one.
+
+        A setting that would have no effect is refused, so that nobody mistakes it for protection.
+        """
         privacy, norm, rounds = stated_privacy(self.epsilon, self.delta), self.max_norm, self.rounds
         if rounds is not None and privacy is None:
             raise UsageError("rounds needs epsilon and delta")
@@ -75,7 +78,7 @@ class NodeSettings:
         If training fails the node sends that weight with no change, because a total that fell by
         it would tell whose training had failed.
         """
-        # Otherwise a failure shows no total: it ends the round, or hides in the noise.
+        # Here a failure shows no total weight, since it ends the round or hides in the noise.
         if codec.noised or not (self.trust.threat.dropout or self.trust.committee):
             return self._trained(train)
         try:
@@ -91,7 +94,7 @@ class NodeSettings:
     def _trained(self, train: Callable[[], Update]) -> Update:
         try:
             update, bound = train(), self.bound
-        except Refusal as error:  # the app's own must not leave the round openly
+        except Refusal as error:  # leaving the round would show that the app had failed
             raise InputError("the app failed") from error
         if not self.clip:
             return update

@@ -31,7 +31,7 @@ class Update(NamedTuple):
     weight: float
     metrics: Metrics | None
     clipping: Clipping | None = None
-    """Of a mean with an epsilon."""
+    """How the updates were clipped, if this is a mean with an epsilon."""
 
     def __repr__(self) -> str:
         return "Update(...)"
@@ -85,7 +85,7 @@ class _UpdateEncoding(Encoding[Update]):
             reason = NEUTRAL
         except Diverged as error:
             reason = str(error)
-        # With its weight, since a total that fell by it would tell whose training had failed.
+        # The stand-in keeps the weight, since a total that fell by it would tell who had failed.
         raise Unusable(reason, self._pieces(Update({}, value.weight, None)))
 
     def _pieces(self, update: Update) -> Iterator[Lanes]:

@@ -12,10 +12,10 @@ import numpy as np
 
 from secagg.parties.fedavg.update import Arrays
 
-# As torch and Keras name them, and then as Flax, Paddle and others might.
+# The first pattern has the names in torch and Keras, and the second those in Flax and Paddle.
 _STATISTIC = re.compile(r".*(running_var|moving_variance)(:\d+)?")
 _VARIANCE = re.compile(r"(.*[^a-z])?var(iance)?(:\d+)?")
-# As Flower, `numpy.savez` and the like number a list of arrays: 7, arr_7.
+# Flower and `numpy.savez` give the arrays of a list numbers for names, such as 7 and arr_7.
 _UNNAMED = re.compile(r"[a-z_]*\d+")
 
 
