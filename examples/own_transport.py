@@ -1,4 +1,4 @@
-"""A round over a transport of your own: here, one pipe to each client process.
+"""A lone round over a transport of your own: here, one pipe to each client process.
 
 The library turns bytes into bytes. The transport's part is to deliver them, to know which client
 sent a reply, and to decide how long to wait.

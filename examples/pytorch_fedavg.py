@@ -1,7 +1,7 @@
 """Federated averaging of a PyTorch model with BatchNorm, on generated data.
 
 `secure_mean` takes the place of the usual weighted average of state dicts. It simulates every
-party in this process; `own_transport.py` shows the calls that a deployment makes.
+party in this process. docs/tutorial.md shows the calls that a deployment of FedAvg makes.
 """
 
 import copy

@@ -1,7 +1,7 @@
 """Which articles did anyone read? The server learns that, but not who read one or how many did.
 
-`secure_union` simulates every party in this process. To deploy, give `Round` and `Policy` the codec
-`BitmapUnion(universe)` or `SketchUnion(capacity)`.
+`secure_union` simulates every party in this process. To deploy, give the server and the clients the
+codec `BitmapUnion(universe)` or `SketchUnion(capacity)`, in any kind of round.
 """
 
 import secagg

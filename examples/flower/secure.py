@@ -36,6 +36,8 @@ def evaluate(message, context):
 @server.main()
 def main(grid, context):
     config = context.run_config
+    # The minimums make the plain app wait for every node. Leave them out of a secure app whose
+    # roster may shrink, because Flower would then wait for ever.
     strategy = FedAvg(min_train_nodes=config["nodes"], min_available_nodes=config["nodes"])
     grid = SecureGrid(grid, strategy)
     result = strategy.start(grid, as_record(task.new_model()), num_rounds=config["rounds"])
