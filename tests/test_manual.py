@@ -11,7 +11,8 @@ from tests.pages import DOCS, ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n.*?```", re.M | re.S)
-# Each page's blocks in order, and the file that runs them. `text` is for diagrams and formulas.
+NOT_CODE = ("text", "mermaid")  # output, formulas and diagrams
+# Each page's blocks in order, and the file that runs them.
 # The README's shell block holds only make targets, and `make extras` runs the install commands.
 RUN_BY = {
     "README.md": ("sh python", "examples/test_library_examples.py"),
@@ -50,7 +51,7 @@ def anchors(page):
 
 @each_page
 def test_something_runs_every_block(page):
-    found = [kind for kind in FENCED.findall(page.read_text("utf-8")) if kind != "text"]
+    found = [kind for kind in FENCED.findall(page.read_text("utf-8")) if kind not in NOT_CODE]
     listed, runner = RUN_BY.get(page.name, ("", None))
     assert found == listed.split(), "run the block in a test, and list it in RUN_BY"
     assert not runner or page.name in (ROOT / "tests" / runner).read_text("utf-8")
