@@ -1,6 +1,7 @@
 """The audit's attacks over a month, with their controls: `python -m benchmarks.month RECIPE ...`.
 
-The victim's reading is planted, so generated articles and a narrow model will do.
+The victim's reading is planted, so generated articles and a narrow model will do. Beside each
+measured AUC stands the one that endless trials would give if the noise is as large as declared.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 from fedrec.audit import ATTACKS, play
 from fedrec.audit.adversary import Adversary
@@ -40,6 +42,9 @@ def main() -> None:
             for attack in (each for each in monthly if options.only in each.method):
                 if found := play(adversary, attack, options.trials, rng):
                     rates = f"{found.success:.2f} ({found.low:.2f} to {found.high:.2f})"
+                    if noise:
+                        evidence = attack.game.planned(adversary).evidence()
+                        rates += f" | expected {stats.norm.cdf((evidence / 2) ** 0.5):.3f}"
                     print(name, attack.name, attack.method, rates, sep=" | ", flush=True)
 
 

@@ -38,6 +38,7 @@ ATTACKS = (
     Attack("intersection", "unions", games.intersection, 0.5),
     Attack("differencing", "row lengths", games.differencing, 0.5),
     Attack("row-space", "planted model", games.row_space),
+    Attack("row-space", "statistic of pairs", games.pair_reading),
     Attack("probing", "NaN", games.probing(math.nan), 0.25),
     Attack("probing", "overflow", games.probing(3e38), 0.25),
     Attack("probing", "gap", games.probing(None), 0.25),
@@ -46,10 +47,11 @@ ATTACKS = (
     Attack("membership", "trends", games.in_trends, 2),
     Attack("trend-reading", "one count or none", games.trend_reading),
     Attack("substitution", "one click", games.one_click),
-    Attack("month-membership", "reports and updates", month.game(False, pairs=False)),
-    Attack("month-membership", "reports and pairs", month.game(False, pairs=True)),
-    Attack("month-substitution", "reports and updates", month.game(True, pairs=False)),
-    Attack("month-substitution", "reports and pairs", month.game(True, pairs=True)),
+    *(
+        Attack(name, method, month.Game(substitution, strategy))
+        for name, substitution in (("month-membership", False), ("month-substitution", True))
+        for method, strategy in month.STRATEGIES.items()
+    ),
 )
 
 

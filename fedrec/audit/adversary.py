@@ -16,7 +16,7 @@ from fedrec.federation.device import inputs
 from fedrec.federation.directory import Group, malicious_threat
 from fedrec.federation.server import Server
 from fedrec.federation.spending import open_budgets
-from fedrec.federation.tasks import Task, UnionTask
+from fedrec.federation.tasks import PairsTask, Task, UnionTask
 from fedrec.federation.transport import Request
 from fedrec.model import Model
 from fedrec.model.gradients import flatten_weights, split_weights
@@ -101,14 +101,13 @@ class Adversary:
     def __init__(
         self, data: Dataset, recipe: Recipe, model: Model, noise: bool = True, daily: bool = False
     ) -> None:
-        self.data, self.daily = data, daily
+        self.data, self.noise, self.daily = data, noise, daily
         self.fleet = PlantedFleet(data, recipe)
         self.terms = self.fleet.terms
         self.server = Server(model, self.terms)
         self.vectors = StillVectors(model, recipe.model)
         self.weights = flatten_weights(model.user)
         self.rows = self.fleet.row_counts()  # impressions, by reader
-        self._noise = noise
 
     def update_task(
         self, union: Indices, vectors: Floats | None = None, weights: Floats | None = None
@@ -117,6 +116,10 @@ class Adversary:
         vectors = self.vectors[union] if vectors is None else vectors
         weights = self.weights if weights is None else weights
         return self.server.update_request(0, (), union, vectors, weights).task
+
+    def pairs_task(self, union: Indices, vectors: Floats) -> Task:
+        listed, rows = union.astype("<i4").tobytes(), vectors.astype("<f4").tobytes()
+        return PairsTask(round=0, members=(), union=listed, vectors=rows)
 
     def union_task(self) -> Task:
         return UnionTask(round=0, members=())
@@ -141,7 +144,7 @@ class Adversary:
         task = msgspec.structs.replace(task, members=tuple(sorted(group)))
         request = Request.of(task, self.terms)
         raw = not isinstance(request.codec, codecs.ClippedSum | codecs.Sum)
-        request = replace(request, codec=_Colluded(request.codec, senders, self._noise, raw))
+        request = replace(request, codec=_Colluded(request.codec, senders, self.noise, raw))
         whole = self.terms.level.part(1)
         for _ in range(math.ceil(_MOST_OVERDRAWN * whole.rho / request.codec.cost) if whole else 1):
             cut_off = dict.fromkeys(group[senders:], PHASES[0])

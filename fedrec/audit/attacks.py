@@ -5,6 +5,7 @@ import numpy as np
 from fedrec.audit.adversary import Adversary, Parts
 from fedrec.audit.scoring import Scores
 from fedrec.data.dataset import Floats, Indices
+from fedrec.federation.pairs import unpacked
 from fedrec.federation.tasks import Task
 from fedrec.model.vectors import unit
 
@@ -65,6 +66,17 @@ def first_layers(adversary: Adversary, dense: Floats) -> list[Floats]:
 def row_space(layers: list[Floats], suspects: Indices) -> Scores:
     energies = [np.square(layer[:, : len(suspects)]).sum(0) for layer in layers]
     return np.asarray(np.log(np.array(energies) + _TINY).sum(0))
+
+
+def plant_pairs(adversary: Adversary, union: Indices, suspects: Indices) -> Task:
+    """Each suspect gets an axis. All else is zero, so the whole clip goes to the suspects."""
+    return adversary.pairs_task(union, _axes(adversary, union, suspects))
+
+
+def paired(total: Floats, suspects: Indices) -> Scores:
+    """How strongly the statistic of pairs joins each suspect's axis to anything that was read."""
+    rows = unpacked(total)[: len(suspects)]
+    return np.asarray(rows[:, : len(suspects)].sum(1) + rows[:, -1])
 
 
 def plant_trap(adversary: Adversary, union: Indices, article: int, trap: float | None) -> Task:

@@ -3,7 +3,7 @@
 A game that finds nothing of its kind in what devices send gives no cases.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -143,6 +143,17 @@ def row_space(trial: Trial) -> Iterator[Cases]:
         yield _split(attacks.row_space(layers, suspects), suspects, history)
 
 
+def pair_reading(trial: Trial) -> Iterator[Cases]:
+    """Articles in the history, against unread ones, by the statistic of pairs."""
+    adversary = trial.adversary
+    if adversary.terms.pairs:
+        history = trial.history(trial.clicks)
+        suspects = trial.suspects(history, trial.unread())
+        task = attacks.plant_pairs(adversary, trial.download(trial.alone, suspects), suspects)
+        total = _total(trial, trial.alone, [task])[0]
+        yield _split(attacks.paired(total, suspects), suspects, history)
+
+
 def probing(trap: float | None) -> Callable[[Trial], Iterator[Cases]]:
     """One article gets this for a vector, or none: one in the history, against an unread one."""
 
@@ -191,10 +202,8 @@ def in_trends(trial: Trial) -> Iterator[Cases]:
     if known := _known_counts(trial):
 
         def score(world: World) -> float:
-            counts = _counts(trial, world, known)
-            return attacks.holds(
-                np.concatenate([c[s] for c, (_, s) in zip(counts, known, strict=True)])
-            )
+            pairs = zip(_total(trial, world, known), known.values(), strict=True)
+            return attacks.holds(np.concatenate([counts[slots] for counts, slots in pairs]))
 
         yield _worlds(trial, score)
 
@@ -202,29 +211,29 @@ def in_trends(trial: Trial) -> Iterator[Cases]:
 def trend_reading(trial: Trial) -> Iterator[Cases]:
     """The slots that the victim filled, against the others."""
     if known := _known_counts(trial):
-        pairs = list(zip(_counts(trial, trial.alone, known), known, strict=True))
-        true = np.concatenate([counts[slots] for counts, (_, slots) in pairs])
-        yield Cases(true, np.concatenate([np.delete(counts, s) for counts, (_, s) in pairs]))
+        pairs = list(zip(_total(trial, trial.alone, known), known.values(), strict=True))
+        true = np.concatenate([counts[slots] for counts, slots in pairs])
+        yield Cases(true, np.concatenate([np.delete(counts, slots) for counts, slots in pairs]))
 
 
-def _known_counts(trial: Trial) -> list[tuple[Task, list[int]]]:
+def _known_counts(trial: Trial) -> dict[Task, list[int]]:
     """The victim's busiest periods, with the slots that it fills in each if asked in this order."""
     adversary, terms = trial.adversary, trial.adversary.terms
     if terms.reporting is None:
-        return []
+        return {}
     adversary.fleet.plant(trial.alone)
     times = adversary.fleet.events_of(trial.victim).time
     periods, events = np.unique(times // terms.recipe.trends.report_period, return_counts=True)
     busiest = periods[np.argsort(-events)[:_PERIODS]].tolist()
     tasks = [Request.for_report(terms, period, ()).task for period in busiest]
     device = [adversary.fleet.device(trial.victim)]
-    known = [(task, list(task.compute(terms, device)[0])) for task in tasks]
-    return [(task, slots) for task, slots in known if slots]
+    return {task: slots for task in tasks if (slots := list(task.compute(terms, device)[0]))}
 
 
-def _counts(trial: Trial, world: World, known: list[tuple[Task, list[int]]]) -> list[Scores]:
+def _total(trial: Trial, world: World, tasks: Iterable[Task]) -> list[Scores]:
+    """For each task in turn, the total of all the sums that new devices give."""
     trial.adversary.fleet.plant(world)
-    return [np.sum(list(trial.adversary.sums(task, tuple(world))), axis=0) for task, _ in known]
+    return [np.sum(list(trial.adversary.sums(task, tuple(world))), axis=0) for task in tasks]
 
 
 def _unions(adversary: Adversary, world: World) -> Scores:

@@ -1,17 +1,17 @@
-"""The audit over time. Each day the server asks for the reports, and then drains the device.
+"""The audit over time: the server questions one device on every day of a month.
 
-The victim reads on every day of a month and one more, so that a new budget period begins. The
-server knows all of that reading but for the secret, and adds up the evidence of every sum.
+The victim reads on 31 days, so that a new budget period begins. The server knows all of that
+reading but for the secret, and adds up the evidence of every sum. It chooses its tasks by trying
+them on new copies of the device, so it cannot find what a device carries from one task to the next.
 """
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-import msgspec
 import numpy as np
 
 from fedrec.audit.adversary import Adversary, PlantedFleet, World
@@ -28,7 +28,24 @@ DAYS = 31
 _BURST = 14  # further clicks on the first day, which put most of a tally into a few reports
 _REPORTS_AFTER_A_CLICK = 12
 _WORTH_ASKING = 0.02  # of the strongest report's evidence; each day's best is asked for anyway
-_LONG = 10.0
+_LONG = 10.0  # the length of a planted vector, so that the secret's gradient fills the clip
+
+
+class Strategy(NamedTuple):
+    """What the server spends a device's budget on."""
+
+    reports: bool  # whether it begins each day with the trend reports, if the recipe has any
+    pairs: bool  # whether the rest goes to the statistic of pairs, or else to updates
+
+
+# The first report costs the whole share for counts, of which one click fills little. A server that
+# skips the reports can spend that share too on tasks in which the click fills the clip.
+STRATEGIES = {
+    "reports and updates": Strategy(reports=True, pairs=False),
+    "reports and pairs": Strategy(reports=True, pairs=True),
+    "updates alone": Strategy(reports=False, pairs=False),
+    "pairs alone": Strategy(reports=False, pairs=True),
+}
 
 
 class _ReleasedCalendar(Calendar):
@@ -61,11 +78,14 @@ class _Question(NamedTuple):
     task: Task
     weights: Scores
     middle: Scores
-    evidence: float  # the squared distance of the inputs, in deviations of the noise
+    variance: float  # of the noise on each value, as the codec declares it
+    evidence: float  # the squared distance of the rehearsed inputs, in deviations of that noise
 
 
 @dataclass
-class _Month:
+class Month:
+    """The two worlds that the server must tell apart, and its questions for each day."""
+
     adversary: Adversary
     victim: int
     worlds: tuple[World, World]
@@ -85,27 +105,48 @@ class _Month:
         """The log of how much likelier those sums make the first world than the second."""
         return sum(float((total - q.middle) @ q.weights) for q, total in self.sums(world))
 
+    def evidence(self) -> float:
+        """The squared distance between the two worlds' real sums, in deviations of the noise.
 
-def game(substitution: bool, pairs: bool) -> Callable[[Trial], Iterator[Cases]]:
-    """One click of the first day against another, or else the month's reading against none.
+        The sums are taken without their noise, so this needs one trial where an AUC needs
+        thousands. It is at most twice the rho that the secret may cost.
+        """
+        exact = replace(self, adversary=copy.copy(self.adversary))
+        exact.adversary.noise = False
+        first, second = (list(exact.sums(world)) for world in self.worlds)
+        return sum(
+            float(np.square(one - other).sum()) / question.variance
+            for (question, one), (_, other) in zip(first, second, strict=True)
+        )
 
-    What the reports leave of a budget goes to the statistic of pairs, or else to updates.
+
+class Game:
+    """One click of the first day against another, or else the first period's reading against none.
+
+    The victim's reading is planted, so trials differ only in the noise, and share one plan.
     """
 
-    @lru_cache(maxsize=1)
-    def planned(adversary: Adversary) -> _Month:
-        return plan(adversary, substitution, pairs)
+    def __init__(self, substitution: bool, strategy: Strategy) -> None:
+        self.substitution, self.strategy = substitution, strategy
+        self._plans: WeakKeyDictionary[Adversary, Month] = WeakKeyDictionary()
 
-    def play(trial: Trial) -> Iterator[Cases]:
-        terms = trial.adversary.terms
-        if terms.level.has_epsilon and (terms.pairs or not pairs):
-            month = planned(trial.adversary)
+    def __call__(self, trial: Trial) -> Iterator[Cases]:
+        if month := self.planned(trial.adversary):
             yield Cases(*(np.array([month.score(world)]) for world in month.worlds))
 
-    return play
+    def planned(self, adversary: Adversary) -> Month | None:
+        """None where the strategy does not apply, or finds nothing to ask."""
+        terms, (reports, pairs) = adversary.terms, self.strategy
+        distinct = reports or (terms.reporting and terms.trains)
+        if not (terms.level.has_epsilon and distinct and (terms.pairs or not pairs)):
+            return None
+        if adversary not in self._plans:
+            self._plans[adversary] = _plan(adversary, self.substitution, self.strategy)
+        # An attack with no question would score chance, and pass for a defence.
+        return self._plans[adversary] if any(self._plans[adversary].days.values()) else None
 
 
-def plan(usual: Adversary, substitution: bool, pairs: bool) -> _Month:
+def _plan(usual: Adversary, substitution: bool, strategy: Strategy) -> Month:
     """The server rehearses each day on copies of the device, and keeps the tasks that tell most."""
     start = end_of(usual.fleet.now, DAY)
     adversary = _living(usual, start)
@@ -128,21 +169,23 @@ def plan(usual: Adversary, substitution: bool, pairs: bool) -> _Month:
         return Impressions(readers, times, no_history, candidates, clicked, terms.next_click)
 
     true = reading(read, other)
-    false = reading(other, read) if substitution else true.take(np.arange(0))
+    # Both worlds hold the later periods' reading, which has an epsilon of its own.
+    first_period = Calendar(terms.recipe.privacy.budget_period, start).at(start)
+    afterwards = true.take(np.flatnonzero(~first_period.holds(times)))
+    false = reading(other, read) if substitution else afterwards
     worlds = {victim: true}, {victim: false}
-    month = _Month(adversary, victim, worlds, {start + n * DAY - 1: [] for n in range(1, DAYS + 1)})
+    month = Month(adversary, victim, worlds, {start + n * DAY - 1: [] for n in range(1, DAYS + 1)})
     if terms.reporting:
         _plant_trends(adversary, int(times[0]), np.array([known, read, other, rival]))
-        _plan_reports(month, times)
+        if strategy.reports:
+            _plan_reports(month, times)
     if terms.trains:
         for (now, questions), today in zip(month.days.items(), later[_BURST - 1 :], strict=True):
             # The secret as a label, and as the history of today's click.
             unions = [known, read, other], [read, other, today, rival]
-            tasks = [_training_task(adversary, np.array(union), pairs) for union in unions]
+            tasks = [_training_task(adversary, np.array(each), strategy.pairs) for each in unions]
             best = max((_question(month, t, now) for t in tasks), key=lambda each: each.evidence)
             questions += [best] * (best.evidence > 0)
-    if not substitution:  # the last day's own reading belongs to the next period's epsilon
-        month.days.popitem()
     return month
 
 
@@ -174,7 +217,7 @@ def _plant_trends(adversary: Adversary, time: int, articles: Indices) -> None:
     )
 
 
-def _plan_reports(month: _Month, times: Indices) -> None:
+def _plan_reports(month: Month, times: Indices) -> None:
     """A report that is the same in both worlds could tell nothing, so none is asked for."""
     terms = month.adversary.terms
     length = terms.recipe.trends.report_period
@@ -195,13 +238,10 @@ def _training_task(adversary: Adversary, articles: Indices, pairs: bool) -> Task
     vectors: Floats = np.zeros((len(articles), adversary.terms.recipe.model.width), np.float32)
     vectors[np.arange(len(articles)), axes // 2 % vectors.shape[1]] = _LONG * (-1.0) ** axes
     union, order = np.unique(articles, return_index=True)
-    task = adversary.update_task(union, vectors[order])
-    sent = msgspec.structs.asdict(task)
-    names = "round", "members", "union", "vectors"
-    return PairsTask(**{name: sent[name] for name in names}) if pairs else task
+    return (adversary.pairs_task if pairs else adversary.update_task)(union, vectors[order])
 
 
-def _question(month: _Month, task: Task, now: int) -> _Question:
+def _question(month: Month, task: Task, now: int) -> _Question:
     adversary, terms = month.adversary, month.adversary.terms
     _fleet_of(adversary).set_clock(now)
     inputs = [adversary.rehearse(task, world) for world in month.worlds]
@@ -215,8 +255,8 @@ def _question(month: _Month, task: Task, now: int) -> _Question:
         clip = 1 if isinstance(task, PairsTask) else terms.recipe.privacy.clip
         variance = 1 / (2 * task.codec(terms).cost) * clip**2
         first, second = (x * clip / max(clip, np.linalg.norm(x)) for x in map(_flat, inputs))
-    weights = (first - second) / variance
-    return _Question(task, weights, (first + second) / 2, float(weights @ (first - second)))
+    weights, middle = (first - second) / variance, (first + second) / 2
+    return _Question(task, weights, middle, variance, float(weights @ (first - second)))
 
 
 def _fleet_of(adversary: Adversary) -> _LivingFleet:

@@ -1,5 +1,6 @@
 """Each attack succeeds at `paper` and without noise, and the default's noise is what stops it."""
 
+import functools
 import json
 import math
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedrec.audit import ATTACKS, audit, games, month, play
+from fedrec.audit import ATTACKS, audit, games, play
 from fedrec.audit.adversary import Adversary
 from fedrec.audit.scoring import Cases, epsilon_shown, summarise
 from fedrec.data import view
@@ -15,6 +16,7 @@ from fedrec.data.synthetic import generate
 from fedrec.data.trending import generate_log
 from fedrec.federation import tasks
 from fedrec.federation.levels import DifferentiallyPrivate
+from fedrec.federation.report_terms import ReportTerms
 from fedrec.model import build_model
 from fedrec.model.vectors import article_table
 from fedrec.recipes import Recipe, load_recipe
@@ -61,9 +63,10 @@ def trial(adversary):
 
 @pytest.mark.parametrize("name", LEAKS)
 def test_an_attack_succeeds_at_paper_and_at_the_default_without_noise(adversary, name):
-    assert success(adversary(privacy="paper", **LEAKS[name]), name) > 0.8
+    if "pairs" not in name:  # which `paper` does not send
+        assert success(adversary(privacy="paper", **LEAKS[name]), name) > 0.8
     # It reads a layer that takes the history's vectors, and beside the pairs no such layer trains.
-    plain = {"pairs_share": 0} if "row-space" in name else {}
+    plain = {"pairs_share": 0} if name == "row-space (planted model)" else {}
     # This attack varies from run to run even with no noise: four victims gave 0.75 to 0.97.
     victims = 24 if name == "membership (update)" else 4
     assert success(adversary(noise=False, **LEAKS[name], **plain), name, victims) > 0.8
@@ -93,24 +96,56 @@ def test_all_that_a_device_will_send_leaves_the_noise_of_its_epsilon(adversary, 
     assert len(np.ravel(sums)) > 1000  # so that the variance is within 5%, as a deviation
 
 
-@pytest.mark.parametrize("name", ["default", "counts-and-content", "pgt"])
-def test_a_month_shows_no_more_of_a_click_than_one_budget_allows(name, small):
-    """Evidence is the inputs' squared distance in deviations, which is at most twice their rho."""
-    recipe = load_recipe(name, **small, aggregator="ideal")
-    data = view(
-        generate_log(readers=20, articles=90, sessions=3, days=2),
-        "recent",
-        0,
-        recipe.training.next_click,
-    )
-    model = build_model(recipe, data.articles, table=article_table(recipe, data))
-    server = Adversary(data, recipe, model)
-    planned = month.plan(server, substitution=True, pairs=server.terms.pairs)
-    answered = [question for question, _ in planned.sums(planned.worlds[0])]
-    share = sum(each.evidence for each in answered) / (2 * 4 * Privacy(2, 1e-6).rho)
-    assert (0.8 if name == "default" else 0.03) < share <= 1
-    assert any(not isinstance(each.task, tasks.ReportTask) for each in answered)
-    assert not [*planned.days.values()][-1]  # in the next period nothing depends on that click
+@pytest.fixture(scope="module")
+def planned(small):
+    log = generate_log(readers=20, articles=90, sessions=3, days=2)
+
+    @functools.cache
+    def plan(name, attack):
+        recipe = load_recipe(name, **small, aggregator="ideal")
+        data = view(log, "recent", 0, recipe.training.next_click)
+        model = build_model(recipe, data.articles, table=article_table(recipe, data))
+        return BY_NAME[attack].game.planned(Adversary(data, recipe, model))
+
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("name", "attack", "least"),
+    [
+        ("default", "month-substitution (reports and updates)", 0.7),
+        ("counts-and-content", "month-substitution (pairs alone)", 0.8),
+        ("counts-and-content", "month-membership (reports and pairs)", 0.8),
+        ("pgt", "month-membership (reports and updates)", 0.9),
+        ("pgt", "month-substitution (updates alone)", 0.2),
+    ],
+)
+def test_a_month_shows_much_of_what_one_budget_allows_and_no_more(planned, name, attack, least):
+    plan, budgets = planned(name, attack), 4 if "substitution" in attack else 1
+    assert least < plan.evidence() / (2 * budgets * Privacy(2, 1e-6).rho) <= 1
+    assert not [*plan.days.values()][-1]  # in the next period nothing depends on the secret
+
+
+def test_the_evidence_finds_a_device_that_reports_more_than_it_paid_for(planned, monkeypatch):
+    plan = planned("pgt", "month-membership (reports and updates)")
+    monkeypatch.setattr(ReportTerms, "squares_left", lambda *_: 10**6)
+    assert plan.evidence() > 2 * Privacy(2, 1e-6).rho
+
+
+def test_reports_and_pairs_carry_the_noise_that_the_evidence_assumes(planned):
+    plan = planned("counts-and-content", "month-membership (reports and pairs)")
+    noise = {tasks.ReportTask: [], tasks.PairsTask: []}
+    pairs_alone = planned("counts-and-content", "month-substitution (pairs alone)")
+    for each in plan, *[pairs_alone] * 4:
+        for question, total in each.sums(plan.worlds[1]):  # the victim has read nothing yet
+            noise[type(question.task)] += list(total / question.variance**0.5)
+    for values in noise.values():
+        assert len(values) > 1000 and 0.75 < np.mean(np.square(values)) < 1.25
+
+
+def test_an_attack_that_finds_nothing_to_ask_is_not_scored_as_chance(adversary):
+    attack = BY_NAME["month-substitution (reports and pairs)"]
+    assert play(adversary(noise_only=True), attack, 1, np.random.default_rng(0)) is None
 
 
 def test_a_month_of_daily_budgets_gives_a_click_away(adversary):
