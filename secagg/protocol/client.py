@@ -160,7 +160,7 @@ class Client:
         client._copied = True
         state = read_state(saved)
         try:
-            client._turns = ClientTurns(state, identity, policy, threads)
+            client._turns = ClientTurns(state, identity, policy, checked_threads(threads))
         except Refusal as error:
             raise UsageError(f"the saved client does not fit this policy: {error}") from None
         return client

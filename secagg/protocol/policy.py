@@ -39,7 +39,7 @@ class Membership:
         if not self.identities and (threat.server == "malicious" or fixed_roster):
             raise UsageError("this policy needs the public identities of the client's peers")
         self.min_contributors = whole_number("min_contributors", min_contributors, 2, MAX_CLIENTS)
-        self._known = frozenset(member.key for member in self.identities)
+        self._known = frozenset(identity.key for identity in self.identities)
 
     def pins_roster(self, *, series: bool) -> bool:
         """Say whether every round must invite all of `identities`.

@@ -80,7 +80,7 @@ class Group:
         return Setup(
             round_id=entropy.random_bytes(32),
             clients=self.plan.clients,
-            roster=b"".join(member.key for member in self.roster if self.plan.malicious),
+            roster=b"".join(identity.key for identity in self.roster if self.plan.malicious),
             malicious=self.plan.malicious,
             degree=self.plan.degree,
             threshold=self.plan.threshold,
@@ -91,15 +91,18 @@ class Group:
 
 
 def checked_identities(identities: Iterable[PublicIdentity]) -> tuple[PublicIdentity, ...]:
-    members = tuple(identities)
-    for member in members:
-        if not isinstance(member, PublicIdentity):
+    if not isinstance(identities, Iterable):
+        kind = type(identities).__name__
+        raise UsageError(f"a roster or committee is a list of public identities, not {kind}")
+    roster = tuple(identities)
+    for entry in roster:
+        if not isinstance(entry, PublicIdentity):
             raise UsageError(
-                f"a roster holds public identities (identity.public), not {type(member).__name__}"
+                f"a roster holds public identities (identity.public), not {type(entry).__name__}"
             )
-    if len(set(members)) < len(members):
+    if len(set(roster)) < len(roster):
         raise UsageError("the roster lists an identity twice")
-    return members
+    return roster
 
 
 def checked_codec(codec: Codec[T]) -> Codec[T]:

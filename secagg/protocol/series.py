@@ -24,9 +24,9 @@ from secagg.protocol.messages import Phase, Unprepared
 from secagg.protocol.result import Result
 from secagg.protocol.round import Group, checked_codec
 from secagg.protocol.server_steps import ServerSteps
+from secagg.protocol.server_turns import ServerTurns
 from secagg.protocol.terms import Terms, context_digest
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat
-from secagg.protocol.turns import Turns
 from secagg.protocol.vector import checked_threads
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ Exchange = Callable[[dict[int, bytes]], Replies]
 _MOST_ATTEMPTS = 3
 
 
-class _Prepared(Turns[Any]):
+class _PreparedTurns(ServerTurns[Any]):
     def __init__(
         self, terms: Terms, roster: tuple[PublicIdentity, ...], threads: int | None
     ) -> None:
@@ -82,7 +82,7 @@ class Series:
         self.memory: dict[str, Any] = {}
         """What codecs have learned from the sums so far. A later series may take it over."""
         self._threads = checked_threads(threads)
-        self._prepared: _Prepared | None = None
+        self._prepared: _PreparedTurns | None = None
 
     def run(
         self,
@@ -109,8 +109,8 @@ class Series:
         """Give up the prepared keys. Call it when a client has restarted, to save an exchange."""
         self._prepared = None
 
-    def _new_turns(self) -> _Prepared:
-        return _Prepared(Terms(self._group.new_setup()), self.roster, self._threads)
+    def _new_turns(self) -> _PreparedTurns:
+        return _PreparedTurns(Terms(self._group.new_setup()), self.roster, self._threads)
 
 
 class SeriesRound(Generic[T]):
@@ -124,7 +124,7 @@ class SeriesRound(Generic[T]):
     frozenset({0, 1, 2})
     """
 
-    _current: _Prepared
+    _current: _PreparedTurns
 
     def __init__(self, series: Series, codec: Codec[T], context: bytes, absent: set[int]) -> None:
         self._series = series
@@ -256,7 +256,7 @@ class SeriesRound(Generic[T]):
         series = self._series
         self._attempts += 1
         self._tuned = self._codec.tuned_by(series.memory, series.plan.clients, self._can_repeat)
-        self._next: _Prepared | None = None
+        self._next: _PreparedTurns | None = None
         self._probed: frozenset[int] = frozenset()
         self._current = fresh = series._new_turns()
         # Now, so that a codec that cannot work fails before anyone is asked.
@@ -280,13 +280,13 @@ class SeriesRound(Generic[T]):
             for client in probed & fresh.waiting:
                 fresh.drop(client, Silence(f"no reply in phase '{fresh.phase}'"))
 
-    def _use(self, prepared: _Prepared) -> None:
+    def _use(self, prepared: _PreparedTurns) -> None:
         prepared.terms.take_task(self._tuned, self._context)
         faults, self._current = self._current.causes, prepared
         self._leave_out(prepared, faults)
         self._look_ahead()
 
-    def _leave_out(self, turns: _Prepared, reasons: Mapping[int, str]) -> None:
+    def _leave_out(self, turns: _PreparedTurns, reasons: Mapping[int, str]) -> None:
         for client, reason in reasons.items():
             turns.drop(client, reason)
         if len(turns.waiting) < turns.terms.quorum:

@@ -5,12 +5,12 @@ from typing import TypeVar
 from secagg.errors import UsageError
 from secagg.protocol.round import Round
 from secagg.protocol.server_steps import ServerSteps
-from secagg.protocol.turns import Turns
+from secagg.protocol.server_turns import ServerTurns
 
 T = TypeVar("T")
 
 
-class Server(Turns[T]):
+class Server(ServerTurns[T]):
     """The aggregator's side of one round. It does no I/O and keeps no time.
 
     In each phase send the `requests`, pass each reply to `receive`, and `advance` when all have

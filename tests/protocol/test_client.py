@@ -162,6 +162,16 @@ def test_client_needs_a_policy_and_its_own_identity():
         Client.restore(b"", cohort.identities[0], cohort.policy, threads=65)
 
 
+def test_restored_client_takes_a_whole_float_for_its_threads():
+    script = Script(Cohort()).run_until("input")
+    party, cohort = script[0], script.cohort
+    party.client = Client.restore(
+        party.client.save(), cohort.identities[0], cohort.policy, threads=2.0
+    )
+    party.client.provide(party.value)
+    assert script.deliver().confirm().unmask().cohort.exposed() == [{0, 1, 2, 3}]
+
+
 def test_steps_refuse_to_sign_without_an_identity():
     script = Script(Cohort()).run_until("confirm")
     script[0].client._turns._steps._identity = None

@@ -44,7 +44,8 @@ class Proposal(Generic[T]):
         context: bytes,
         memory: dict[str, Any],
     ) -> None:
-        if roster is None and checked_codec(codec).cost == math.inf:
+        codec = checked_codec(codec)
+        if roster is None and codec.cost == math.inf:
             raise UsageError(
                 "an exact sum needs a roster of senders, or the server could make up all but one; "
                 "give a roster, or give the codec an epsilon"
@@ -55,9 +56,7 @@ class Proposal(Generic[T]):
         most = whole_number(
             "max_senders", enrolled if max_senders is None else max_senders, 1, enrolled
         )
-        self.least = whole_number(
-            "min_senders", least_senders(checked_codec(codec), min_senders), 1, most
-        )
+        self.least = whole_number("min_senders", least_senders(codec, min_senders), 1, most)
         self._codec = codec = codec.tuned_by(memory, most, False)
         round_id = entropy.random_bytes(32)
         self.encoding: Encoding[T] = encoding_for(codec, round_id, len(committee), most)

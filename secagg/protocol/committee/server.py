@@ -26,7 +26,7 @@ from secagg.protocol.committee.terms import (
 from secagg.protocol.framing import write_frame
 from secagg.protocol.messages import InputBlock, MaskKey, Message, Phase, write_table
 from secagg.protocol.result import Result
-from secagg.protocol.turns import Turns
+from secagg.protocol.server_turns import ServerTurns
 from secagg.protocol.vector import StagedInput
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ class _Steps(Generic[T]):
         return whole
 
 
-class CommitteeServer(Turns[T]):
+class CommitteeServer(ServerTurns[T]):
     """The aggregator of one committee round. It does no I/O and keeps no time.
 
     In phase "input", hand `call` to any senders and pass their messages to `take`; `advance` closes

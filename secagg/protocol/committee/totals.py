@@ -1,6 +1,6 @@
 """The sum of a committee round, in its ring or its field, and the answers that open it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -46,7 +46,10 @@ class Total:
         if saved and claim:
             self.add(unpack_blocks(map(memoryview, saved), self.answer_blocks[:-1]))
         elif saved:
-            self.add(_staged(saved, self.answer_blocks))
+            staged = StagedInput(self.answer_blocks)
+            for number, block in enumerate(saved):
+                staged.add(number, memoryview(block))
+            self.add(staged)
 
     def add(self, masked: Lanes | StagedInput) -> None:
         """Add field elements in a proved round, and packed blocks in any other."""
@@ -73,13 +76,6 @@ class Total:
             return self._sum.opened(inputs, self._terms.summons.least)
         assert self._terms.claim is not None
         return [self._terms.claim.field.centred(self._sum.reduced()).view(np.uint64)], Tally()
-
-
-def _staged(blocks: Iterable[bytes], expected: Sequence[Segment]) -> StagedInput:
-    staged = StagedInput(expected)
-    for number, block in enumerate(blocks):
-        staged.add(number, memoryview(block))
-    return staged
 
 
 def answer_blocks(claim: Claim) -> list[Segment]:

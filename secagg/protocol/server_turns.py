@@ -13,7 +13,7 @@ from secagg.protocol.result import Result
 T = TypeVar("T")
 
 
-class Agenda(Protocol):
+class RoundTerms(Protocol):
     digest: bytes
     parties: int
     exchanges: Exchanges
@@ -27,17 +27,17 @@ class Steps(Protocol[T]):
     def discard_upload(self, client: int) -> None: ...
     def can_unmask(self) -> bool: ...
     def close(self, phase: Phase, remaining: Collection[int]) -> Phase | None:
-        """End a phase. Return the one that follows, if that is not the agenda's next."""
+        """End a phase. Return the one that follows, if that is not simply the next."""
 
     def result(self, dropped: Mapping[int, str]) -> Result[T]: ...
 
 
-class Turns(Generic[T]):
-    def __init__(self, agenda: Agenda, steps: Steps[T]) -> None:
-        self._agenda = agenda
+class ServerTurns(Generic[T]):
+    def __init__(self, terms: RoundTerms, steps: Steps[T]) -> None:
+        self._terms = terms
         self._steps = steps
         self._phase = Phase.KEYS
-        self._waiting = set(range(agenda.parties))
+        self._waiting = set(range(terms.parties))
         self._answered: set[int] = set()
         self._accepted_frames: set[tuple[int, bytes]] = set()
         self._dropped: dict[int, str] = {}
@@ -52,7 +52,7 @@ class Turns(Generic[T]):
     @property
     def done(self) -> bool:
         """Whether the round has ended, with a result or an abort."""
-        return self._phase not in self._agenda.exchanges
+        return self._phase not in self._terms.exchanges
 
     @property
     def waiting(self) -> frozenset[int]:
@@ -86,7 +86,7 @@ class Turns(Generic[T]):
         if index not in self._waiting:
             raise UsageError(f"no reply is due from client {index} in phase '{self._phase}'")
         messages = self._steps.request(self._phase, index)
-        return b"".join(write_frame(message, index, self._agenda.digest) for message in messages)
+        return b"".join(write_frame(message, index, self._terms.digest) for message in messages)
 
     def requests(self) -> Iterator[tuple[int, bytes]]:
         """Yield the index and request of each client that is waited for, one at a time."""
@@ -128,7 +128,7 @@ class Turns(Generic[T]):
         for index in sorted(self._waiting):
             self.drop(index, Silence(f"no reply in phase '{self._phase}'"))
         phase, remaining = self._phase, self._answered
-        following = Phase.DONE if self.sufficient else phase_after(phase, self._agenda.exchanges)
+        following = Phase.DONE if self.sufficient else phase_after(phase, self._terms.exchanges)
         # Over unless all goes well, so that a failed round can never be pressed further.
         self._phase, self._answered = Phase.ABORTED, set()
         try:
@@ -146,16 +146,16 @@ class Turns(Generic[T]):
         return f"<Server in phase {self._phase}>"
 
     def checked_index(self, index: int) -> int:
-        return whole_number("a client's index", index, 0, self._agenda.parties - 1)
+        return whole_number("a client's index", index, 0, self._terms.parties - 1)
 
     def accept(self, index: int, frame: Frame) -> None:
         if (index, frame.checksum) in self._accepted_frames:
             return
-        if frame.round_digest != self._agenda.digest:
+        if frame.round_digest != self._terms.digest:
             raise BadMessage("the reply belongs to another round")
         if frame.client != index:
             raise BadMessage("the reply was written by another client")
-        if index not in self._waiting or frame.kind is not self._agenda.exchanges[self._phase][1]:
+        if index not in self._waiting or frame.kind is not self._terms.exchanges[self._phase][1]:
             raise BadMessage(f"the {frame.kind.__name__} message is out of turn in '{self._phase}'")
         if self._steps.accept(index, frame.message()):
             self._waiting.remove(index)
