@@ -75,7 +75,7 @@ def drafts_of(path: Path) -> list[Path]:
 
 
 def require_new(path: Path) -> None:
-    """Fail before a round rather than after it."""
+    """Raise `UsageError` unless `path` can be created, so that no round is run in vain."""
     if os.path.lexists(path):
         raise UsageError(f"{path} exists already, and secagg overwrites nothing")
     _write_draft(path, [], 0o600).unlink()
@@ -84,7 +84,10 @@ def require_new(path: Path) -> None:
 def write_new(
     path: File, data: bytes, *, private: bool = False, unless_there: bool = False
 ) -> bool:
-    """Write a new file durably. One that exists is an error, or with `unless_there` gives False.
+    """Write a new file that appears whole or not at all, even if the machine stops. Return True.
+
+    A file that exists already is never overwritten: the call raises `UsageError`, or returns False
+    if `unless_there` is set. With `private`, only the owner may read the file.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -109,9 +112,11 @@ def _name(draft: Path, path: Path, unless_there: bool) -> bool:
 
 
 def replace_file(path: File, data: bytes, *, private: bool = False) -> None:
-    """Write a file durably, in place of any that is there, and make its folder if need be.
+    """Write a file in place of any that is there, so that a crash leaves the old or the new one.
 
-    It is for one writer at a time. A crash may leave `NAME.partial`, which the next call removes.
+    It makes the folder if need be, and raises `UsageError` if it cannot write. With `private`, only
+    the owner may read the file. Only one process may write a path at a time. A crash may leave
+    `NAME.partial` behind, which the next call removes.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:

@@ -7,13 +7,13 @@ from typing import Self
 
 
 class Silence(str):
-    """Says why a client has no place, if it is only away and might answer another time."""
+    """A reason for a lost place that means only that the client is away, and may come back."""
 
 
 class Reason(StrEnum):
     """Why a client gives no answer. It is all that the server is told, and what code branches on.
 
-    An error's text may hold a path or a setting, so it stays in the client's log.
+    The text of the client's error may hold a path or a setting, so it stays in the client's log.
 
     >>> Reason("budget-spent").sentence
     'the round does not fit what is left of its privacy budget'
@@ -44,7 +44,7 @@ class Reason(StrEnum):
     )
     REFUSED = (
         "refused",
-        "it refuses the round, whose members, threat, codec or task are not the ones that it "
+        "it refuses the round, whose clients, threat, codec or task are not the ones that it "
         "expects; its own log says which",
     )
     REPEATED_TASK = (
@@ -88,16 +88,18 @@ class SecAggError(Exception):
     """
 
     culprit: int | None = None
-    """The client that is sure to be at fault, where the server can tell."""
+    """The index of the client that is sure to be at fault, or None if the server cannot tell."""
 
     reason: Reason = Reason.FAILED
     """What a client that raises this may tell the server."""
 
     def because(self, reason: Reason) -> Self:
+        """Set `reason` and return this error, so that the call can stand in a `raise`."""
         self.reason = reason
         return self
 
     def blaming(self, culprit: int | None) -> Self:
+        """Set `culprit` and return this error, so that the call can stand in a `raise`."""
         self.culprit = culprit
         return self
 
@@ -127,7 +129,7 @@ class InputError(UsageError):
 
 
 class MissingExtra(UsageError, ImportError):
-    """A feature needs an optional part of the distribution.
+    """A feature needs an optional dependency that is not installed. The message names the extra.
 
     >>> print(MissingExtra("Noise", "noise"))
     Noise needs an extra: pip install '.[noise]' in secagg's source folder
@@ -146,7 +148,7 @@ class MissingExtra(UsageError, ImportError):
 
 
 class PeerError(SecAggError):
-    """The other side's fault. On a server it costs the sender's place, and the round goes on.
+    """The other side's fault. On a server, the client at fault loses its place, and the rest go on.
 
     >>> import secagg
     >>> round = secagg.Round(3, secagg.codecs.Sum(0.0), threat=secagg.Threat.curious())
@@ -208,10 +210,10 @@ class RoundAborted(SecAggError):
     """
 
     dropped: Mapping[int, str] = MappingProxyType({})
-    """Why each client that had lost its place did. That need not be its fault."""
+    """Why each client lost its place in the round, by its index. That need not be its fault."""
 
     awaited: tuple[str, ...] = ()
-    """Who was away, if the server could wait for them and then try the round again."""
+    """The names of those who were away, if the server could wait for them and then try again."""
 
     exhausted: bool = False
     """Whether the round has been repeated as often as its clients allow, so that no wait helps."""
@@ -238,9 +240,9 @@ class CorruptRound(RoundAborted):
 
 
 class RangeTooSmall(RoundAborted):
-    """A `ModelMean`'s lanes could not hold the result, and the round could not be repeated.
+    """A `ModelMean` chose too small a range for the result, and the round could not be repeated.
 
-    The series gives its next round wide ones.
+    The series uses a wide range in its next round, so training can go on from the same model.
 
     >>> issubclass(RangeTooSmall, RoundAborted)
     True
@@ -248,7 +250,7 @@ class RangeTooSmall(RoundAborted):
 
 
 class CapacityExceeded(RoundAborted):
-    """A union has more items than its sketch was sized for.
+    """A union has more items than its sketch was sized for. Run it again with a larger capacity.
 
     >>> import secagg
     >>> secagg.secure_union([{"a"}, {"b"}, {"c"}], capacity=2)

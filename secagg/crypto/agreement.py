@@ -17,6 +17,7 @@ class KeyPair:
         self.public = self._private.public_key().public_bytes_raw()
 
     def agree(self, public: bytes) -> bytes:
+        """Return the secret shared with the owner of `public`, or raise `BadMessage`."""
         try:
             return self._private.exchange(X25519PublicKey.from_public_bytes(public))
         except ValueError:

@@ -25,7 +25,7 @@ _LIMB_BITS = 22
 
 @dataclass(frozen=True)
 class Field:
-    """Arguments are integers of magnitude below `prime`, and results are reduced.
+    """The integers modulo `prime`. Methods take magnitudes below it, and reduce their results.
 
     >>> field = FIELDS[0]
     >>> field.multiply(np.array([field.prime - 2]), np.array([field.prime - 3]))
@@ -83,7 +83,7 @@ class Field:
         return self._settled(exact, (parts * 2.0**shifts).sum(axis=0))
 
     def inverses(self, values: Elements) -> Elements:
-        """Invert a vector with no zeros. Only its product is inverted, so long ones cost least."""
+        """Invert a vector with no zeros, at the cost of one inversion for the whole vector."""
         if len(values) == 1:
             return np.array([pow(int(values[0]), -1, self.prime)])
         halves = np.append(values, np.ones(len(values) % 2, np.int64)).reshape(2, -1)

@@ -18,7 +18,10 @@ def _tag(purpose: str) -> bytes:
 
 
 def tagged(purpose: str, *fields: bytes | int) -> bytes:
-    """Prefix each part with its length. Unambiguous, as a purpose fixes its fields' types."""
+    """Encode the purpose and the fields, each after its length.
+
+    An integer looks like eight bytes, but no two calls collide: a purpose fixes its fields' types.
+    """
     parts = [_tag(purpose)]
     for field in fields:
         if isinstance(field, int):

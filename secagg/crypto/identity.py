@@ -22,7 +22,7 @@ _BYTE_ORDER_MARK = "\ufeff"  # some editors put it at the start of a key file
 
 @dataclass(frozen=True, slots=True)
 class PublicIdentity:
-    """The half of an identity that goes on a roster.
+    """The public half of an `Identity`, which goes on a roster. `str()` gives its text form.
 
     >>> public = Identity.generate().public
     >>> PublicIdentity.parse(str(public)) == public
@@ -30,6 +30,7 @@ class PublicIdentity:
     """
 
     key: bytes
+    """The 32 bytes of the Ed25519 public key."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.key, bytes) or len(self.key) != PUBLIC_KEY_BYTES:
@@ -37,7 +38,7 @@ class PublicIdentity:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read what `str()` wrote."""
+        """Read what `str()` wrote. Raises `UsageError` if the text is mistyped or is a secret."""
         key = _from_text("public", text)
         if not bindings.crypto_core_ed25519_is_valid_point(key):
             raise UsageError("this public identity is not a valid Ed25519 key")
@@ -61,7 +62,10 @@ class PublicIdentity:
 
 
 class Identity:
-    """A client's signing key. Its peers must get `public` from someone other than the server.
+    """A party's long-lived signing key. Make one with `generate`, or read one with `load`.
+
+    The other parties must get `public` from someone other than the server, which could otherwise
+    put a key of its own in this one's place.
 
     >>> me = Identity.generate()
     >>> Identity.load(me.export()).public == me.public
@@ -73,6 +77,7 @@ class Identity:
     _seed: bytes
     _signing_key: bytes
     public: PublicIdentity
+    """The half that others may know, and that goes on their rosters."""
 
     def __init__(self, *_: object) -> None:
         # A constructor that took a seed would invite a guessable one.
@@ -92,7 +97,7 @@ class Identity:
 
     @classmethod
     def load(cls, text: str) -> Self:
-        """Read what `export` wrote."""
+        """Read what `export` wrote. Raises `UsageError` if the text is damaged or is public."""
         return cls._from_seed(_from_text("secret", text))
 
     def export(self) -> str:

@@ -38,7 +38,7 @@ class Keystream:
 
 
 class Masks:
-    """The masks of some keys, each to be added or subtracted."""
+    """The masks of some keys, each of which is either added to a vector or subtracted from it."""
 
     def __init__(self, added: Sequence[bytes], subtracted: Sequence[bytes], threads: int) -> None:
         self._workers = [_Worker(added, subtracted) for _ in range(threads)]
@@ -61,7 +61,10 @@ class Masks:
 
 
 class ManyMasks:
-    """Like `Masks`, for more keys than can each have a cipher at once. Threads share the keys."""
+    """Like `Masks`, for so many keys that their ciphers would not all fit in memory at once.
+
+    Each thread takes some of the keys, where a thread of `Masks` takes a part of the block.
+    """
 
     def __init__(self, added: Sequence[bytes], subtracted: Sequence[bytes], threads: int) -> None:
         self._shares = [(added[t::threads], subtracted[t::threads]) for t in range(threads)]

@@ -16,7 +16,7 @@ def seal(key: bytes, plaintext: bytes) -> bytes:
 
 
 def unseal(key: bytes, sealed: bytes) -> bytes | None:
-    """Return None if it does not open, which the protocol survives."""
+    """Return the plaintext, or None if it does not open: one bad share need not end a round."""
     try:
         return AESGCM(key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
     except InvalidTag:

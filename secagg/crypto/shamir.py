@@ -15,7 +15,7 @@ ELEMENT_BYTES = 32
 
 # Reducing 384 random bits leaves a bias below 2^-128.
 _SAMPLE_BYTES = 48
-# Small factors between two reductions. A reduction is dear, and so is a long product.
+# So many small factors are multiplied between two reductions, which costs the least in all.
 _RUN = 48
 
 

@@ -1,4 +1,4 @@
-"""What a client gives away: its target, the budget that enforces it, and the tasks answered."""
+"""Differential privacy: a client's target, the budget that enforces it, and its ledger."""
 
 from secagg.privacy.budget import Budget
 from secagg.privacy.ledger import MemoryLedger

@@ -48,7 +48,11 @@ class Accounts(Database):
         self._db.execute("REPLACE INTO charges VALUES (?, ?, ?)", (name, round_id, rho))
 
     def _verify_totals(self) -> None:
-        """The charges grow with every round, and are not read: a lost one is only paid again."""
+        """Check each account's total against the seal.
+
+        The charges are not checked, because they grow with every round and a lost one is only paid
+        again.
+        """
         with self.transaction():
             digest = 0
             for name, spent in self._db.execute("SELECT name, spent FROM accounts"):

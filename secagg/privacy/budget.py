@@ -17,10 +17,15 @@ _LOG = logging.getLogger("secagg")
 
 
 class Budget:
-    """What one client has spent, kept in a file, or with a `path` of None in memory.
+    """The limit of `epsilon` at `delta` on what one client gives away, and what it has spent.
+
+    Epsilons do not add up simply, so the budget counts in rho, which does. `Privacy.rho` and a
+    codec's `cost` say what a round costs. The spending is kept in the file at `path`, or in memory
+    if `path` is None.
 
     Threads and processes may share the file. Nothing is ever refunded, and the file keeps what was
-    spent when it is opened with another epsilon or delta.
+    spent when it is opened with another epsilon or delta. A file that is damaged or cannot be
+    written raises `UsageError`.
 
     >>> from secagg import Privacy
     >>> budget, cost = Budget(None, epsilon=2, delta=1e-6), Privacy(2, 1e-6, rounds=2).rho
@@ -40,6 +45,7 @@ class Budget:
 
     @property
     def path(self) -> Path | None:
+        """The budget's file, or None if the budget is in memory."""
         return self._accounts.path
 
     @property
@@ -58,26 +64,29 @@ class Budget:
         return epsilon_of(self.spent, self.delta)
 
     def fits(self, rho: float) -> bool:
-        """Whether a new round of this cost could be paid for now."""
+        """Say whether a new round that costs `rho` could be paid for now."""
         return _sum_upwards(self.spent, checked_rho(rho)) <= self._allowance
 
     def charge(self, round_id: bytes, rho: float) -> bool:
-        """Pay for a round, on disk, or raise `BudgetSpent` and change nothing.
+        """Pay `rho` for a round, durably, or raise `BudgetSpent` and change nothing.
 
-        Return False if the round was paid for before. The payment covers one noised answer: after
-        False, send nothing that could reveal a second one.
+        Return False if this `round_id` was paid for before, or raise `Refusal` if less was paid
+        then. A payment covers one noised answer, so after False, send nothing that could reveal a
+        second one.
         """
         return self._pay(round_id, rho, self._allowance)
 
     def record(self, round_id: bytes, rho: float) -> bool:
-        """Like `charge`, for what has been given away already: it need not fit.
+        """Like `charge`, but for what has been given away already, so the cost need not fit.
 
-        A `rho` of infinity stands for an exact sum, and closes the account.
+        A `rho` of infinity stands for an exact sum, after which no round fits.
         """
         return self._pay(round_id, rho, math.inf)
 
     def account(self, name: str) -> Self:
-        """Return a separate budget of the same size in the same file. The first is named "".
+        """Return a separate budget of the same size, which is kept under `name` in the same file.
+
+        The budget that the constructor returns is the account named "".
 
         >>> readers = Budget(None, 2, 1e-6)
         >>> with readers.transaction():
@@ -92,9 +101,10 @@ class Budget:
         return other
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Write all the charges of a block at once, when it ends. Send nothing before then.
+        """Return a `with` block whose charges are written together, when the block ends.
 
-        They are kept even if the block raises. Other threads and processes wait for it.
+        Send nothing that they pay for before then. The charges are kept even if the block raises.
+        Other threads and processes wait until it ends.
         """
         return self._accounts.transaction()
 
@@ -128,7 +138,10 @@ def resized(budget: Budget, epsilon: float, delta: float) -> Budget:
 
 
 def _place(path: File) -> Path:
-    """Version 0.2.0 took `~` for a folder's name. To pass over its file would refund everything."""
+    """Return where the budget at `path` is, even if version 0.2.0 made it in a folder named `~`.
+
+    To overlook that file would refund all that was spent.
+    """
     literal, meant = Path(path), Path(os.path.expanduser(path))
     if not literal.is_file():
         return user_path(path)

@@ -17,7 +17,7 @@ _LOCK_SECONDS = 60
 
 
 class Database:
-    """Without a path it lasts as long as this object. A subclass states the four constants."""
+    """The file at `path`, or a database in memory if that is None. Subclasses set the constants."""
 
     KIND: ClassVar[str]
     """What errors call the file."""
@@ -41,7 +41,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Shut out other threads and processes. The outermost one commits, however it ends."""
+        """Lock out other threads and processes. The outermost block commits, even if it raises."""
         with self._held():
             outermost = not self._in_transaction
             if outermost:

@@ -1,7 +1,8 @@
 """A party's record on disk of the tasks, values and keys that it has answered with.
 
 A server can finish a round, report a failure, and run it again without one client. The two sums
-then differ by exactly that client's input. Two answers under one key give away as much.
+then differ by exactly that client's input. Two answers under one key give away as much. So a party
+records each answer before it leaves, and refuses to give a second one.
 """
 
 import os
@@ -23,10 +24,10 @@ _HASH_BYTES, _SECRET_BYTES = 16, 32
 
 
 class Ledger:
-    """One file for each task, whose name tells nothing without the private key.
+    """A folder with one file for each task, whose name tells nothing without the owner's key.
 
-    Clients may share a folder. One with no identity is told from the others by `owner` bytes, which
-    are random unless given, so that its record then ends with its process.
+    Clients may share a folder. A client with no identity is told from the others by the bytes in
+    `owner`. If it gives none they are random, and its record then ends with its process.
     """
 
     def __init__(self, folder: File | None, owner: Identity | bytes | None) -> None:
@@ -43,9 +44,10 @@ class Ledger:
     def enter(
         self, description: str, context: bytes, round_id: bytes | None, members_can_differ: bool
     ) -> None:
-        """Let an input leave, or raise `Refusal`. Repeating a sum of everyone reveals nothing.
+        """Record that an input leaves for this task, or raise `Refusal` if one has left before.
 
-        With a `round_id`, the task may be answered again in that one round.
+        Nothing is recorded unless `members_can_differ`, because repeating a sum of the same clients
+        reveals nothing. With a `round_id`, the task may be answered again in that one round.
         """
         task = digest("ledger-task", description.encode(), context)
         same_round = round_id and digest("ledger-round", task, round_id)
@@ -54,7 +56,7 @@ class Ledger:
         if not self.add(task):
             raise Refusal(
                 "this client has answered the same task before, and two sums over different "
-                "members give away whoever is in only one; a new task needs a new context"
+                "clients give away whoever is in only one; a new task needs a new context"
             ).because(Reason.REPEATED_TASK)
         if same_round:
             self.add(same_round)
@@ -98,11 +100,11 @@ class Ledger:
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         if len(secret) != _SECRET_BYTES:
-            raise UsageError(f"{path} is damaged")
+            raise UsageError(f"{path} is damaged; restore it from a backup")
         return secret
 
     def budget(self, privacy: Privacy) -> Budget:
-        """Open the owner's one budget, which outlasts every run."""
+        """Open the owner's one budget, which outlasts every run, with the limit of `privacy`."""
         if isinstance(self._owner, Identity):
             path = self._path(b"budget").with_suffix(".budget")
         elif self._folder is not None:
@@ -113,10 +115,11 @@ class Ledger:
         return Budget(path, privacy.epsilon, privacy.delta)
 
     def holds(self, task: bytes) -> bool:
+        """Say whether `task` has been recorded."""
         return self._path(task).exists()
 
     def add(self, task: bytes) -> bool:
-        """Record `task` durably, and say whether it is new. Of two at once, one hears no."""
+        """Record `task` durably, and say whether it is new. If two callers race, one gets False."""
         self._make_folder()
         return write_new(self._path(task), _ENTRY, private=True, unless_there=True)
 
@@ -151,7 +154,10 @@ class Ledger:
 
 
 class MemoryLedger(Ledger):
-    """One party's records and budget, which end with this object. It is for simulations and tests.
+    """One party's records and budget, kept in memory. Pass it as `ledger=` in a simulation or test.
+
+    It forgets everything when the process ends, so in a deployment a restart would refund the
+    budget and let the party answer a task twice.
 
     >>> import secagg
     >>> member = secagg.Member(secagg.Identity.generate(), ledger=MemoryLedger())
@@ -164,22 +170,26 @@ class MemoryLedger(Ledger):
         self._budget: Budget | None = None
 
     def value_key(self) -> bytes:
+        """Return the key under which values are hashed. Nothing is stored, so it is no secret."""
         return b"in memory"
 
     def budget(self, privacy: Privacy) -> Budget:
+        """Return this party's one budget, with the limit of `privacy`."""
         self._budget = self._budget or Budget(None, privacy.epsilon, privacy.delta)
         return resized(self._budget, privacy.epsilon, privacy.delta)
 
     def holds(self, task: bytes) -> bool:
+        """Say whether `task` has been recorded."""
         return task in self._tasks
 
     def add(self, task: bytes) -> bool:
+        """Record `task`, and say whether it is new."""
         is_new = task not in self._tasks
         self._tasks.add(task)
         return is_new
 
     def require_room(self) -> None:
-        pass
+        """Do nothing, since this ledger needs no room on a disk."""
 
     def _spent(self) -> dict[bytes, bytes]:
         return self._uses

@@ -1,7 +1,7 @@
-"""Between rho and epsilon.
+"""Conversions between epsilon and rho, the unit in which a budget counts.
 
-Spending is one number, rho: the Renyi divergence at each whole order from 2 is at most rho times
-that order. It adds up over rounds.
+Epsilons do not add up simply over rounds, and rho does. A round costs rho if its Renyi divergence,
+at each whole order from 2, is at most rho times that order.
 """
 
 import math
@@ -40,7 +40,10 @@ def epsilon_of(rho: float, delta: float) -> float:
 
 
 def allowance(epsilon: float, delta: float) -> float:
-    """Return the most rho that stays within `epsilon` at `delta`.
+    """Return the most rho that may be spent within `epsilon` at `delta`.
+
+    Rho is the unit in which a `Budget` counts, and `epsilon_of` converts it back. Raises
+    `UsageError` unless `epsilon` is from 1e-6 to 1e6 and `delta` is between 0 and 1.
 
     >>> round(allowance(2, delta=1e-6), 4)
     0.0881

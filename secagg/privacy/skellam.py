@@ -1,4 +1,7 @@
-"""What Skellam noise hides: Theorem 3.5 of Agarwal, Kairouz and Liu (2021). All is in steps."""
+"""What Skellam noise hides, by Theorem 3.5 of Agarwal, Kairouz and Liu (2021).
+
+Every length and deviation here is measured in steps of the codec's grid.
+"""
 
 import math
 from typing import NamedTuple

@@ -14,7 +14,7 @@ class SpentFile(Database):
         return use
 
     def setdefault(self, name: bytes, use: bytes) -> bytes | None:
-        """As a dict does, but durably. Of two at once, both get the use of the first."""
+        """Like `dict.setdefault`, but durable. If two callers race, both get the first's use."""
         with self.transaction():
             self._db.execute("INSERT OR IGNORE INTO spent VALUES (?, ?)", (name, use))
             return self.get(name)

@@ -8,15 +8,18 @@ from secagg.errors import UsageError
 from secagg.privacy.renyi import allowance, checked_delta, checked_epsilon
 
 MAX_ROUNDS = 10**6
-# More than a budget's sum can gain by rounding over the most rounds, and far less than one round.
+# Each round costs a little less than its share, so that rounding cannot push the last one over the
+# budget. The margin is more than rounding can add over `MAX_ROUNDS`, and far less than one round.
 _ROOM_FOR_ROUNDING = 1 - 1e-9
 
 
 @dataclass(frozen=True)
 class Privacy:
-    """The target (`epsilon`, `delta`) for all that one client gives over `rounds` rounds.
+    """The target of `epsilon` at `delta` for all that one client gives over `rounds` rounds.
 
-    A codec derives its noise from it. A `Budget` of the same epsilon and delta enforces it.
+    Give it to a codec as `privacy=`, and the codec derives its noise from it. A `Budget` of the
+    same epsilon and delta enforces it. A smaller epsilon means more privacy and more noise. A
+    number that is out of range raises `UsageError`.
 
     >>> round(Privacy(epsilon=2, delta=1e-6, rounds=10).rho, 5)
     0.00881
@@ -36,7 +39,7 @@ class Privacy:
 
     @property
     def rho(self) -> float:
-        """What one round may cost."""
+        """What one round may cost, in the unit that a `Budget` counts in."""
         return allowance(self.epsilon, self.delta) * self.share / self.rounds * _ROOM_FOR_ROUNDING
 
     def part(self, share: float, rounds: int = 1) -> Self:

@@ -23,19 +23,26 @@ from secagg.protocol.vector import Tally, checked_threads
 
 
 class Client:
-    """One party's side of one round. It cannot be used twice.
+    """One client's side of one lone round. Make a new one for each round.
 
-    `identity` may be None under a curious server. Give `value` here or through `provide`, at any
-    time before the input phase. `context` must equal the round's, and must be computed from what
-    this client received, not copied from the server. `Server` shows a whole round.
+    Pass each request from the server to `respond`, and send back what it returns. `Server` shows a
+    whole round. For many rounds among the same clients, use `Member` instead.
 
-    A codec with an epsilon is paid for from `budget`, by default one in the folder `ledger`, which
-    by default is `secagg` in the user's state folder. Any other input is recorded there as a keyed
-    hash. The client then refuses the same value to a round whose members may differ, because a
-    server can lie that a round aborted and subtract two sums. That refusal shows the server that
-    the value is an earlier one. A `label`, which must not come from the server, names the task
-    instead: the client answers it once, whatever the value. With no identity, a client has a budget
-    and these records only in a `ledger` folder of its own.
+    `identity` may be None if the `policy` assumes a curious server. Give the input as `value` here,
+    or through `provide` at any time before the input phase. `context` must equal the round's.
+    Compute it from what this client received, and never copy it from the server. `threads` is how
+    many threads mask the input; by default only a long input gets more than one.
+
+    `ledger` is the folder in which the client keeps its records, by default `secagg` in the user's
+    state folder. A client with no identity keeps records only if it is given a folder of its own.
+    If the codec has an epsilon, the client pays for its input from `budget`, or by default from a
+    budget in that folder.
+
+    Any other input is recorded in the folder as a keyed hash. The client then refuses to give the
+    same value to a round whose clients may differ, because a server can lie that a round aborted
+    and subtract the two sums. That refusal shows the server that the value is an earlier one. To
+    avoid that, name the task with a `label`, which must not come from the server: the client then
+    answers that label once, whatever the value.
 
     >>> import numpy as np, secagg
     >>> me, *others = [secagg.Identity.generate() for _ in range(3)]
@@ -71,7 +78,7 @@ class Client:
         state = ClientState(context_digest(context), first_defaults=False)
         self._turns = ClientTurns(state, identity, policy, checked_threads(threads))
         self._value: Callable[[], object] | None = None
-        # Two requests answered at once on two threads would be a split view.
+        # Without it, two threads could each answer a different request of one phase.
         self._lock = threading.Lock()
         self.clipped = 0
         """How many values of the input were clipped. The count never leaves this client."""
@@ -89,29 +96,37 @@ class Client:
         return self.phase not in EXCHANGES
 
     def provide(self, value: object) -> None:
-        """Check the input, and keep a reference to it until the input phase."""
+        """Check the input, and keep a reference to it until the input phase.
+
+        Raises `InputError` if the value does not fit the codec, and `UsageError` after that phase.
+        """
         self._require_input_ahead()
         self._policy.codec.check(value)
         self.provide_later(lambda: value)
 
     def provide_later(self, value: Callable[[], object]) -> None:
-        """Give a function that returns the input when it is due. A bad one ends the client."""
+        """Give a function that the client calls for its input, once the server asks for that.
+
+        If its value does not fit the codec, `respond` raises `InputError` and the client is done.
+        """
         with self._lock:
             self._require_input_ahead()
             self._value = value
 
     def respond(self, request: bytes) -> bytes:
-        """Return the reply to `request`.
+        """Return the reply to one request of the server.
 
-        `BadMessage` for a damaged or out-of-turn request leaves the client as it was. A request
-        that breaks the protocol or the policy raises `Refusal` and ends its part in the round.
+        A damaged or out-of-turn request raises `BadMessage`, and leaves the client as it was. A
+        request that breaks the protocol or the policy raises `Refusal`, and ends the client's part
+        in the round. `InputError` says that the input is due and is missing or does not fit.
         """
         return b"".join(self.stream(request))
 
     def stream(self, request: bytes) -> Iterator[bytes]:
-        """Like `respond`, but in frames of at most about 8 MiB, each masked when it is taken.
+        """Like `respond`, but return the reply in frames of at most `MAX_FRAME_BYTES`.
 
-        The state has moved on by the time this returns, so it can be saved before any frame leaves.
+        Each frame is masked only when it is taken, which saves memory. The state has moved on by
+        the time this returns, so it can be saved before any frame leaves.
         """
         frames = read_frames(request)
         frame = next(frames)
@@ -131,10 +146,11 @@ class Client:
                     self._value = None
 
     def save(self) -> bytes:
-        """Return the state, without the identity and the input.
+        """Return the client's state, without its identity and its input, for `restore`.
 
-        It is secret. Store it before the reply leaves, over the previous one. From now on the
-        client records each key that it spends in its ledger, so an older state cannot reuse one.
+        The state is secret. Store it over the previous one before each reply leaves. From now on
+        the client records each key that it uses in its ledger, so that an older state cannot reuse
+        one.
         """
         with self._lock:
             self._copied = True
@@ -152,9 +168,11 @@ class Client:
         budget: Budget | None = None,
         threads: int | None = None,
     ) -> Self:
-        """Continue from `save`, with the same `label` and `ledger`.
+        """Return a client that continues from what `save` returned.
 
-        Before the input phase, `provide` the input again.
+        Give it the same `label` and `ledger` as before. If the input phase is still ahead,
+        `provide` the input again. Raises `UsageError` if the state is damaged or does not fit
+        `policy`.
         """
         client = cls(identity, policy, label=label, ledger=ledger, budget=budget, threads=threads)
         client._copied = True
@@ -186,7 +204,7 @@ class Client:
         return pieces, Tally()
 
     def _record(self, terms: Terms, value: object) -> None:
-        """A label or value may come again only if both sums are of the whole of one roster."""
+        """Record the label or value. It may come again only in a sum of the same whole roster."""
         ledger, policy = self._payer.ledger, self._policy
         if (key := ledger.value_key()) is None:
             return
@@ -202,6 +220,6 @@ class Client:
         ledger.spend(
             secret,
             roster,
-            f"this client has {what} before, and two sums over different members "
+            f"this client has {what} before, and two sums over different clients "
             "give away whoever is in only one; for a new task, give the client a new label",
         )

@@ -1,4 +1,4 @@
-"""All that a client remembers between phases, and its stored form."""
+"""All that a client remembers between phases, and the form in which any party is saved."""
 
 from typing import Annotated, TypeVar
 
@@ -25,6 +25,8 @@ class Secrets(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 
 
 class Peer(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """What a client keeps of another: the key that opens its shares, and its public mask key."""
+
     opening_key: Bytes32
     mask_key: Bytes32
 
@@ -45,12 +47,13 @@ class ClientState(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     signed_survivors: bytes = b""
     last_request: bytes = b""
     last_reply: bytes = b""
-    # Format 1 ends here. What follows has the values that hold for a client saved in it.
+    # Format 1 ends here. The defaults below are the values that hold for a client saved in it.
     setup: Setup | None = None
     """Takes the place of `invite` in a prepared round."""
     all_dealt: bool = False
     """Whether every peer on the key list delivered shares, and they all opened."""
     first_defaults: bool = True
+    """Whether the round began under version 0.1.0, whose codecs and policy had other defaults."""
 
     def __repr__(self) -> str:
         return "<secret>"
@@ -68,7 +71,7 @@ def read_state(data: bytes) -> ClientState:
 
 
 def write_states(states: dict[bytes, ClientState]) -> bytes:
-    """Store the rounds that a member of a series has under way, by their digests."""
+    """Store the rounds that a `Member` has under way, by their digests."""
     return _write("member", 1, states)
 
 
@@ -108,7 +111,7 @@ def _read(party: str, versions: tuple[int, ...], kind: type[S], data: bytes) -> 
 
 
 def _checked(party: str, state: ClientState) -> ClientState:
-    """The steps trust that the phase is the round's, and that peers are others who are in it."""
+    """Refuse a state whose phase or peers are not its round's, since the steps trust both."""
     opening = state.invite or state.setup
     clients = opening.clients if opening else 0
     phases = exchanges_of(opening).keys() - {Phase.KEYS} if opening else {Phase.KEYS}

@@ -1,14 +1,16 @@
 """What a client checks and sends in each phase.
 
-The rules that keep an input private:
+These rules keep a client's input private:
 
-- It sends one input only, masked with every dealer delivered to it, and only with a quorum of them.
-- It accepts one survivor list only: a quorum, itself included, all of them peers it masked with.
-- Against a malicious server it unmasks only once a quorum of that list has signed the same one.
+- It sends one input only. It masks that input with every dealer whose shares were delivered to it,
+  and only if those dealers make a quorum.
+- It accepts one list of survivors only. The list must be a quorum, must include this client, and
+  must hold only peers that this client masked with.
+- Against a malicious server, it unmasks only once a quorum of that list has signed the same list.
 - It reveals one share of each dealer, never both.
-- It reveals without those signatures only seed shares, and only if its list is its whole key list
-  and every share from that list opened, which shows that none of the keys is stale.
-- Where everyone is needed it shares nothing, and masks with every key of a full list.
+- Without those signatures it reveals only seed shares. It does so only if the list is its whole key
+  list and every share from that list opened, which shows that none of the keys is stale.
+- In a round that needs everyone, it deals no shares, and masks with every key of a full list.
 """
 
 from collections.abc import Callable, Iterator
@@ -152,7 +154,7 @@ class ClientSteps:
         for dealer, sealed in delivered.items():
             state.held[dealer] = unseal(state.peers[dealer].opening_key, sealed)
         state.all_dealt = len(delivered) == len(state.peers) and all(state.held.values())
-        # Mask even if a share does not open: its dealer masks with us all the same.
+        # The client masks even with a dealer whose share did not open, since that one masks too.
         return {dealer: state.peers[dealer].mask_key for dealer in delivered}
 
     def _checked_keys(self, table: bytes, own_keys: bytes) -> dict[int, bytes]:
@@ -189,7 +191,7 @@ class ClientSteps:
         signatures = read_table(request.signatures, self.terms.signature_bytes, self._plan.clients)
         if not signatures.keys() <= survivors:
             raise Refusal("the survivor list is signed by a client that is not on it")
-        # A quorum, not just a threshold: a name alone may be a replay from an earlier round.
+        # A whole quorum must sign, because a name alone may be a replay from an earlier round.
         self._require_quorum(len(signatures), "signed the survivor list")
         for client, signature in signatures.items():
             if not self.terms.survivors_are_signed(client, self._state.view, names, signature):

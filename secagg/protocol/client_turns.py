@@ -1,4 +1,4 @@
-"""A client's turn-taking in any kind of round: what is due, what is a repeat, when it is spent."""
+"""A client's turn-taking in a lone round or a series: which request is due, and which a repeat."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ from secagg.protocol.terms import Terms
 from secagg.protocol.vector import Tally
 
 Encoder = Callable[[Terms, bytes], tuple[Iterator[Lanes], Tally]]
-"""Takes the terms and the public mask key, which serves this one input."""
+"""Encodes the input, given the round's terms and the public mask key of this one input."""
 
 
 def check_identity(identity: Identity | None, policy: Membership) -> None:
@@ -41,7 +41,7 @@ def check_identity(identity: Identity | None, policy: Membership) -> None:
 
 
 class ClientTurns:
-    """Goes on from `state`, or raises `Refusal` if that round does not meet `policy`."""
+    """Continues a round from `state`. Raises `Refusal` if that round does not meet `policy`."""
 
     def __init__(
         self, state: ClientState, identity: Identity | None, policy: Membership, threads: int | None
@@ -81,9 +81,12 @@ class ClientTurns:
     def answer(
         self, frame: Frame, message: Message, encode: Encoder, ledger: Ledger | None
     ) -> Iterator[bytes]:
-        """Take the step. Give a `ledger` if a copy of the state may exist, and so take it too."""
+        """Answer a checked request, and return the reply's frames.
+
+        Give a `ledger` if a copy of the state may exist, so that only one copy can take this step.
+        """
         state, phase = self.state, self.state.phase
-        # Spent before the work begins, so that a failure cannot leave a client open to a retry.
+        # The client counts as aborted until the step succeeds, so a failure allows no retry.
         state.phase, state.last_request, state.last_reply = Phase.ABORTED, b"", b""
         try:
             steps = self._steps or self._accept(frame, message)
@@ -108,7 +111,8 @@ class ClientTurns:
         if ledger is None or isinstance(message, Setup):
             yield
         elif isinstance(message, Survivors | Unmask):
-            # Its own secrets are gone by now. The list fixes the signature and which shares leave.
+            # The client's own secrets are gone by now, so the shares that it holds name the entry.
+            # The same list may come again, since it fixes the signature and which shares leave.
             held = (tagged("held", who, pair or b"") for who, pair in sorted(state.held.items()))
             secret = tagged("spent-shares", terms.digest, state.index, *held)
             yield

@@ -1,6 +1,7 @@
 """The envelope of a message: version, kind, client, round, and a checksum over it all.
 
-The checksum finds damage and misrouting. It is no authenticator: the transport says who sent what.
+The checksum finds damage and misrouting. It proves nothing about who sent a message, so the
+transport must authenticate that.
 """
 
 import hashlib
@@ -24,6 +25,7 @@ _DECODERS = {kind: msgspec.msgpack.Decoder(kind) for kind in _NUMBERS}
 
 _MAX_BODY_BYTES = 2**23 + 64  # a full block of 64-bit lanes
 MAX_FRAME_BYTES = _HEADER.size + _MAX_BODY_BYTES + DIGEST_BYTES
+"""The size of the largest frame, a little over 8 MiB. A transport may refuse anything larger."""
 
 
 @dataclass(frozen=True, repr=False)

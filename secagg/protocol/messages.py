@@ -27,7 +27,12 @@ _INDEX = struct.Struct("<I")
 
 
 class Phase(StrEnum):
-    """Where a round stands. Members compare equal to their lower-case names.
+    """Where a round stands. Each phase compares equal to its name in lower case.
+
+    Clients advertise their `keys`, deal `shares` of their secrets, send their masked `input`,
+    `confirm` the list of survivors, and reveal the shares that `unmask` the sum. A round skips the
+    phases that it does not need. Only a committee round has `verify`, in which the senders' proofs
+    are checked. A round ends as `done` or `aborted`.
 
     >>> Phase.INPUT == "input"
     True
@@ -80,7 +85,7 @@ class Keys(Message, frozen=True):
 
 
 class MaskKey(Message, frozen=True):
-    """Where everyone is needed nothing is shared, and so nothing is sealed."""
+    """A party's one key, in a round that deals no shares and so needs no key to seal them."""
 
     mask_key: Bytes32
     signature: bytes
@@ -135,7 +140,7 @@ class EarlyReveal(Message, frozen=True):
 
 
 class Unmask(Message, frozen=True):
-    """There is one list, so a request for both shares of a peer cannot be expressed."""
+    """The request for shares. It has one list, so it cannot ask for both shares of a peer."""
 
     survivors: bytes
     signatures: bytes
@@ -167,6 +172,8 @@ class Summons(Message, frozen=True):
 
 
 class OpenCall(Message, frozen=True):
+    """A summons with the committee members' signed keys, which is all that a sender needs."""
+
     summons: Summons
     keys: bytes
 
@@ -184,7 +191,7 @@ class SenderList(Message, frozen=True):
 
 
 class Query(Message, frozen=True):
-    """Asks a member to verify the senders that are listed after it."""
+    """Asks a committee member to verify the senders that are listed after it."""
 
     key: Bytes32
     sealed_seed: bytes
@@ -221,7 +228,7 @@ KINDS: tuple[type[Message], ...] = (
 
 
 def fields_of(message: Message) -> list[object]:
-    """Return a body. It has a claim or hashes only where inputs are proved."""
+    """Return the fields to send. A claim or hashes are left out where inputs are not proved."""
     fields = [fields_of(part) if isinstance(part, Message) else part for part in astuple(message)]
     return fields[:-1] if isinstance(message, Summons | Header) and not fields[-1] else fields
 

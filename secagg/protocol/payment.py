@@ -11,7 +11,7 @@ from secagg.privacy.ledger import Ledger, ledger_of
 
 
 class Payer:
-    """Pays from `budget`, or with none from the one that the party's ledger holds."""
+    """Pays from `budget` or, if that is None, from the budget in the party's ledger."""
 
     def __init__(
         self, identity: Identity | None, ledger: File | Ledger | None, budget: Budget | None

@@ -21,7 +21,10 @@ from secagg.protocol.threat import (
 
 
 class Membership:
-    """With whom a client will be summed: a `Policy` less its codec, which set-up does not need."""
+    """With whom a client agrees to be summed. It is a `Policy` without the codec.
+
+    A series prepares its keys before the task is known, and so checks only this much at first.
+    """
 
     def __init__(
         self,
@@ -44,14 +47,19 @@ class Membership:
     def pins_roster(self, *, series: bool) -> bool:
         """Say whether every round must invite all of `identities`.
 
-        A share of colluders says nothing of a part that the server picks, so only a number can
-        allow one. In a series other parts make other sums, which only a stated dropout allows.
+        A share of colluders in the whole roster says nothing about a part that the server picks, so
+        only a stated number of colluders can allow a part. In a series, sums over different parts
+        can be subtracted, so the threat must also state a dropout.
         """
         allows_part = self.threat.colluders is not None and (self.threat.dropout or not series)
         return bool(self.identities) and (self.fixed_roster or not allows_part)
 
     def admit(self, invite: Setup, index: int, identity: Identity | None, any_part: bool) -> Terms:
-        """Return the terms of an invitation that meets this policy, or refuse it."""
+        """Return the terms of an invitation that meets this policy, or raise `Refusal`.
+
+        Clients call this themselves. `any_part` lets a round that was saved by version 0.1.0 finish
+        with the part of the roster that it began with.
+        """
         series = not isinstance(invite, Invite)
         if index >= invite.clients:
             raise Refusal("the invitation gives this client no place in the round")
@@ -104,8 +112,12 @@ class Policy(Membership):
     """What a client demands of a round. Build it from the client's own configuration.
 
     `identities` are the client's roster, and a round must invite them all. The server may pick a
-    part only under `Threat.malicious(colluders=K)`, and never with `fixed_roster`. Under a curious
-    server they may be None. The codec, with its bound, clip and noise, is the client's own too.
+    part of them only under `Threat.malicious(colluders=K)`, and never with `fixed_roster`. Under a
+    curious server they may be None.
+
+    The client refuses a round that has another `codec`, that is planned for another `threat`, or
+    that could reveal a sum of fewer than `min_contributors` inputs. So the server can change
+    neither the codec's bound, nor its clipping, nor its noise.
 
     >>> import numpy as np, secagg
     >>> peers = [secagg.Identity.generate().public for _ in range(10)]

@@ -73,7 +73,7 @@ class Dealings:
     ) -> Masks:
         """Return the masks that cancel what is left in the sum of the survivors' inputs."""
         if not self.suffice(survivors):
-            # Not whose secret: its holders may be silent or lying, and its dealer blameless.
+            # No dealer is named, since its holders may be the ones that are silent or lying.
             raise TooFewClients(
                 f"fewer than {self._terms.plan.threshold} good shares of a secret were revealed"
             )

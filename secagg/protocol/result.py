@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result(Generic[T]):
-    """The aggregate, and the sorted indices of the clients whose inputs it holds.
+    """What a round gives its server: the aggregate, and whose inputs it holds.
 
     >>> import secagg
     >>> result = secagg.secure_sum([1.0, 2.0, 4.0, 8.0], drop={1: "input"})
@@ -20,18 +20,23 @@ class Result(Generic[T]):
     """
 
     value: T
+    """The aggregate, in the form that the codec gives it."""
     included: list[int]
+    """The sorted indices of the clients, or the senders, whose inputs are in the aggregate."""
     roster: tuple[PublicIdentity, ...] = field(default=(), repr=False)
     """The identity at each index, where the round had identities."""
     dropped: Mapping[int, str] = field(default_factory=dict, repr=False)
-    """Why each client that lost its place did. Its input counts if it had arrived whole."""
+    """Why each client lost its place, by its index. Its input counts if it had arrived whole."""
     unusable: int = field(default=0, repr=False)
-    """In a series: how many of the included failed or diverged, and sent a blank input."""
+    """How many of the included failed or diverged, and sent a blank input.
+
+    It is counted only in a series or a committee round, and not if the whole sum is noised.
+    """
     altered: int = field(default=0, repr=False)
-    """In a series: how many of the included clipped their input."""
+    """How many of the included clipped their input. It is 0 in a lone round or a noised sum."""
 
     @property
     def left_out(self) -> dict[int, str]:
-        """Why each client that is not included is not."""
+        """Why each client is missing from the aggregate, by its index."""
         included = set(self.included)
         return {client: why for client, why in self.dropped.items() if client not in included}

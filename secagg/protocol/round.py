@@ -18,11 +18,15 @@ T = TypeVar("T")
 
 
 class Round(Generic[T]):
-    """Who takes part in one aggregation, on what, and against which threat.
+    """The server's description of one lone round: who takes part, on what, against which threat.
 
     `roster` lists the clients' public identities; a client's index is its place there. Under a
     curious server a number of clients will do. `context` is whatever all clients must agree on,
-    such as a hash of the model that they trained from: each computes it for itself.
+    such as a hash of the model that they trained from: each computes it for itself. No sum of fewer
+    than `min_contributors` inputs is revealed.
+
+    The attribute `plan` holds the `Plan` that follows from these. Settings that cannot work
+    together raise `UsageError`. Give the round to a `Server`, and make a new one for each sum.
 
     >>> import numpy as np, secagg
     >>> roster = [secagg.Identity.generate().public for _ in range(10)]
@@ -39,7 +43,7 @@ class Round(Generic[T]):
         context: bytes = b"",
         min_contributors: int = MIN_CONTRIBUTORS,
     ) -> None:
-        # With nothing to recover, a lone round is just like one of a series.
+        # A lone round that allows no dropout recovers nothing, so it runs as one of a series does.
         everyone = checked_threat(threat).server == "malicious" and threat.dropout == 0
         group = Group(roster, threat, min_contributors, series=everyone)
         self.roster, self.plan, self.threat = group.roster, group.plan, threat

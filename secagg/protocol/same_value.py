@@ -1,7 +1,8 @@
-"""When two inputs are the same value: when they hold the same numbers or items.
+"""A hash by which a client knows an input that it has given before.
 
-Lanes will not do, since rounding, salts and a codec's settings change them. Nor will the object's
-bytes, since its library, dtype, weight and the order of its keys make no new secret.
+Two inputs are the same if they hold the same numbers or items. Hashing the lanes would miss that,
+since rounding, salts and a codec's settings change them. So would hashing the object's bytes, which
+change with its library, its dtype, its weight and the order of its keys.
 """
 
 import hashlib
@@ -47,7 +48,7 @@ def _item(item: Any) -> str:
 
 
 def _rows(table: Any) -> Iterator[Any]:
-    """Pooled statistics heed neither the order of the rows nor their index."""
+    """Hash a table without its index or the order of its rows, which pooled statistics ignore."""
     columns = table[sorted(table.columns, key=str)]
     yield np.sort(sys.modules["pandas"].util.hash_pandas_object(columns, index=False).to_numpy())
 
@@ -70,7 +71,7 @@ def _tensors(value: object) -> Iterator[Any]:
 
 
 def _foreign(value: object) -> bytes:
-    """The input of a user's own codec, of which nothing is known."""
+    """Return bytes for the input of a user's own codec, whose form is not known here."""
     if isinstance(value, Mapping):
         value = sorted(value.items(), key=lambda entry: ascii(entry[0]))
     try:

@@ -34,11 +34,13 @@ T = TypeVar("T")
 Replies = Mapping[int, bytes | Exception] | Iterable[tuple[int, bytes | Exception]]
 Exchange = Callable[[dict[int, bytes]], Replies]
 
-# One for a restart, one for a range, and the first.
+# A round may be repeated once for a client that restarted, and once for a range that was too small.
 _MOST_ATTEMPTS = 3
 
 
 class _PreparedTurns(ServerTurns[Any]):
+    """One round of a series, whose keys may be exchanged before its task is known."""
+
     def __init__(
         self, terms: Terms, roster: tuple[PublicIdentity, ...], threads: int | None
     ) -> None:
@@ -52,10 +54,13 @@ class _PreparedTurns(ServerTurns[Any]):
 
 
 class Series:
-    """Runs round after round with clients that each keep a `Member`. It does no I/O.
+    """The server of many rounds among the same clients, each of which keeps a `Member`.
 
-    Every sum needs everyone, and takes one exchange once the series is under way. With a `dropout`
-    in the threat it takes two, or three if someone is missing.
+    It does no I/O: you give `run` a function that moves the bytes. `roster`, `threat` and
+    `min_contributors` are those of a `Round`, and must meet each client's `Policy`.
+
+    By default every sum needs every client, and takes one exchange once the series is under way.
+    With a `dropout` in the threat a sum takes two exchanges, or three if someone is missing.
 
     >>> import secagg
     >>> identities = [secagg.Identity.generate() for _ in range(3)]
@@ -94,15 +99,20 @@ class Series:
     ) -> Result[T]:
         """Run one round, or raise `RoundAborted`. The series can go on either way.
 
-        `exchange` takes a request for each client's index, and returns the replies that came in
-        time, by index or as pairs. An exception in place of a reply says why there is none.
+        `exchange` takes a dict with a request for each client's index. It returns the replies that
+        came in time, as a dict or as pairs of index and reply. An exception in place of a reply
+        says why there is none. `context` is what all clients must agree on, as in a `Round`. The
+        clients whose indices are in `absent` are asked nothing.
         """
         return self.start(codec, context=context, absent=absent).run(exchange)
 
     def start(
         self, codec: Codec[T], *, context: bytes = b"", absent: Collection[int] = ()
     ) -> "SeriesRound[T]":
-        """Begin a round that you drive as you would a `Server`. Nothing is asked of `absent`."""
+        """Begin a round that you drive as you would a `Server`. The arguments are those of `run`.
+
+        Raises `TooFewClients` if too many clients are `absent`.
+        """
         return SeriesRound(self, checked_codec(codec), context_digest(context), set(absent))
 
     def reset(self) -> None:
@@ -114,9 +124,10 @@ class Series:
 
 
 class SeriesRound(Generic[T]):
-    """One round of a `Series`, with the calls of a `Server`.
+    """One round of a `Series`, which `Series.start` returns. Drive it as you would a `Server`.
 
-    Where everyone is needed and the codec is `repeatable`, the input phase can come again.
+    If the round needs every client and the codec is `repeatable`, the input phase can come again,
+    so go on until `done` is true.
 
     >>> import secagg
     >>> series = Series(3, threat=secagg.Threat.curious())
@@ -158,12 +169,12 @@ class SeriesRound(Generic[T]):
 
     @property
     def dropped(self) -> Mapping[int, str]:
-        """Why each client that lost its place did."""
+        """Why each client lost its place in this round, by its index."""
         return self._current.dropped
 
     @property
     def result(self) -> Result[T]:
-        """The aggregate, once the last phase has been advanced past."""
+        """The aggregate. Raises `UsageError` until the round has ended well."""
         return self._current.result
 
     @property
@@ -172,7 +183,7 @@ class SeriesRound(Generic[T]):
         return self._current.terms.vector.packed_bytes
 
     def awaits(self, index: int) -> bool:
-        """Say whether a client is in `waiting`, without copying that."""
+        """Say whether a client is in `waiting`, without the cost of building that set."""
         return self._current.awaits(index) and (not self._probed or index in self._probed)
 
     def request(self, index: int) -> bytes:
@@ -186,15 +197,18 @@ class SeriesRound(Generic[T]):
             yield index, self.request(index)
 
     def receive(self, index: int, reply: bytes) -> None:
-        """Take a reply, or some whole frames of one. `BadMessage` costs its sender's place."""
+        """Take a client's reply, or some whole frames of it. An exact repeat is ignored.
+
+        A bad reply raises `BadMessage` and costs that client its place. Catch it and carry on.
+        """
         self._receive_frames(index, read_frames(reply))
 
     def _receive_frames(self, index: int, frames: Iterable[Frame]) -> None:
-        """For a driver that has split a reply already, so that it is hashed once only."""
+        """Like `receive`, for a driver that has split the reply and need not hash it again."""
         index = self._current.checked_index(index)
         try:
             for frame in frames:
-                # Here too, since the next round's keys leave this round before it ends.
+                # Repeats are caught here too, since `_next` is let go before this round ends.
                 if (index, frame.checksum) not in self._accepted_frames:
                     self._accept(index, frame)
                     self._accepted_frames.add((index, frame.checksum))
@@ -259,7 +273,7 @@ class SeriesRound(Generic[T]):
         self._next: _PreparedTurns | None = None
         self._probed: frozenset[int] = frozenset()
         self._current = fresh = series._new_turns()
-        # Now, so that a codec that cannot work fails before anyone is asked.
+        # The task is taken now, so that a codec that cannot work fails before anyone is asked.
         fresh.terms.take_task(self._tuned, self._context)
         self._leave_out(fresh, dict.fromkeys(self._absent, Reason.ABSENT))
         prepared, series._prepared = series._prepared, None
@@ -269,7 +283,8 @@ class SeriesRound(Generic[T]):
         if not lacking:
             self._use(prepared)
         elif all(prepared.causes[client] is not Reason.ABSENT for client in lacking):
-            # They fell silent and may well be so still. Asking them alone spares the others.
+            # These clients fell silent, and may still be. They are asked alone first, so that the
+            # others make new keys only if one of them answers.
             self._probed, self._fallback = lacking, prepared
 
     def _end_probe(self) -> None:

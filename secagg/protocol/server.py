@@ -11,10 +11,11 @@ T = TypeVar("T")
 
 
 class Server(ServerTurns[T]):
-    """The aggregator's side of one round. It does no I/O and keeps no time.
+    """The server's side of one lone round. It does no I/O and keeps no time.
 
     In each phase send the `requests`, pass each reply to `receive`, and `advance` when all have
     answered or your deadline has passed. The transport must authenticate who sent a reply.
+    `threads` is how many threads unmask the sum; by default only a long sum gets more than one.
 
     >>> import numpy as np, secagg
     >>> identities = [secagg.Identity.generate() for _ in range(3)]

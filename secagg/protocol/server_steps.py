@@ -122,7 +122,7 @@ class ServerSteps:
         value = terms.encoding.decode(sums, len(included) - tally.unusable)
         return Result(value, included, self._roster, dropped, *tally)
 
-    # Both need the task, which a prepared round has only from the input phase on.
+    # These two are made late, since a prepared round has its task only from the input phase on.
     @cached_property
     def _sum(self) -> RunningSum:
         return RunningSum(self._terms.vector)

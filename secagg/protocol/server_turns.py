@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class RoundTerms(Protocol):
+    """What turn-taking needs of the terms of any kind of round."""
+
     digest: bytes
     parties: int
     exchanges: Exchanges
@@ -33,6 +35,8 @@ class Steps(Protocol[T]):
 
 
 class ServerTurns(Generic[T]):
+    """Runs the phases in `terms`, and leaves what is asked and checked in each to `steps`."""
+
     def __init__(self, terms: RoundTerms, steps: Steps[T]) -> None:
         self._terms = terms
         self._steps = steps
@@ -66,18 +70,18 @@ class ServerTurns(Generic[T]):
 
     @property
     def dropped(self) -> Mapping[int, str]:
-        """Why each client that lost its place did. Its input counts if it had arrived whole."""
+        """Why each client lost its place, by index. Its input counts if it had arrived whole."""
         return MappingProxyType(self._dropped)
 
     @property
     def result(self) -> Result[T]:
-        """The aggregate, once the last phase has been advanced past."""
+        """The aggregate. Raises `UsageError` until the round has ended well."""
         if self._result is None:
             raise UsageError(f"there is no result: the round's phase is '{self._phase}'")
         return self._result
 
     def awaits(self, index: int) -> bool:
-        """Say whether a client is in `waiting`, without copying that."""
+        """Say whether a client is in `waiting`, without the cost of building that set."""
         return index in self._waiting
 
     def request(self, index: int) -> bytes:
@@ -95,9 +99,9 @@ class ServerTurns(Generic[T]):
                 yield index, self.request(index)
 
     def receive(self, index: int, reply: bytes) -> None:
-        """Take a reply, or some whole frames of one. An exact repeat is ignored.
+        """Take a client's reply, or some whole frames of it. An exact repeat is ignored.
 
-        A bad reply raises `BadMessage` and costs its sender's place. Catch it and carry on.
+        A bad reply raises `BadMessage` and costs that client its place. Catch it and carry on.
         """
         index = self.checked_index(index)
         try:
@@ -129,7 +133,7 @@ class ServerTurns(Generic[T]):
             self.drop(index, Silence(f"no reply in phase '{self._phase}'"))
         phase, remaining = self._phase, self._answered
         following = Phase.DONE if self.sufficient else phase_after(phase, self._terms.exchanges)
-        # Over unless all goes well, so that a failed round can never be pressed further.
+        # The round counts as aborted until the phase has closed, so a failed one cannot go on.
         self._phase, self._answered = Phase.ABORTED, set()
         try:
             following = self._steps.close(phase, remaining) or following
@@ -146,9 +150,11 @@ class ServerTurns(Generic[T]):
         return f"<Server in phase {self._phase}>"
 
     def checked_index(self, index: int) -> int:
+        """Return `index` as an int, or raise `UsageError` if no client has it."""
         return whole_number("a client's index", index, 0, self._terms.parties - 1)
 
     def accept(self, index: int, frame: Frame) -> None:
+        """Take one parsed frame for `receive`. On `BadMessage` the caller must drop the client."""
         if (index, frame.checksum) in self._accepted_frames:
             return
         if frame.round_digest != self._terms.digest:

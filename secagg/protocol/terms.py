@@ -1,7 +1,8 @@
 """What all parties of a round agree on, and everything derived from it.
 
-Each derivation has a purpose tag of its own and covers the round digest and the parties concerned.
-A prepared round's digest covers only its set-up. Its task enters through the view, at input time.
+Each derivation has a purpose tag of its own, and covers the round's digest and the parties
+concerned. A round of a series is prepared before its task is known, so its digest covers only its
+set-up. Its task enters through the view, in the input phase.
 """
 
 from typing import Any
@@ -83,7 +84,7 @@ class Terms:
         return self._signer(client).signed(signature, "keys", self.digest, client, keys)
 
     def view(self, key_list: bytes) -> bytes:
-        """Name the key list that a client saw. Under a malicious server all must see the same."""
+        """Hash the key list that a client saw. Under a malicious server all must see the same."""
         return digest("view", self.digest, key_list if self.plan.malicious else b"")
 
     def input_view(self, view: bytes) -> bytes:

@@ -13,7 +13,7 @@ from secagg.errors import UsageError
 from secagg.protocol.planner import sparse_parameters
 
 MIN_CONTRIBUTORS = 3
-"""By default. Of a sum of two, each party can work out the other's input."""
+"""The default, because in a sum of two each party can work out the other's input."""
 MAX_CLIENTS = 10_000_000
 MAX_DEGREE = 10_000
 
@@ -23,7 +23,7 @@ _NOISED_DROPOUT = {"malicious": 0.33, "curious": _LONE_CURIOUS_DROPOUT}
 
 
 def _checked_share(name: str, value: Any) -> float:
-    # As it prints: float32(0.29) is further from 0.29 than any rounding here would forgive.
+    # A NumPy float is taken as it prints, since float32(0.29) is too far from 0.29 to round to it.
     share = float(str(value)) if isinstance(value, np.floating) else value
     if not is_number(share) or not 0 <= share <= 0.9:
         raise UsageError(f"{name} is a share of the clients, from 0 to 0.9, not {value!r:.60}")
@@ -41,10 +41,13 @@ def _part(share: float | None, clients: int) -> int:
 
 @dataclass(frozen=True)
 class Threat:
-    """Who may attack a round. Make one with `malicious` or `curious`.
+    """Who may attack a round, and how many clients may drop out of it.
 
-    Sums over different members give single inputs away. So a series needs everyone in every sum,
-    unless the threat states a `dropout`: the share of the clients that may be missing.
+    Make one with `malicious` or `curious`, and give the same one to the server and to each client's
+    `Policy`. Numbers that no round could withstand raise `UsageError`.
+
+    Sums over different sets of clients give single inputs away. So a series needs every client in
+    every sum, unless the threat states a `dropout`: the share of the clients that may be missing.
 
     >>> plan(50, Threat.malicious()).threshold, plan(50, Threat.malicious(), series=True).threshold
     (34, 50)
@@ -85,19 +88,23 @@ class Threat:
         colluders: int | None = None,
         dropout: float | None = None,
     ) -> Self:
-        """The server may lie, helped by a `colluding` share of the clients: just under a third.
+        """Return the threat of a server that may lie, and that some of the clients may help.
 
-        `colluders` is their number instead, and lets the server invite part of a roster. In a lone
-        round just under a third may drop out. A `dropout` above that leaves room for fewer
-        colluders: they and twice the dropouts must be fewer than the clients.
+        `colluding` is the share of the clients that may help it, by default just under a third. To
+        let the server invite only part of a roster, give their number in `colluders` instead.
+
+        `dropout` is the share that may drop out. In a lone round it is by default just under a
+        third. A larger one leaves room for fewer colluders, because the colluders and twice the
+        dropouts must together be fewer than the clients.
         """
         return cls("malicious", colluding, dropout, colluders)
 
     @classmethod
     def curious(cls, colluding: float = 0.05, dropout: float | None = None) -> Self:
-        """The server follows the protocol, but pools what it sees with a share of the clients.
+        """Return the threat of a server that follows the protocol, but learns what it can.
 
-        In a lone round a tenth may drop out.
+        `colluding` is the share of the clients that tell it all that they know. `dropout` is the
+        share that may drop out, which in a lone round is by default a tenth.
         """
         return cls("curious", colluding, dropout)
 
@@ -111,7 +118,7 @@ MALICIOUS = Threat.malicious()
 
 @dataclass(frozen=True)
 class Plan:
-    """The parameters of a round, from `plan`.
+    """The parameters of a round, as `plan` derives them from a threat.
 
     >>> chosen = plan(10)
     >>> chosen.threshold, chosen.colluding, chosen.dropouts, chosen.honest
@@ -119,28 +126,34 @@ class Plan:
     """
 
     clients: int
+    """How many clients are invited."""
     malicious: bool
+    """Whether the round withstands a server that lies."""
     degree: int
-    """Neighbours per client: `clients - 1` on the complete graph."""
+    """How many others each client masks with."""
     threshold: int
-    """Shares that recover a secret."""
+    """How many shares recover a client's secret."""
     colluding: int
-    """Clients that may help the server."""
+    """How many clients may help the server."""
     dropouts: int
-    """Clients that may drop out without ending the round."""
+    """How many clients may drop out without ending the round."""
 
     @property
     def complete(self) -> bool:
+        """Whether every client masks with every other one."""
         return self.degree == self.clients - 1
 
     @property
     def honest(self) -> int:
-        """Inputs of honest clients that any revealed sum is sure to hold."""
+        """How many inputs of honest clients any revealed sum is sure to hold."""
         return self.clients - self.dropouts - self.colluding
 
 
 def plan(clients: int, threat: Threat = MALICIOUS, *, series: bool = False) -> Plan:
-    """Choose the graph and the threshold that withstand `threat`, in a lone round or a `series`.
+    """Return the `Plan` with which so many `clients` withstand `threat`.
+
+    With `series`, it is the plan for a series rather than for a lone round. Raises `UsageError` if
+    no round of this size can withstand the threat.
 
     >>> chosen = plan(1_000, Threat.curious(colluding=0.05, dropout=0.05))
     >>> chosen.degree, chosen.threshold
@@ -158,7 +171,7 @@ def plan(clients: int, threat: Threat = MALICIOUS, *, series: bool = False) -> P
 
 
 def for_noised_sums(threat: Threat) -> Threat:
-    """A noised sum may have any members, so by default it tolerates what a lone round does."""
+    """Give `threat` a lone round's dropout if it states none: noise protects among any clients."""
     stated = threat.dropout is not None
     return threat if stated else replace(threat, dropout=_NOISED_DROPOUT[threat.server])
 

@@ -30,7 +30,8 @@ class Tally(NamedTuple):
 class Vector:
     """The codec's blocks, and then the check lane with any tally.
 
-    The check lane is zero before masking. A mask that fails to cancel leaves it so but for 2^-64.
+    The check lane is zero before masking. If a mask fails to cancel, the sum's check lane is zero
+    only with chance 2^-64.
     """
 
     def __init__(self, segments: Sequence[Segment], tallied: bool) -> None:
@@ -65,7 +66,7 @@ class Vector:
 
 
 class StagedInput:
-    """An upload until it is whole: part of one could never be taken out of the sum again."""
+    """Holds an upload until it is whole, since a part could never be taken out of the sum again."""
 
     def __init__(self, expected: Sequence[Segment]) -> None:
         self.blocks: dict[int, memoryview] = {}

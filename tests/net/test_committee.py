@@ -306,7 +306,7 @@ async def test_an_abort_names_its_cause(caplog):
         with pytest.raises(secagg.TooFewClients, match="member 1: declined"):
             await start(hub)
     await member
-    assert "roster of senders is not this member's" in caplog.text
+    assert "roster of senders is not this committee member's" in caplog.text
     async with committee() as hub:
         with pytest.raises(secagg.TooFewClients, match="only 0 sent"):
             await start(hub, wait=0.01)

@@ -44,8 +44,12 @@ def test_the_server_states_no_roster_and_no_minimum():
         (summons_of(Sum(0), ROSTER, senders=bytes(32)), None, "have an epsilon"),
         (summons_of(Sum(0), ROSTER, senders=bytes(32), least=1), None, "have an epsilon"),
         (summons_of(Lanes(), claim=b""), None, "have an epsilon"),
-        (summons_of(Lanes(), ROSTER, least=1), None, "roster of senders is not this member's"),
-        (summons_of(Lanes()), ROSTER, "roster of senders is not this member's"),
+        (
+            summons_of(Lanes(), ROSTER, least=1),
+            None,
+            "roster of senders is not this committee member's",
+        ),
+        (summons_of(Lanes()), ROSTER, "roster of senders is not this committee member's"),
     ],
     ids=["minimum", "exact", "exact-of-one", "unproved", "a-roster", "member-with-a-roster"],
 )

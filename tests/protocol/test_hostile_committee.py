@@ -160,7 +160,7 @@ def one_row_thrice(hall, call):
 
 THIN_LISTS = [
     (alone, "has 1 senders", 1),
-    (among_strangers, "not on this member's roster", 1),
+    (among_strangers, "not on this committee member's roster", 1),
     (three_answers, "repeats one", 3),
     (one_row_thrice, "repeats one", 3),
 ]
@@ -264,7 +264,7 @@ def test_a_sender_needs_every_members_own_key_for_this_round(hall):
     for forged in (with_the_honest_key_replaced(hall), replace(call, keys=hall.call().keys)):
         with pytest.raises(Refusal, match="lacks its signature"):
             hall.send(forged, 0)
-    with pytest.raises(Refusal, match="lacks a member's key"):
+    with pytest.raises(Refusal, match="lacks a committee member's key"):
         hall.send(replace(call, keys=call.keys[len(call.keys) // 3 :]), 0)
 
 

@@ -1,1 +1,1 @@
-"""Committee rounds: any number of senders speak once, and a few members take their masks out."""
+"""Committee rounds: any number of senders speak once, and a committee takes their masks out."""

@@ -1,4 +1,4 @@
-"""The server's side of verifying some uploads: it asks each member once, and gives verdicts."""
+"""The server's side of verifying some uploads, for which it asks each committee member once."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -53,7 +53,7 @@ class ProvedUpload(NamedTuple):
         return cls(header, *parts, second)
 
     def share(self, claim: Claim) -> Shares:
-        """The server's share of the blinds is zero, since they are never sent."""
+        """Return the server's share. Its share of the blinds is zero, since they are never sent."""
         return Shares(
             self.digits.astype(np.int64).reshape(DIGIT_ROWS, -1),
             np.zeros((BLINDS, claim.columns), np.int64),
@@ -63,10 +63,11 @@ class ProvedUpload(NamedTuple):
 
 
 class Batch:
-    """Uploads that are verified together. A member may be asked for them any number of times.
+    """Uploads whose proofs are verified together. `CommitteeServer.batch` returns one.
 
-    The seed and the replies are sealed, so whoever relays them can neither read nor change them.
-    `CommitteeServer.batch` shows its use.
+    Send its `requests` to the committee members, pass their replies to `receive`, and give the
+    batch to `CommitteeServer.settle`. A request may be sent any number of times. The seed and the
+    replies are sealed, so whoever relays them can neither read nor change them.
 
     >>> def verify(batch, members):
     ...     for index, request in batch.requests():
@@ -92,25 +93,25 @@ class Batch:
 
     @property
     def waiting(self) -> frozenset[int]:
-        """The members that still owe a reply."""
+        """The indices of the committee members that still owe a reply."""
         return frozenset(range(len(self._queries))).difference(self._replies)
 
     def request(self, index: int) -> bytes:
-        """Return the request for the member at this place in the committee."""
+        """Return the request for the committee member at this place in the committee."""
         digest = self._opening.terms.digest
         return b"".join(write_frame(message, index, digest) for message in self.messages(index))
 
     def requests(self) -> Iterator[tuple[int, bytes]]:
-        """Yield the index and request of each member that is waited for."""
+        """Yield the index and request of each committee member that is waited for."""
         return ((index, self.request(index)) for index in sorted(self.waiting))
 
     def receive(self, index: int, reply: bytes) -> None:
         """Take a reply, or some whole frames of one. After `BadMessage` it may be sent again."""
-        index = whole_number("a member's index", index, 0, len(self._queries) - 1)
+        index = whole_number("a committee member's index", index, 0, len(self._queries) - 1)
         try:
             for frame in read_frames(reply):
                 if not isinstance(block := frame.message(), InputBlock):
-                    raise BadMessage("these bytes are not a member's reply to a query")
+                    raise BadMessage("these bytes are not a committee member's reply to a query")
                 self.accept(index, block)
         except BadMessage:
             self._staged.pop(index, None)
@@ -120,10 +121,11 @@ class Batch:
         return f"<Batch of {len(self.uploads)} uploads>"
 
     def messages(self, member: int) -> list[Message]:
+        """Return a committee member's request before it is framed."""
         return [self._opening.call, self._queries[member], *self._list.parts]
 
     def accept(self, member: int, block: InputBlock) -> bool:
-        """Keep a block of a member's reply, and say whether that is now whole."""
+        """Keep a block of a committee member's reply, and say whether that is now whole."""
         if member in self._replies:
             return True
         if not block.number or member not in self._staged:
@@ -133,7 +135,7 @@ class Batch:
             return False
         packed = unseal(self._reply_keys[member], b"".join(self._staged.pop(member).in_order()))
         if packed is None:
-            raise BadMessage("the member's reply is not sealed for this query")
+            raise BadMessage("the committee member's reply is not sealed for this query")
         reply = unpack_blocks([memoryview(packed)], [self._reply]).astype(np.int64)
         self._replies[member] = reply.reshape(len(self.uploads), -1)
         return True
@@ -141,7 +143,7 @@ class Batch:
     def verdicts(self) -> Iterator[tuple[ProvedUpload, str | None]]:
         """Yield each upload, with the reason if it is rejected."""
         if self.waiting:
-            raise UsageError(f"member {min(self.waiting)} has not replied for this batch")
+            raise UsageError(f"committee member {min(self.waiting)} has not replied for this batch")
         claim, of_members = self._claim, np.sum(list(self._replies.values()), axis=0)
         asked = queries_for(claim, self._opening.digest, self._seed, self._list)
         for upload, queries, masks in zip(self.uploads, asked, of_members, strict=True):

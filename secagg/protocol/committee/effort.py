@@ -1,4 +1,4 @@
-"""What a summons could cost a member, known before any sender spends an input on it."""
+"""What a round could cost a committee member, known before any sender spends an input on it."""
 
 from secagg.codecs.noise import Noise, Skellam, skellam_draws
 from secagg.errors import Refusal
@@ -14,20 +14,21 @@ def check_effort(terms: CommitteeTerms, enrolled: int, max_values: int, max_work
     vector = terms.vector
     if vector.words > max_values:
         raise Refusal(
-            f"the round has {vector.words:,} lanes, and this member's max_values is {max_values:,}"
+            f"the round has {vector.words:,} lanes, and this committee member's max_values is "
+            f"{max_values:,}"
         )
     masks = min(terms.summons.most, enrolled) + terms.parties
     draws = sum(lanes * _draws(noise) for lanes, noise in terms.noise if noise)
     work = masks * _mask_work(terms) + _DRAW * draws
     if work > max_work:
         raise Refusal(
-            f"the round's work could reach {work:,}, and this member's max_work is {max_work:,}; "
-            "the server can lower max_senders"
+            f"the round's work could reach {work:,}, and this committee member's max_work is "
+            f"{max_work:,}; the server can lower max_senders"
         )
 
 
 def most_verified(terms: CommitteeTerms, max_work: int) -> int:
-    """Leave room for senders that are rejected, and for queries that are repeated."""
+    """Return how many uploads may be verified, with room for rejections and repeated queries."""
     return 2 * (max_work // _mask_work(terms))
 
 

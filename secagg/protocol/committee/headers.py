@@ -1,4 +1,4 @@
-"""The header that a sender signs, and the lists of headers that members are given."""
+"""The header that a sender signs, and the lists of headers that committee members are given."""
 
 import hashlib
 import struct
@@ -72,7 +72,7 @@ class HeaderList:
         return (Header(*row) for row in chain.from_iterable(rows))
 
     def check(self, senders: SenderRoster | None, least: int, most: int) -> None:
-        """Refuse any list but one of so many distinct senders, who are on any roster."""
+        """Refuse any list but one of `least` to `most` distinct senders, all on any roster."""
         if not least <= len(self) <= most:
             raise Refusal(
                 f"the list has {len(self):,} senders, and must have {least:,} to {most:,}"
@@ -82,7 +82,9 @@ class HeaderList:
             if header.identity <= previous:
                 raise Refusal("the list of senders repeats one, or is out of order")
             if senders and header.identity not in senders.places:
-                raise Refusal("the list holds a sender that is not on this member's roster")
+                raise Refusal(
+                    "the list holds a sender that is not on this committee member's roster"
+                )
             previous = header.identity
 
 

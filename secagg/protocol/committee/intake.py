@@ -1,4 +1,4 @@
-"""Where senders' uploads come in. It gives their sum, and the headers of those that are in it."""
+"""The server's intake of senders' uploads, which keeps their sum and their headers."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class UploadCheck:
             raise BadMessage("the sender is not on the roster")
         if not header_is_signed(self.terms, self.opening.digest, header):
             raise BadMessage("the sender's header is not signed for this call")
-        require_usable(header.key)  # members would refuse the list
+        require_usable(header.key)  # or the committee would refuse the whole list
 
 
 class _Reading:
@@ -76,7 +76,7 @@ class _Reading:
 
 
 class Intake(UploadCheck):
-    """An identity's first well-formed upload gets the one verdict that it will ever have."""
+    """Sums the uploads. Only an identity's first well-formed upload ever gets a verdict."""
 
     def __init__(self, opening: Opening, seed: bytes, senders: SenderRoster | None) -> None:
         super().__init__(opening, senders)
@@ -125,11 +125,11 @@ class Intake(UploadCheck):
 
 
 class Upload:
-    """One sender's message on its way in. Nothing of it counts until all of it has come.
+    """One sender's message on its way in, which `CommitteeServer.upload` returns.
 
-    A sender that has sent already may send again, as after a lost receipt; that adds nothing.
-    The transport must keep others from changing a message, as TLS does: in an exact round only its
-    header is signed.
+    Nothing of the message counts until all of it has come. A sender that has sent already may send
+    again, as after a lost receipt; that adds nothing. The transport must keep others from changing
+    a message, as TLS does, because in a round without an epsilon only its header is signed.
 
     >>> async def receive(server, connection):
     ...     upload = server.upload()
@@ -143,13 +143,16 @@ class Upload:
 
     @property
     def sender(self) -> int | None:
-        """The sender's place on the roster, once its header has been checked."""
+        """The sender's place on the roster, or None until its header has been checked."""
         if self._intake and self._intake.senders and self._reading and self._reading.header:
             return self._intake.senders.places[self._reading.header.identity]
         return None
 
     def add(self, frames: bytes) -> bool:
-        """Take whole frames in order, and say whether the message is now whole."""
+        """Take whole frames in order, and say whether the message is now whole.
+
+        Raises `BadMessage` if they are malformed, or if the round takes no more senders.
+        """
         if not (self._intake and self._intake.open and self._reading):
             raise BadMessage("the round is not in phase 'input', and takes no senders")
         if whole := self._reading.add(frames):

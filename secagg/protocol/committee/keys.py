@@ -7,12 +7,12 @@ from secagg.crypto.hashing import tagged
 
 
 class SenderKeys:
-    """The mask keys of one upload: for its sender all of them, and for a member its own."""
+    """The mask keys of one upload. Its sender has them all, and a committee member only its own."""
 
     def __init__(
         self, call: bytes, identity: bytes, key: bytes, agreed: Sequence[tuple[bytes, bytes]]
     ) -> None:
-        """`agreed` holds each member's public key, with the secret that it shares with `key`."""
+        """`agreed` pairs each committee member's public key with its secret shared with `key`."""
         self.identity, self.key = identity, key
         self._call = call
         self._agreed = agreed
@@ -35,13 +35,13 @@ class SenderKeys:
 
 
 def member_mask_key(agreed: bytes, call: bytes, listed: bytes, pair: Sequence[int]) -> bytes:
-    """Members that were given other lists get masks that never cancel."""
+    """Derive the mask of two committee members, which cancels only if they got the same list."""
     return derive_key(agreed, tagged("member-mask", call, listed, *sorted(pair)))
 
 
 def query_keys(
     agreed: bytes, call: bytes, member: int, server_key: bytes, listed: bytes
 ) -> tuple[bytes, bytes]:
-    """Return the keys that seal the seed and the member's reply, for one list of senders."""
+    """Return the keys that seal the seed and a committee member's reply, for one list."""
     bound = call, member, server_key, listed
     return derive_key(agreed, tagged("seed", *bound)), derive_key(agreed, tagged("reply", *bound))

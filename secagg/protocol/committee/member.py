@@ -1,8 +1,9 @@
 """A committee member: it advertises a key, and takes one list of senders' masks out of the sum.
 
-The rules that keep an input private:
+These rules keep a sender's input private:
 
-- Its key is never revealed, and it answers with that key once, even if its state is restored twice.
+- The committee member never reveals its key, and answers with that key once, even if its state is
+  restored twice.
 - It answers only for a list of distinct senders on its own roster, as many as the summons asks for,
   who have all signed this call. With no roster it vouches for no number, and so needs an epsilon.
 - Its answer holds the whole noise, and opens the sum of that list alone.
@@ -39,24 +40,28 @@ from secagg.protocol.messages import InputBlock, MaskKey, OpenCall, Query, Sende
 from secagg.protocol.vector import checked_threads
 
 _MOST_ROUNDS = 8
-_NO_KEY = "this member has answered this round already, or has lost its key"
+_NO_KEY = "this committee member has answered this round already, or has lost its key"
 
 
 class CommitteeMember:
-    """One of a committee's members, for any number of rounds.
+    """One committee member, for any number of rounds. It holds no input, and helps to sum.
 
-    `senders` must come from someone other than the server. A member needs no codec: the senders
-    check the lanes and the noise that it is asked for. `CommitteeServer` shows a whole round.
-    With `senders` of None, it serves only rounds with an epsilon that have no roster either.
+    Pass each request from the server to `respond`, and send back what it returns. `CommitteeServer`
+    shows a whole round. A committee member needs no codec, because the senders check the lanes and
+    the noise that it is asked for.
+
+    `senders` is the roster of those who may send, and must come from someone other than the server.
+    If it is None, the committee member serves only rounds that have an epsilon and no roster.
 
     It refuses at once a round of more than `max_values` lanes, or one whose work could pass
-    `max_work`: about the lanes times the most senders, of which a core does 10^9 a second.
-    Verifying proofs takes about twenty times as long for each lane. The member verifies at most
-    twice as many uploads in a round as `max_work` would let it add, counted since it was built or
-    restored. These limits stop one round from taking too long, and not a server that opens many.
+    `max_work`. Work is about the lanes times the most senders, and a core does 10^9 of it a second.
+    Verifying proofs takes about twenty times as long for each lane. In one round it verifies at
+    most twice as many uploads as `max_work` would let it add, counted since it was built or
+    restored. These limits stop one round from taking too long; they do not stop a server that opens
+    many.
 
-    Once it has been saved or restored, it records each key that it spends in the folder `ledger`,
-    by default `secagg` in the user's state folder. Until then it does no I/O.
+    Once it has been saved or restored, it records each key that it uses in the folder `ledger`, by
+    default `secagg` in the user's state folder. Until then it does no I/O.
 
     >>> import secagg
     >>> me, sender = secagg.Identity.generate(), secagg.Identity.generate()
@@ -75,7 +80,9 @@ class CommitteeMember:
         threads: int | None = None,
     ) -> None:
         if not isinstance(identity, Identity):
-            raise UsageError(f"a member needs its own Identity, not {type(identity).__name__}")
+            raise UsageError(
+                f"a committee member needs its own Identity, not {type(identity).__name__}"
+            )
         self._identity = identity
         self._senders = roster_or_none(senders)
         self._max_values = whole_number("max_values", max_values, 1, 2**63)
@@ -88,7 +95,11 @@ class CommitteeMember:
         self._lock = threading.Lock()
 
     def respond(self, request: bytes) -> bytes:
-        """Return the reply to `request`, or raise `BadMessage` or `Refusal` as a `Client` does."""
+        """Return the reply to one request of the server.
+
+        A damaged request raises `BadMessage`. A round that this committee member will not serve, or
+        a second request to open the same round's sum, raises `Refusal`.
+        """
         return b"".join(self.stream(request))
 
     def stream(self, request: bytes) -> Iterator[bytes]:
@@ -100,7 +111,9 @@ class CommitteeMember:
         query = rest[0] if rest and isinstance(rest[0], Query) else None
         lists = [part for part in rest if isinstance(part, SenderList)]
         if not isinstance(first, OpenCall) or not 0 < len(lists) == len(rest) - bool(query):
-            raise BadMessage("a member's request is a summons, or a call with its senders")
+            raise BadMessage(
+                "a committee member's request is a summons, or a call with its senders"
+            )
         terms, me = self._admit(first.summons)
         try:
             if query:
@@ -112,7 +125,10 @@ class CommitteeMember:
         return (write_frame(InputBlock(*block), me, terms.digest) for block in enumerate(masked))
 
     def save(self) -> bytes:
-        """Return the state, without the identity. Store it as you would a `Client`'s."""
+        """Return the state, without the identity, for `restore`.
+
+        The state is secret. Store it over the previous one before each reply leaves.
+        """
         with self._lock:
             self._copied = True
             return write_secrets(self._secrets)
@@ -129,7 +145,11 @@ class CommitteeMember:
         max_work: int = MAX_WORK,
         threads: int | None = None,
     ) -> Self:
-        """Continue from `save`. Give every copy of a member the same `ledger`."""
+        """Return a committee member that continues from what `save` returned.
+
+        Give every copy the same `ledger`, which keeps two copies from both answering a round.
+        Raises `UsageError` if the state is damaged.
+        """
         member = cls(
             identity,
             senders,
@@ -145,13 +165,15 @@ class CommitteeMember:
         return f"<CommitteeMember with {len(self._secrets)} rounds under way>"
 
     def __reduce__(self) -> str:
-        raise UsageError("a copy of a member could answer twice; use save() and restore()")
+        raise UsageError(
+            "a copy of a committee member could answer twice; use save() and restore()"
+        )
 
     def _admit(self, summons: Summons) -> tuple[CommitteeTerms, int]:
         try:
             terms = CommitteeTerms(summons)
             if any(run.noise for run in terms.noise):
-                secret_generator()  # before any sender spends an input
+                secret_generator()  # raises for a missing extra before any sender spends an input
         except MissingExtra:
             raise
         except UsageError as error:
@@ -159,12 +181,12 @@ class CommitteeMember:
         if self._identity.public not in terms.members:
             raise Refusal("the round's committee does not hold this member")
         if summons.senders != roster_digest(self._senders):
-            raise Refusal("the round's roster of senders is not this member's")
+            raise Refusal("the round's roster of senders is not this committee member's")
         # The server could make up any number of senders, so only noise can hide a real one.
         if self._senders is None and (terms.claim is None or summons.least != 1):
             raise Refusal(
-                "a member with no roster serves only rounds that have an epsilon, and that promise "
-                "no number of senders"
+                "a committee member with no roster serves only rounds that have an epsilon, and "
+                "that promise no number of senders"
             )
         enrolled = len(self._senders.identities) if self._senders else summons.most
         check_effort(terms, enrolled, self._max_values, self._max_work)
@@ -195,13 +217,15 @@ class CommitteeMember:
             self._verified = Counter({key: self._verified[key] for key in self._secrets})
             self._verified[terms.digest] += len(listed)
             if self._verified[terms.digest] > most_verified(terms, self._max_work):
-                raise Refusal("this member has verified as many uploads as its max_work allows")
+                raise Refusal(
+                    "this committee member has verified as many uploads as its max_work allows"
+                )
         return work.reply(terms.claim, seed, reply_key)
 
     def _answer(
         self, terms: CommitteeTerms, me: int, table: bytes, lists: list[SenderList]
     ) -> Iterator[memoryview]:
-        # Spent before the work begins: answers for two lists would differ by their senders' masks.
+        # The key is given up first, since answers for two lists would reveal senders' masks.
         with self._lock:
             if (secret := self._secrets.pop(terms.digest, None)) is None:
                 raise Refusal(_NO_KEY)
@@ -218,4 +242,6 @@ class CommitteeMember:
         # An exact answer comes out the same again. Two draws of noise could be averaged.
         noised = any(run.noise for run in opening.terms.noise)
         use = None if noised else opening.digest + listed.digest
-        return self._ledger.spending(secret, use, "this member has answered this round already")
+        return self._ledger.spending(
+            secret, use, "this committee member has answered this round already"
+        )

@@ -1,4 +1,4 @@
-"""What a member computes from its key: its share of each query, and the sum of senders' masks."""
+"""What a committee member computes: its share of each query, and the sum of senders' masks."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -30,18 +30,18 @@ from secagg.protocol.vector import BLOCK_WORDS, Tally
 R = TypeVar("R")
 
 _NOISE_PIECE = 2**16
-# Below this many senders x values, with a header counted as so many values, threads do not pay.
+# Threads pay only from this many senders times values. Checking a header counts as so many values.
 _THREADED_WORK, _HEADER_WORK = 2**28, 2**17
 
 
 class MemberWork:
-    """One member's work on one list of senders, whose order and roster have been checked."""
+    """A committee member's work on one list of senders, whose order and roster were checked."""
 
     def __init__(
         self, opening: Opening, me: int, own: KeyPair, listed: HeaderList, threads: int | None
     ) -> None:
         if opening.keys[me] != own.public:
-            raise Refusal("the call does not hold this member's own key")
+            raise Refusal("the call does not hold this committee member's own key")
         self._opening, self._terms = opening, opening.terms
         self._me, self._own, self._listed = me, own, listed
         work = len(listed) * (self._terms.vector.words + _HEADER_WORK)
@@ -60,7 +60,7 @@ class MemberWork:
         return seed, reply_key
 
     def reply(self, claim: Claim, seed: bytes, reply_key: bytes) -> Iterator[memoryview]:
-        """Return the sealed shares, in blocks. Before sealing, a sender's is always the same."""
+        """Return the sealed shares, in blocks. A sender's share is the same in every batch."""
         call = self._opening.digest
 
         def share(header: Header, queries: Queries) -> Elements:
@@ -75,7 +75,7 @@ class MemberWork:
         return (sealed[at : at + BLOCK_WORDS] for at in range(0, len(sealed), BLOCK_WORDS))
 
     def answer(self) -> Iterator[memoryview]:
-        """Return the blocks that add this member's noise and take its masks out of the sum."""
+        """Return the blocks that add this committee member's noise and cancel its masks."""
         keys = list(chain.from_iterable(self._in_threads(self._first_masks)))
         if claim := self._terms.claim:
             return self._answer_in_field(claim, keys)

@@ -65,7 +65,7 @@ class Proposal(Generic[T]):
             round_id,
             b"".join(member.key for member in committee),
             roster_digest(roster),
-            self.least if roster else 1,  # without a roster, no member could vouch for more
+            self.least if roster else 1,  # with no roster, the committee cannot vouch for more
             most,
             codec.description,
             codec.tuning,
@@ -89,7 +89,7 @@ class Proposal(Generic[T]):
 
 
 def key_row(terms: CommitteeTerms, member: int, reply: MaskKey) -> bytes:
-    """Return a member's row in the call, or raise `BadMessage`."""
+    """Return a committee member's row in the call, or raise `BadMessage`."""
     if not terms.key_is_signed(member, reply.mask_key, reply.signature):
         raise BadMessage("the key is not signed by the identity on the committee")
     require_usable(reply.mask_key)
@@ -112,7 +112,7 @@ def result_of(
     accepted: Collection[bytes],
     rejected: Mapping[bytes, str],
 ) -> Result[T]:
-    """With no roster, the result's own lists the accepted senders and then the rejected."""
+    """Decode the sum. With no roster, the result lists the accepted senders, then the rejected."""
     sums, tally = total.opened(len(accepted))
     value = encoding.decode(sums, len(accepted) - tally.unusable)
     if roster is None:

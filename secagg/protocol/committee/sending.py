@@ -70,7 +70,7 @@ class CheckedCall:
         self._opening = Opening(terms, message.keys)
         self.digest = self._opening.digest
         try:
-            self._keys = [self._fresh_keys()]  # now, so that a bad key is refused before payment
+            self._keys = [self._fresh_keys()]  # made now, so a bad key is refused before payment
         except BadMessage as error:
             raise Refusal(str(error)) from None
 

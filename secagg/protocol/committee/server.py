@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 class _Steps(Generic[T]):
-    """What the server asks of the members. From phase "input" on, it has an intake."""
+    """What the server asks of the committee members. From phase "input" on, it has an intake."""
 
     intake: Intake
     _batch: Batch | None = None
@@ -106,18 +106,21 @@ class _Steps(Generic[T]):
 
 
 class CommitteeServer(ServerTurns[T]):
-    """The aggregator of one committee round. It does no I/O and keeps no time.
+    """The server of one committee round. It does no I/O and keeps no time.
 
-    In phase "input", hand `call` to any senders and pass their messages to `take`; `advance` closes
-    the list. In every other phase, drive it as a `Server` whose clients are the members. The
-    result's `included` are places in `senders`.
+    `committee` lists the committee members, and `senders` those who may send. In phase "input",
+    hand `call` to any senders and pass their messages to `take`; `advance` closes the list of
+    senders. In every other phase, drive it as a `Server` whose clients are the committee members.
+    The result's `included` are places in `senders`.
 
-    With an epsilon each sender proves its input's norm, and the result's `left_out` names those
-    whose proofs failed. Uploads that `batch` has not verified by the time the list closes are held
-    until phase "verify", which is repeated once for each batch.
+    If the codec has an epsilon, each sender proves that its input's norm is within the bound, and
+    the result's `left_out` names those whose proofs failed. Uploads that `batch` has not verified
+    by the time the list closes are held until phase "verify", which comes once for each batch.
 
-    An exact sum needs `min_senders`. `max_senders`, by default the roster's size, sizes the lanes.
-    Pass one `memory` dict to every round, so that a `ModelMean` learns its ranges.
+    A codec with no epsilon needs `min_senders`, the fewest inputs that a revealed sum may hold.
+    `max_senders` is the most, by default the roster's size, and sets how wide the lanes are.
+    `context` is what all senders must agree on, as in a `Round`. Pass the same `memory` dict to
+    every round, so that a `ModelMean` learns its ranges.
 
     >>> import secagg
     >>> members, senders = ([secagg.Identity.generate() for _ in range(n)] for n in (2, 5))
@@ -156,7 +159,7 @@ class CommitteeServer(ServerTurns[T]):
 
     @property
     def call(self) -> bytes:
-        """What every sender needs, the same for all. It is there in phase "input"."""
+        """The message to give to every sender. Raises `UsageError` outside phase "input"."""
         self._open_intake()
         return self._call
 
@@ -166,7 +169,11 @@ class CommitteeServer(ServerTurns[T]):
         return len(self._intake.headers) + len(self._intake.pending) if self._intake else 0
 
     def take(self, message: bytes) -> int:
-        """Take a sender's whole message, and return its place. `BadMessage` changes nothing."""
+        """Take a sender's whole message, and return the sender's place on the roster.
+
+        A message that is malformed, late or from a stranger raises `BadMessage`, and changes
+        nothing.
+        """
         upload = self.upload()
         if not upload.add(message):
             raise BadMessage("a sender's message is cut short")
@@ -180,7 +187,8 @@ class CommitteeServer(ServerTurns[T]):
     def batch(self, *, full: bool = True) -> Batch | None:
         """Return uploads to verify in phase "input", so that the server need not hold them all.
 
-        It is None until a `full` batch has come, and always where inputs are not proved.
+        It returns None until a whole batch has come, or with `full=False` until any upload has. It
+        always returns None if the codec has no epsilon, because nothing is proved then.
 
         >>> def take(server, members, message):
         ...     server.take(message)
@@ -195,12 +203,19 @@ class CommitteeServer(ServerTurns[T]):
         return intake.batch() if len(intake.pending) >= (enough or self.terms.batch_size) else None
 
     def settle(self, batch: Batch) -> dict[int, str | None]:
-        """Add the uploads that pass. Return the reason for each rejection, or None, by place."""
+        """Add the uploads of a verified batch whose proofs hold.
+
+        Return the reason for each rejection, or None for an upload that was added, by its sender's
+        place. Raises `UsageError` if a committee member has not yet replied for this batch.
+        """
         verdicts = self._open_intake().settle(batch)
         return {self._round.senders.places[identity]: why for identity, why in verdicts.items()}
 
     def advance(self) -> None:
-        """End the phase. In phase "input" that closes the list of senders."""
+        """End the phase, which in phase "input" closes the list of senders.
+
+        Raises `TooFewClients` if a committee member has not answered, or too few senders have sent.
+        """
         self._close_intake()
         super().advance()
         if self.phase is Phase.INPUT:

@@ -1,7 +1,7 @@
 """What the parties of a committee round agree on, and everything derived from it.
 
-The summons states the round's lanes and noise in full. Senders hold them to their own codec, and
-sign the call, so a member needs to know nothing of the task.
+The summons states the round's lanes and noise in full. Senders compare those with their own codec
+before they sign the call, so a committee member needs to know nothing of the task.
 """
 
 import struct
@@ -37,7 +37,11 @@ _MAX_SEGMENTS, _MAX_NOISE_RUNS = 2**10, 2**16
 
 
 class SenderRoster:
-    """Who may send in committee rounds. Make it once for a large roster, and use it for them all.
+    """The public identities of those who may send in committee rounds.
+
+    A plain list will do wherever this is taken, but is checked and hashed each time. So make this
+    once for a large roster, and use it in every round. Raises `UsageError` if an identity is
+    repeated.
 
     >>> import secagg
     >>> len(SenderRoster(secagg.Identity.generate().public for _ in range(5)).identities)
@@ -75,7 +79,7 @@ def checked_committee(committee: Iterable[PublicIdentity]) -> tuple[PublicIdenti
 
 
 def least_senders(codec: Codec[Any], min_senders: int | None) -> int:
-    """Noise protects a sender among any others. An exact sum has no number that is always safe."""
+    """Return the fewest senders that a sum may hold. Only a noised sum has a safe default."""
     if min_senders is None and codec.privacy is None:
         raise UsageError(
             "an exact sum hides a sender only among the others in it, whom the server picks: state "
@@ -121,7 +125,7 @@ def lanes_of(encoding: Encoding[Any]) -> tuple[bytes, bytes]:
 
 
 class CommitteeTerms:
-    """Raises `UsageError` for a summons that describes no possible round."""
+    """The terms in a summons. Raises `UsageError` if they describe no possible round."""
 
     exchanges = COMMITTEE
 
@@ -181,7 +185,7 @@ class CommitteeTerms:
 
 
 class Opening:
-    """A round whose members have all given their keys. Raises `Refusal` for false ones."""
+    """A round with all its committee members' signed keys. Raises `Refusal` for a false key."""
 
     def __init__(self, terms: CommitteeTerms, table: bytes) -> None:
         self.terms = terms
@@ -190,10 +194,10 @@ class Opening:
         rows = read_table(table, KEY_BYTES + SIGNATURE_BYTES, terms.parties)
         self.keys = [row[:KEY_BYTES] for row in rows.values()]
         if len(set(self.keys)) != terms.parties:
-            raise Refusal("the call lacks a member's key, or holds one twice")
+            raise Refusal("the call lacks a committee member's key, or holds one twice")
         for member, row in rows.items():
             if not terms.key_is_signed(member, row[:KEY_BYTES], row[KEY_BYTES:]):
-                raise Refusal(f"the key listed for member {member} lacks its signature")
+                raise Refusal(f"the key listed for committee member {member} lacks its signature")
 
 
 def _claim_for(lanes: int, bound: int, noise: Noise, members: int, most: int) -> Claim:

@@ -36,7 +36,7 @@ class FieldSum:
 
 
 class Total:
-    """Masked inputs and members' answers, added up. `saved` is what `packed` gave earlier."""
+    """The sum of masked inputs and committee members' answers. `saved` came from `packed`."""
 
     def __init__(self, terms: CommitteeTerms, saved: Sequence[bytes] = ()) -> None:
         self._terms = terms
@@ -61,7 +61,7 @@ class Total:
             self._sum.add(masked)
 
     def add_answer(self, answer: StagedInput, listed: bytes) -> None:
-        """Add a member's answer for the list whose hash is `listed`."""
+        """Add a committee member's answer for the list whose hash is `listed`."""
         claim = self._terms.claim
         self.add(read_answer(claim, answer.in_order(), listed) if claim else answer)
 
@@ -71,7 +71,7 @@ class Total:
         return pack_blocks(self._sum.reduced(), self.answer_blocks[:-1])
 
     def opened(self, inputs: int) -> tuple[list[Lanes], Tally]:
-        """Return the sum of so many `inputs`, once every member's answer is in it."""
+        """Return the sum of so many `inputs`, once every committee member's answer is in it."""
         if isinstance(self._sum, RunningSum):
             return self._sum.opened(inputs, self._terms.summons.least)
         assert self._terms.claim is not None
@@ -79,14 +79,14 @@ class Total:
 
 
 def answer_blocks(claim: Claim) -> list[Segment]:
-    """A member's answer in a proved round: the lanes, and then the hash of the list."""
+    """Return the blocks of an answer in a proved round: the lanes, and then the list's hash."""
     return [*blocks_of(Segment(claim.lanes, claim.field.bits)), Segment(DIGEST_BYTES, 8)]
 
 
 def read_answer(claim: Claim, blocks: Sequence[memoryview], listed: bytes) -> Lanes:
     if blocks[-1] != listed:
-        raise BadMessage("the member has answered for another list of senders")
+        raise BadMessage("the committee member has answered for another list of senders")
     lanes = unpack_blocks(blocks, answer_blocks(claim)[:-1])
     if lanes.max() >= claim.field.prime:
-        raise BadMessage("the member's answer holds a number that is not in the field")
+        raise BadMessage("the committee member's answer holds a number that is not in the field")
     return lanes

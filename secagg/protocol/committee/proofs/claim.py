@@ -61,7 +61,7 @@ class Digits:
 
 
 class Shares(NamedTuple):
-    """All that a proof is about but its input, or one party's share of that."""
+    """The digits, blinds and proofs that go with an input, or one party's share of them."""
 
     digits: Elements
     input_blinds: Elements
@@ -73,7 +73,7 @@ class Shares(NamedTuple):
 
 
 class Claim:
-    """That an input has so many `lanes`, whose squares add up to at most `bound`."""
+    """The claim that an input has so many `lanes`, whose squares add up to at most `bound`."""
 
     def __init__(self, lanes: int, bound: int, field: Field) -> None:
         self.lanes, self.bound, self.field = lanes, bound, field

@@ -76,7 +76,7 @@ class Queries:
 
 
 class Opened(NamedTuple):
-    """The server's share less the members'. It is independent of an honest input."""
+    """The server's share less the committee's. It is independent of an honest sender's input."""
 
     subsets: Elements
     norm: Elements
