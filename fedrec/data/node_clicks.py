@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 import math
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ import numpy as np
 import polars as pl
 
 import secagg
-from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Indices, Ragged
+from fedrec.data.dataset import NO_TIME, Articles, Events, Impressions, Ragged
 from fedrec.data.formats.times import dated, read_times
 from fedrec.data.negatives import COUNT
 
@@ -120,68 +121,65 @@ class Clicks(msgspec.Struct):
         rows = [row for row in self.impressions if own(row.time)]
         return Clicks(rows, [event for event in self.events if own(event.time)])
 
-    def of_period(self, start: float, end: float) -> "Clicks":
-        """That period's rows. A history has no times, so it is made anew from their clicks."""
+    def of_period(self, start: float, end: float, longest: int) -> "Clicks":
+        """That period's rows. A history has no times, so it is made anew from their clicks.
+
+        It holds the last `longest` of them, since whole ones would grow with their square.
+        """
         own = self.between(start, end)
-        rows, events = own.impressions, own.events
-        if start >= 0:
-            read = [(int(row.time or 0), each) for row in rows for each in _ids(row.clicked)]
-            read += [(int(event.time or 0), event.article) for event in events if not event.view]
-            read.sort(key=lambda click: click[0])
-            for place, row in enumerate(rows):
-                history = [each for time, each in read if time < int(row.time or 0)]
-                rows[place] = msgspec.structs.replace(row, history=history)
-        return Clicks(rows, events)
+        if start < 0:  # the first period reaches back to all earlier reading
+            return own
+        clicks = own._clicks()
+        times, read = [time for time, _ in clicks], [article for _, article in clicks]
+        for place, row in enumerate(own.impressions):
+            before = bisect_left(times, int(row.time or 0))
+            history = read[max(0, before - longest) : before]
+            own.impressions[place] = msgspec.structs.replace(row, history=history)
+        return own
 
-    def for_training(
-        self, articles: Articles, reader: int, next_click: bool, secret: bytes = b""
-    ) -> Impressions:
+    def ever_read(self) -> list[str]:
+        """Every article that was clicked or stands in a history, once, with the latest last."""
+        read = [each for row in self.impressions for each in row.history]
+        read += [article for _, article in self._clicks()]
+        return list(dict.fromkeys(map(str, reversed(read))))[::-1]
+
+    def for_training(self, articles: Articles, secret: bytes) -> Impressions:
         """`secret` settles the rivals of clicks that have none, which the server must not know."""
-        numbers = articles.numbers()
-        rows = [(row, _ids(row.clicked), _ids(row.shown)) for row in self.impressions]
-        if next_click:
-            rows = [(row, [c], [c]) for row, clicked, _ in rows for c in clicked if c in numbers]
-        else:
-            read = {each for row, clicked, _ in rows for each in row.history + clicked}
-            for row, clicked, shown in rows:
-                if clicked and not shown:
-                    shown += _rivals(articles, row, read, secret)
-                shown += [click for click in clicked if click not in shown]
+        numbers, rows = articles.numbers(), self.impressions
+        draw_rivals = _rivals(articles, self.ever_read(), secret)
 
-        def ragged(lists: list[list[Id]]) -> Ragged:
-            known = [[numbers[article] for article in ids if article in numbers] for ids in lists]
-            values = np.array([number for each in known for number in each], np.int32)
-            return Ragged.from_lengths(values, np.array([len(each) for each in known], np.int64))
+        def known(ids: Iterable[Id]) -> list[int]:
+            return [numbers[each] for each in ids if each in numbers]
 
-        labels = [
-            each in clicked for _, clicked, shown in rows for each in shown if each in numbers
-        ]
+        candidates, labels = [], []
+        for row in rows:
+            clicked, shown = dict.fromkeys(known(_ids(row.clicked))), known(_ids(row.shown))
+            if row.clicked and not row.shown:
+                shown = draw_rivals(row)
+            candidates.append(shown + [each for each in clicked if each not in shown])
+            labels += [each in clicked for each in candidates[-1]]
         return Impressions(
-            reader=np.full(len(rows), reader),
-            time=_times(row.time for row, _, _ in rows),
-            history=ragged([row.history for row, _, _ in rows]),
-            candidates=ragged([shown for _, _, shown in rows]),
+            reader=np.zeros(len(rows), np.int64),
+            time=np.array([NO_TIME if row.time is None else row.time for row in rows], np.int64),
+            history=_ragged([known(row.history) for row in rows]),
+            candidates=_ragged(candidates),
             clicked=np.array(labels, np.bool_),
-            next_click=next_click,
         )
 
-    def for_reports(self, articles: Articles, reader: int, views: bool) -> Events:
+    def for_reports(self, articles: Articles) -> Events:
+        """The clicks that have a time. A deployed device reports no views."""
         numbers = articles.numbers()
-        listed = [
-            Event(article, row.time, view)
-            for row in self.impressions
-            for view, ids in ((False, row.clicked), (True, row.shown))
-            for article in _ids(ids)
-        ]
-        kept = [e for e in listed + self.events if e.article in numbers and (views or not e.view)]
-        events = Events(
-            np.full(len(kept), reader),
-            np.array([numbers[str(each.article)] for each in kept], np.int32),
-            _times(each.time for each in kept),
-            np.array([each.view for each in kept], np.bool_),
-        )
-        untimed = int((events.time == NO_TIME).sum())
-        return events.take(np.argsort(events.time, kind="stable")[untimed:])
+        kept = [(time, numbers[each]) for time, each in self._clicks() if each in numbers]
+        time, article = np.array(kept, np.int64).reshape(-1, 2).T
+        events = Events(np.zeros_like(time), article, time, np.zeros(len(time), np.bool_))
+        return events.take(time != NO_TIME)
+
+    def _clicks(self) -> list[tuple[int, Id]]:
+        """Each click's time and article, oldest first."""
+        clicks = [(row.time, each) for row in self.impressions for each in _ids(row.clicked)]
+        clicks += [(event.time, event.article) for event in self.events if not event.view]
+        timed = ((NO_TIME if time is None else int(time), each) for time, each in clicks)
+        return sorted(timed, key=lambda click: click[0])
 
 
 def _unknown(rows: list[Any], kind: type[msgspec.Struct], where: str) -> list[str]:
@@ -206,16 +204,29 @@ def _sound(rows: list[Any], kind: type[Row], problems: list[str]) -> list[Row]:
     return kept
 
 
-def _rivals(articles: Articles, row: Impression, read: set[Id], secret: bytes) -> list[Id]:
-    """Unread articles among the newest at the row's time, and the same ones at every message."""
-    published = np.array(articles.published)
-    pool = np.flatnonzero(published <= int(row.time or TIME_LIMIT))
-    if len(pool) > _NEWEST:
-        pool = pool[published[pool] >= np.sort(published[pool])[-_NEWEST]]
-    key = hashlib.sha256(msgspec.msgpack.encode(["fedrec rivals", secret, row])).digest()
-    drawn = np.random.default_rng(int.from_bytes(key)).permutation(pool)[: COUNT + len(read)]
-    unread: list[Id] = [articles.ids[n] for n in drawn if articles.ids[n] not in read]
-    return unread[:COUNT]
+def _rivals(
+    articles: Articles, read: list[str], secret: bytes
+) -> Callable[[Impression], list[int]]:
+    """Draws unread articles among the newest at a row's time, and the same ones in every round."""
+    published, numbers = np.array(articles.published), articles.numbers()
+    unread = np.setdiff1d(np.arange(len(articles)), [numbers.get(each, -1) for each in read])
+    unread = unread[np.argsort(published[unread], kind="stable")]
+    dates, unread_dates = np.sort(published), published[unread]
+
+    def draw(row: Impression) -> list[int]:
+        time = int(row.time or TIME_LIMIT)
+        oldest = dates[max(0, int(dates.searchsorted(time, "right")) - _NEWEST)]
+        pool = unread[unread_dates.searchsorted(oldest) : unread_dates.searchsorted(time, "right")]
+        key = msgspec.msgpack.encode(["fedrec rivals", secret, row.clicked, row.time])
+        rng = np.random.default_rng(int.from_bytes(hashlib.sha256(key).digest()))
+        return list(rng.choice(pool, min(COUNT, len(pool)), replace=False).tolist())
+
+    return draw
+
+
+def _ragged(lists: list[list[int]]) -> Ragged:
+    values = np.array([number for each in lists for number in each], np.int32)
+    return Ragged.from_lengths(values, np.array([len(each) for each in lists], np.int64))
 
 
 def _ids(ids: list[Id] | Id | None) -> list[Id]:
@@ -244,7 +255,3 @@ def _read_times(rows: list[Impression | Event], problems: list[str]) -> None:
             problems.append(f"{wrong.sum()} rows have a time that {cause}")
     for row, time in zip(rows, seconds, strict=True):
         row.time = None if time is None or time < 0 else time
-
-
-def _times(times: Iterable[Time]) -> Indices:
-    return np.array([NO_TIME if time is None else time for time in times], np.int64)

@@ -3,9 +3,20 @@
 import shutil
 from pathlib import Path
 
-from fedrec.deployment.feed import INDEX, Board, Index, Message, Page, Settings, Weights, decode
+from fedrec.deployment.feed import (
+    INDEX,
+    Board,
+    Edition,
+    Index,
+    Message,
+    Page,
+    Settings,
+    Weights,
+    decode,
+)
 from fedrec.deployment.library import Library, pieces
 from fedrec.errors import RunError
+from fedrec.runs.storage import Versioned, read_json, write_json
 from secagg.net import Courier
 
 _FORMS: dict[str, type[Message]] = {
@@ -15,12 +26,22 @@ _FORMS: dict[str, type[Message]] = {
     "weights": Weights,
 }
 _MOST_BYTES = 2**26
+_IN_USE = "feed/in-use.json"
+
+
+class _InUse(Versioned):
+    edition: Edition
 
 
 def own_library(folder: Path) -> Library | None:
-    """None before the first download."""
-    found = [path.parent for path in folder.glob("feed/*/settings-0")]
-    return Library(found[0]) if found else None
+    """The last edition of which the device has finished a download, or None before the first."""
+    path = folder / _IN_USE
+    return Library(path.parent / read_json(path, _InUse).edition) if path.exists() else None
+
+
+def _delete_editions(folder: Path, *kept: Library | None) -> None:
+    for edition in set(folder.glob("feed/*/")) - {each.folder for each in kept if each}:
+        shutil.rmtree(edition)
 
 
 class Downloader:
@@ -30,14 +51,17 @@ class Downloader:
 
     @classmethod
     async def up_to_date(cls, courier: Courier, folder: Path) -> "Downloader":
+        """The old edition stays in use until a new one is whole, since a connection may break."""
         index = decode(await courier.download(INDEX, 1024), Index, "the publisher's index")
-        self = cls(courier, folder, index.edition)
-        for other in set(folder.glob("feed/*/")) - {self.library.folder}:
-            shutil.rmtree(other)
+        self, old = cls(courier, folder, index.edition), own_library(folder)
+        _delete_editions(folder, self.library, old)
         await self.file("settings", 0)
         await self.articles(index.entries)
         await self.file("counts", index.counts)
         await self.file("model", index.model)
+        if not old or old.folder != self.library.folder:
+            write_json(folder / _IN_USE, _InUse(index.edition))
+            _delete_editions(folder, self.library)
         return self
 
     async def file(self, kind: str, number: int | None) -> None:

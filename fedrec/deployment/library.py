@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 import secagg
 from fedrec.data.dataset import Articles, Floats
@@ -93,7 +94,7 @@ class Library:
     def catalogue(self, entries: int | None = None) -> Catalogue:
         newest: dict[str, Entry] = {}
         for each in self.log[:entries]:
-            newest[each.id] = each if each.vector else _with_vector(each, newest[each.id].vector)
+            newest[each.id] = each if each.vector else replace(each, vector=newest[each.id].vector)
         return Catalogue(list(newest.values()))
 
 
@@ -101,7 +102,3 @@ def pieces(start: int, end: int) -> Iterator[tuple[int, int]]:
     """Cut at the same places for every device, so that they share a cache's copies."""
     while start < end:
         yield start, (start := min(end, (start // PAGE + 1) * PAGE))
-
-
-def _with_vector(entry: Entry, vector: bytes) -> Entry:
-    return Entry(entry.id, entry.title, entry.category, entry.published, entry.offered, vector)

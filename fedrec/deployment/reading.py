@@ -16,7 +16,7 @@ from fedrec.data.node_clicks import TIME_LIMIT, Clicks, Impression
 from fedrec.errors import DataError
 from fedrec.federation.holdings import DeviceState
 from fedrec.federation.periods import Period
-from fedrec.federation.spending import OWN
+from fedrec.federation.terms import FederationTerms
 from fedrec.runs.storage import Versioned, read_json
 
 _LOG = logging.getLogger(__name__)
@@ -60,29 +60,26 @@ class Reading:
 
     def history(self, articles: Articles) -> list[str]:
         """Every article that was ever clicked, once, with the latest last."""
-        brought = self._brought(articles)
-        rows = brought.impressions + self._recorded()
-        clicks = [(0, each) for row in rows for each in row.history]
-        clicks += [(int(row.time or 0), each) for row in rows for each in row.clicked]  # type: ignore[union-attr]
-        clicks += [(int(each.time or 0), each.article) for each in brought.events if not each.view]
-        clicks.sort(key=lambda click: click[0])
-        return list(dict.fromkeys(str(each) for _, each in reversed(clicks)))[::-1]
+        return _joined(self._brought(articles), self._recorded()).ever_read()
 
-    def holdings(
-        self, period: Period, articles: Articles, secret: bytes, personal_width: int | None
-    ) -> PeriodHoldings:
-        """Only what was read and learned in this period. A report has no `personal_width`."""
-        cut = Clicks.between if personal_width is None else Clicks.of_period
-        brought = cut(self._brought(articles), period.start, period.end)
-        recorded = cut(Clicks(self._recorded()), max(0, period.start), period.end)
-        own = Clicks(brought.impressions + recorded.impressions, brought.events)
-        trained_on = Clicks([]) if personal_width is None else own
-        state = DeviceState(np.zeros(personal_width or 0, np.float32))
-        learned = self.personal()
-        if learned.period == period.number and len(learned.values) == personal_width:
-            state.personal[:] = learned.values
-        clicks = trained_on.for_training(articles, OWN, False, secret)
-        return PeriodHoldings(clicks, own.for_reports(articles, OWN, views=False), state)
+    def holdings(self, period: Period, terms: FederationTerms, secret: bytes) -> PeriodHoldings:
+        """Only what was read and learned in this period. The terms of a report have no model."""
+        articles, longest = terms.reports.articles, terms.recipe.model.history
+        brought, recorded = self._brought(articles), self._recorded()
+        events = _joined(brought, recorded).between(period.start, period.end).for_reports(articles)
+        trained_on, state = Clicks([]), DeviceState(np.zeros(0, np.float32))
+        if terms.user:
+            trained_on = _joined(
+                brought.of_period(period.start, period.end, longest),
+                recorded.of_period(max(0, period.start), period.end, longest),
+            )
+            state.personal, learned = (
+                np.zeros(terms.user.personal_width, np.float32),
+                self.personal(),
+            )
+            if learned.period == period.number and len(learned.values) == len(state.personal):
+                state.personal[:] = learned.values
+        return PeriodHoldings(trained_on.for_training(articles, secret), events, state)
 
     def personal(self) -> Personal:
         path = self._folder / _PERSONAL
@@ -96,7 +93,7 @@ class Reading:
         path = self._folder / _BROUGHT
         return Clicks.read(path, articles, timed=True) if path.exists() else Clicks([])
 
-    def _recorded(self) -> list[Impression]:
+    def _recorded(self) -> Clicks:
         path, rows = self._folder / _RECORDED, []
         lines = list(filter(None, path.read_bytes().split(b"\n"))) if path.exists() else []
         for text in lines:
@@ -105,4 +102,8 @@ class Reading:
                 rows.append(Impression([], line.clicked, line.shown, line.time))
         if len(rows) < len(lines):
             _LOG.warning("%s: %d damaged lines are left out", path, len(lines) - len(rows))
-        return rows
+        return Clicks(rows)
+
+
+def _joined(brought: Clicks, recorded: Clicks) -> Clicks:
+    return Clicks(brought.impressions + recorded.impressions, brought.events)

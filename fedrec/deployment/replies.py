@@ -1,7 +1,13 @@
-"""A device's reply to a call. Neither its size nor the time at which it is ready shows a click."""
+"""A device's reply to a call. Neither its size nor the time at which it is ready shows a click.
+
+A device may be killed at any step. It names each attempt on disk before it pays, and enters that
+name in its budget together with the payment. An upload leaves only once it is stored, so an attempt
+that was paid for and has no stored upload has given nothing away, and may be finished for free.
+"""
 
 import hashlib
 import logging
+import secrets
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,18 +22,25 @@ from fedrec.deployment.reading import Reading
 from fedrec.federation.device import admitting, inputs
 from fedrec.federation.holdings import Device
 from fedrec.federation.spending import OWN, Account, open_budgets
-from fedrec.federation.tasks import Task
+from fedrec.federation.tasks import ReportTask, Task
 from fedrec.federation.terms import FederationTerms
 from secagg.net import Call
 
 PACE = 5.0  # seconds from the start of the work on a reader's clicks to the upload
 
 _LOG = logging.getLogger(__name__)
+_PAID, _COUNTED = 1, 2  # steps of an attempt, each of which adds 1 to an account of its own
 
 
-class _Stored(Message):
+class _Attempt(Message):
     call: bytes  # a digest
-    upload: bytes
+    name: str
+    upload: bytes = b""
+
+
+class _Report(Message):
+    attempt: str
+    counts: dict[int, int]
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,40 +53,55 @@ class Replies:
     def to(self, call: Call, name: str, terms: FederationTerms, task: Task) -> bytes:
         """Raises `Refusal` before any click is read, or pays and returns the upload."""
         path, digest = self.folder / f"{name}.reply", hashlib.sha256(call.message).digest()
-        if path.exists() and (last := decode(path.read_bytes(), _Stored, path)).call == digest:
-            return last.upload
+        attempt = decode(path.read_bytes(), _Attempt, path) if path.exists() else None
+        if not attempt or attempt.call != digest:
+            attempt = _Attempt(digest, secrets.token_hex(8))
+        if not attempt.upload:
+            blank = self._masked(call, terms, task, task.blank(terms))  # which checks the call too
+            secagg.replace_file(path, encode(attempt), private=True)
+            work = self._paid_work(terms, task, attempt.name)
+            ready = on_time(lambda: self._masked(call, terms, task, work()), self.clock)
+            attempt.upload = ready or blank
+            secagg.replace_file(path, encode(attempt), private=True)
+        return attempt.upload
 
-        def stored(upload: bytes) -> bytes:
-            secagg.replace_file(path, encode(_Stored(digest, upload)), private=True)
-            return upload
-
-        blank = self._masked(call, terms, task, task.blank(terms))  # which checks the call too
-        work = self._paid_work(terms, task)
-        stored(blank)  # for a device that is killed during the work
-        ready = on_time(lambda: self._masked(call, terms, task, work()), self.clock)
-        return stored(ready or blank)
-
-    def _paid_work(self, terms: FederationTerms, task: Task) -> Callable[[], Any]:
+    def _paid_work(self, terms: FederationTerms, task: Task, attempt: str) -> Callable[[], Any]:
         """The budget and its period follow this device's promise and clock, and no message."""
         promise, reading = self.promise, Reading(self.folder)
         period = promise.calendar.at(self.clock.now())
         budgets = open_budgets(self.folder, promise.epsilon, promise.delta)
         device = Device(OWN, None, Account(budgets, OWN, period.number))  # type: ignore[arg-type]
-        admitting(terms, task, [device])
-        if user := terms.user:
-            # Late training must hold no lock on the budget, for which the next reply would wait.
-            unstored = open_budgets(None, promise.epsilon, promise.delta)
-            device = replace(device, account=Account(unstored, OWN))
+        steps = budgets.account(f"attempt {attempt} in period {period.number}")
+        with budgets.transaction():
+            if steps.spent < _PAID:
+                admitting(terms, task, [device])
+                steps.record(b"paid", 1)
 
         def work() -> Any:
-            secret, width = self.identity.export().encode(), user.personal_width if user else None
-            holdings = reading.holdings(period, terms.reports.articles, secret, width)
-            [value] = inputs(terms, task, [replace(device, holdings=holdings)])
-            if width:
+            holdings = reading.holdings(period, terms, self.identity.export().encode())
+            if isinstance(task, ReportTask):
+                return self._report(terms, task, replace(device, holdings=holdings), attempt, steps)
+            # Late training must hold no lock on the budget, for which the next reply would wait.
+            unstored = Account(open_budgets(None, promise.epsilon, promise.delta), OWN)
+            [value] = inputs(terms, task, [Device(OWN, holdings, unstored)])
+            if len(holdings.state.personal):
                 reading.keep(holdings.state, period)
             return value
 
         return work
+
+    def _report(
+        self, terms: FederationTerms, task: Task, device: Device, attempt: str, steps: secagg.Budget
+    ) -> Any:
+        """The budget lets a period's clicks be counted once, so they are kept for a second try."""
+        path = self.folder / "counts.report"
+        with steps.transaction():
+            if steps.spent < _COUNTED:
+                [counts] = inputs(terms, task, [device])
+                secagg.replace_file(path, encode(_Report(attempt, counts)), private=True)
+                steps.record(b"counted", 1)
+            kept = decode(path.read_bytes(), _Report, path)
+        return kept.counts if kept.attempt == attempt else task.blank(terms)
 
     def _masked(self, call: Call, terms: FederationTerms, task: Task, value: object) -> bytes:
         # The account has the limit. The sender would charge each report as the worst possible one,

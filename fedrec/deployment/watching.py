@@ -1,9 +1,16 @@
-"""Keeps the published log of articles in step with the publisher's table."""
+"""Keeps the published log of articles in step with the publisher's table.
+
+Half of an export may be a readable table, so what such a table lacks is not believed at once.
+"""
 
 import asyncio
 import logging
+import math
+import os
 from collections.abc import Callable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from fedrec.data.dataset import Articles, Floats
 from fedrec.data.formats.columns import Columns
@@ -17,6 +24,9 @@ from fedrec.runs.catalogue import read_articles
 Encode = Callable[[Articles], Floats]
 
 _LOG = logging.getLogger(__name__)
+_ROW_WAIT = 10  # seconds for which a CSV file must stay unchanged if it may end in mid-row
+_FEW_WAIT, _MANY_WAIT = 60, 3600  # seconds for which articles are missing before they are withdrawn
+_MANY = 0.1  # of the articles on offer
 
 
 def read_table(table: Path, columns: Columns) -> Articles:
@@ -37,7 +47,8 @@ class Watcher:
         self._table, self._columns, self._library = table, columns, library
         self._encode, self._clock = encode, clock
         self._seen: object = None
-        self._next_due = float("inf")
+        self._seen_at, self._next_due = 0, math.inf
+        self._withdrawals: dict[str, int] = {}  # when each missing article's wait ends
 
     async def run(self) -> None:
         """A table that cannot be read changes nothing, since an export may be half written."""
@@ -52,12 +63,21 @@ class Watcher:
                     _LOG.warning("the articles stay as they were: %s", error)
 
     def refresh(self) -> None:
-        self._seen, self._next_due, now = self._stamp(), float("inf"), int(self._clock.now())
+        """Publishes what has changed, and notes when the same table needs another look."""
+        stamp, self._next_due, now = self._stamp(), math.inf, int(self._clock.now())
+        if stamp != self._seen:
+            self._seen, self._seen_at = stamp, now
+        if self._library.log and now < self._seen_at + _ROW_WAIT and _may_be_cut(self._table):
+            self._next_due = self._seen_at + _ROW_WAIT
+            return
         table = read_table(self._table, self._columns)
+        if self._library.log and self._stamp() != stamp:
+            return  # it was written while it was read, and the next look will notice
         if later := [time for time in table.published if time > now]:
-            self._next_due = min(later)
             _LOG.info("%d articles wait for their time of publication", len(later))
         entries, to_encode = self._changes(table, now)
+        later += [time for time in self._withdrawals.values() if time > now]
+        self._next_due = min(later, default=math.inf)
         if len(self._library.log) + len(entries) > MOST_ENTRIES:
             raise DataError(f"a folder takes {MOST_ENTRIES:,} changes of articles; start a new one")
         if to_encode:
@@ -73,6 +93,7 @@ class Watcher:
     def _changes(self, table: Articles, now: int) -> tuple[list[Entry], list[Entry]]:
         """The entries to add, and those among them whose title has no vector yet."""
         known = {each.id: each for each in self._library.catalogue().entries}
+        self._note_missing({name for name, each in known.items() if each.offered}, table, now)
         entries, to_encode = [], []
         rows = zip(table.ids, table.titles, table.categories, table.published, strict=True)
         for name, title, category, time in (row for row in rows if row[-1] <= now):
@@ -84,9 +105,17 @@ class Watcher:
             elif (old.category, old.published, old.offered) == (new.category, published, True):
                 continue
             entries.append(new)
-        gone = (each for each in known.values() if each.offered)
-        entries += [Entry(e.id, e.title, e.category, e.published, False, b"") for e in gone]
-        return entries, to_encode
+        # What is left of `known` is missing from the table, or has been dated in the future.
+        gone = (e for e in known.values() if e.offered and self._withdrawals.get(e.id, now) <= now)
+        return entries + [replace(each, offered=False, vector=b"") for each in gone], to_encode
+
+    def _note_missing(self, offered: set[str], table: Articles, now: int) -> None:
+        missing, wait = offered.difference(table.ids), _FEW_WAIT
+        if len(missing) > max(1, _MANY * len(offered)):
+            wait = _MANY_WAIT  # an export may have died, and its next run may mend that
+        if new := len(missing - self._withdrawals.keys()):
+            _LOG.warning("%d missing articles will be withdrawn in %d seconds", new, wait)
+        self._withdrawals = {name: self._withdrawals.get(name, now + wait) for name in missing}
 
     def _stamp(self) -> object:
         try:
@@ -94,3 +123,12 @@ class Watcher:
         except OSError:
             return None
         return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _may_be_cut(table: Path) -> bool:
+    """Half a row of CSV may be readable, with half a title and no time of publication."""
+    if table.suffix.lower() not in (".csv", ".tsv"):
+        return False
+    with table.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        return file.read() not in (b"\n", b"\r")

@@ -126,7 +126,7 @@ def test_a_history_without_times_is_made_anew_from_the_periods_clicks(data):
     times = None, middle - 1, middle, middle + 1
     node = Clicks([Impression(["old"], [str(n)], [], time) for n, time in enumerate(times)])
     first, second = (
-        node.of_period(calendar.at(time).start, calendar.at(time).end).impressions
+        node.of_period(calendar.at(time).start, calendar.at(time).end, 50).impressions
         for time in (0, middle)
     )
     assert first == node.impressions[:2]

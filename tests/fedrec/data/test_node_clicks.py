@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from fedrec.data import Articles
-from fedrec.data.node_clicks import PROBLEMS, Clicks
+from fedrec.data.node_clicks import PROBLEMS, Clicks, Impression
 
 NOON = 1_710_158_400
 IDS = [str(number) for number in range(300)]
@@ -26,7 +26,7 @@ def read(folder, *rows):
 )
 def test_ordinary_rows_are_read(tmp_path, time):
     clicks = read(tmp_path, {"clicked": 3, "shown": [4], "time": time})
-    rows = clicks.for_training(ARTICLES, 0, next_click=False)
+    rows = clicks.for_training(ARTICLES, b"")
     assert (rows.time.tolist(), rows.candidates[0].tolist()) == ([NOON], [4, 3])
     assert rows.labels(0).tolist() == [False, True]
     assert not (tmp_path / PROBLEMS).exists()
@@ -35,12 +35,19 @@ def test_ordinary_rows_are_read(tmp_path, time):
 def test_with_no_shown_a_nodes_secret_draws_recent_unread_rivals(tmp_path):
     clicks = read(tmp_path, {"history": list(range(150, 200)), "clicked": [200], "time": NOON})
     first, again, other = (
-        clicks.for_training(ARTICLES, 0, False, secret).candidates[0].tolist()
+        clicks.for_training(ARTICLES, secret).candidates[0].tolist()
         for secret in (b"a", b"a", b"b")
     )
     assert first == again != other
     assert len(set(first) & set(range(101, 150))) == len(first) - 1 == 20
-    assert clicks.for_reports(ARTICLES, 0, views=True).article.tolist() == [200]
+    assert clicks.for_reports(ARTICLES).article.tolist() == [200]
+
+
+def test_a_keen_readers_rows_grow_no_faster_than_its_clicks():
+    rows = [Impression([], [IDS[n % 50]], [], NOON + n) for n in range(1000)]
+    history = Clicks(rows).of_period(0, 2 * NOON, 3).for_training(ARTICLES, b"").history
+    assert len(history.values) < 3 * len(rows)
+    assert [history[n].tolist() for n in (0, 2, 999)] == [[], [0, 1], [46, 47, 48]]
 
 
 def test_what_is_left_out_is_listed_beside_the_file_and_fails_the_check(fedrec, tmp_path):

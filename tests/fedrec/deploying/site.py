@@ -17,6 +17,7 @@ from fedrec.recipes import load_recipe
 from secagg.net import serve_as_member
 
 START, PERIOD = 1_800_000_000 // 86_400 * 86_400, 1200
+SMALL = {"budget_period": 86_400, "hidden": 4, "attention": 4, "id_width": 3, "participations": 2}
 
 
 class SetClock(Clock):
@@ -94,16 +95,20 @@ class Site:
 
         self._thread = threading.Thread(target=run)
         self._thread.start()
-        eventually(lambda: publisher.url or not self._thread.is_alive())
+        eventually(lambda: publisher.url or not self.running)
         self.url, self.port = publisher.url, int(publisher.url.rpartition(":")[2])
         self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60, verify=False)
         self.advance(0)
         return self
 
+    @property
+    def running(self):
+        return self._thread.is_alive()
+
     def stop(self):
-        if self._thread.is_alive():
+        self.client.close()
+        if self.running:
             loop, task = self._stop
-            self.client.close()
             loop.call_soon_threadsafe(task.cancel)
             self._thread.join()
 

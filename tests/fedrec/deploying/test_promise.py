@@ -8,12 +8,11 @@ import pytest
 
 import secagg
 from fedrec.data.dataset import DAY
-from fedrec.data.node_clicks import Clicks
 from fedrec.deployment import Device, replies
 from fedrec.errors import RunError
-from fedrec.federation.tasks import ReportTask
+from fedrec.federation.tasks import PairsTask, ReportTask, UpdateTask
 from secagg.net import Courier, Disconnected
-from tests.fedrec.deploying.site import START, SetClock, eventually, index_of
+from tests.fedrec.deploying.site import SMALL, START, SetClock, eventually, index_of, open_question
 
 RELEASED = Path(__file__).parents[1]
 
@@ -34,8 +33,8 @@ def reports(monkeypatch):
 class WorkClock(SetClock):
     """Its time moves only while a device keeps its pace, or waits for work that is slow."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, time):
+        super().__init__(time)
         self.resting, self.over = threading.Event(), threading.Event()
 
     def pass_time(self, seconds, work):
@@ -50,38 +49,56 @@ class WorkClock(SetClock):
             self.time += seconds
 
 
-@pytest.mark.parametrize("paced", [True, False], ids=["paced", "control"])
+@pytest.mark.parametrize("task", [ReportTask, PairsTask, UpdateTask])
 def test_different_clicks_give_the_same_requests_sizes_and_times(
-    site, requests, monkeypatch, paced
+    make_site, requests, monkeypatch, task
 ):
-    real, deliver = ReportTask.compute, Courier.deliver
+    name = "counts" if task is ReportTask else "training"
+    site = make_site() if name == "counts" else make_site("counts-and-content", **SMALL)
+    eventually(lambda: open_question(site.client, name))
+    if task is UpdateTask:
+        site.advance(DAY // 2)
+        eventually(lambda: (asked := open_question(site.client, name)) and asked.kind == "update")
+    real, deliver, now = task.compute, Courier.deliver, site.clock.time
+    clocks, times, values = [], [], []
 
     def slow_on_one_click(task, terms, devices):
         if 7 in devices[0].holdings.events.article:
-            clock.work_for(60)
+            clocks[-1].work_for(60)
+            return [task.blank(terms)]
         if 8 in devices[0].holdings.events.article:
             raise MemoryError
-        return real(task, terms, devices)
+        values.append(repr(given := real(task, terms, devices)))
+        return given
 
     async def timed(courier, call, make):
-        return await deliver(courier, call, lambda: (make(), times.append(clock.time))[0])
+        receipt = await deliver(courier, call, make)
+        times.append(clocks[-1].time - now)
+        return receipt
 
-    monkeypatch.setattr(ReportTask, "compute", slow_on_one_click)
+    def trace(*clicks):
+        """All of a new device's requests with their sizes, and the times of its uploads."""
+        clocks.append(WorkClock(now))
+        device = site.device(f"reader-{len(clocks)}", clock=clocks[-1], period_days=1)
+        for number, click in enumerate(clicks):
+            device.record([click], time=now - 10 + number)
+        requests.clear(), times.clear()
+        assert device.sync()[name] == "sent"
+        clocks[-1].over.set()
+        sizes = [(method, target, len(up), down) for method, target, up, down, _ in requests]
+        return sizes, times.copy()
+
+    monkeypatch.setattr(task, "compute", slow_on_one_click)
     monkeypatch.setattr(Courier, "deliver", timed)
-    if not paced:
-        monkeypatch.setattr(replies, "on_time", lambda work, clock: work())
-    traces, times = [], []
-    for clicks in [], ["a1", "a2", "a3"], ["a7"], ["a8"]:
-        device = site.device(f"reader-{len(traces)}", clock=(clock := WorkClock()))
-        device.record(clicks, time=START - 10)
-        assert device.sync() == {"counts": "sent"}
-        clock.over.set()
-        traces.append([(method, target, len(up), down) for method, target, up, down, _ in requests])
-        requests.clear()
-    assert all(trace == traces[0] for trace in traces)
-    assert traces[0][-1][2] > 1000
-    waits = [time - START for time in times]
-    assert waits == ([replies.PACE] * 4 if paced else [0, 0, 60, 0])
+    sizes, paced = trace()
+    assert sizes[-1][2] > 1000
+    assert paced == [replies.PACE, 2 * replies.PACE][: 1 + (name == "training")]
+    assert trace("a1", "a2", "a3") == trace("a7") == trace("a8") == (sizes, paced)
+    assert values[0] != values[1]
+
+    # The control: with no pace, the slow click shows.
+    monkeypatch.setattr(replies, "on_time", lambda work, clock: work())
+    assert (trace()[1][-1], trace("a7")[1][-1]) == (0, 60)
 
 
 def test_a_repeated_task_gets_the_stored_reply(site, requests, reports, monkeypatch):
@@ -127,15 +144,6 @@ def test_a_new_recipe_in_mid_period_buys_nothing_more(make_site, reports):
     assert len(list(device.folder.glob("feed/*/settings-0"))) == 1
 
 
-def test_a_report_builds_no_histories(site, reports, monkeypatch):
-    """They grow with the square of the clicks, and would make a keen reader's report late."""
-    monkeypatch.delattr(Clicks, "of_period")
-    device = site.device("reader")
-    device.record(["a1"], time=START - 10)
-    device.sync()
-    assert list(map(list, reports)) == [[1]]
-
-
 def test_a_click_is_used_in_the_devices_own_period_and_no_other(site, reports):
     """The publisher's recipe says 30 days."""
     clock = SetClock(START - DAY + 600)
@@ -179,9 +187,9 @@ def test_a_released_folder_keeps_its_key_clicks_and_spending(site, reports, fold
     assert site.device("old", clock=SetClock()).identity.public == key
     assert Device(home, clock=before).epsilon_spent > 1.9
     site.write({read: "Read already", "unread": "Something else"})
-    eventually(lambda: index_of(site.client).entries == 42)
+    eventually(lambda: index_of(site.client).entries == 22)
     site.advance()
     device = Device(home, clock=site.clock)
     assert device.sync()["counts"].startswith(later)
     assert not any(reports)
-    assert [each.id for each in device.recommend()] == ["unread"]
+    assert [each.id for each in device.recommend(pool=[read, "unread"])] == ["unread"]

@@ -21,7 +21,7 @@ from fedrec.errors import DataError, RecipeError, RunError
 from fedrec.model.gradients import flatten_weights
 from fedrec.recipes import load_recipe
 from secagg.net import Courier, NotAdmitted
-from tests.fedrec.deploying.site import START, eventually, index_of, open_question
+from tests.fedrec.deploying.site import SMALL, START, eventually, index_of, open_question
 
 
 def ids(device, top=10, **options):
@@ -88,16 +88,18 @@ def test_a_device_downloads_only_what_is_new_and_names_nobody_in_it(site, reques
 def test_the_table_can_withdraw_correct_and_hold_back_articles(site, caplog):
     device = site.device("reader")
     device.record(["a3", "never-published"])
-    (site.folder / "a.csv").write_text("half an export")
+    (site.folder / "a.csv").write_text("half an export\n")
     eventually(lambda: "stay as they were" in caplog.text)
     titles = {**site.titles, "a4": "Topic3 corrected", "twin": "Topic3 corrected", "later": "Soon"}
     del titles["a5"]
     site.write(titles, later=START + 600)
+    eventually(lambda: index_of(site.client).entries == 22)
+    site.clock.time += 60
     eventually(lambda: index_of(site.client).entries == 23)
     device.sync()
     assert ids(device, 1) == ["a4"]
     assert {"a5", "twin", "later"}.isdisjoint(ids(device, 30))
-    site.clock.time += 600
+    site.clock.time += 540
     eventually(lambda: index_of(site.client).entries == 24)
     device.sync()
     assert "later" in ids(device, 30)
@@ -115,8 +117,7 @@ def test_the_hook_decides_who_sends(site):
 
 
 def test_a_days_training_survives_a_restart_and_changes_the_ranking(make_site):
-    sizes = {"hidden": 4, "attention": 4, "id_width": 3, "participations": 2}
-    site = make_site("counts-and-content", budget_period=DAY, **sizes)
+    site = make_site("counts-and-content", **SMALL)
     devices = [site.device(f"reader-{n}", period_days=1) for n in range(3)]
     for device in devices:
         device.record(["a1"], time=START)
