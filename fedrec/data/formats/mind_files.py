@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import Counter
 from itertools import chain, islice
+from statistics import median_high
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,8 @@ class News(NamedTuple):
     abstract: str
 
 
-def _rows(file: File, columns: int) -> Rows:
-    """The rows below any title, with at least `columns` fields each."""
+def _rows(file: File, columns: int, published: int) -> Rows:
+    """The rows below any title. They need `columns` fields, and MIND's own have `published`."""
     lines = files.lines(file)
     start = list(islice(lines, files.PREAMBLE))
     separator = "\t"
@@ -40,6 +41,7 @@ def _rows(file: File, columns: int) -> Rows:
     filled = (sum(map(bool, map(str.strip, files.split_line(t, separator)))) for _, t in start)
     top = next((index for index, count in enumerate(filled) if count > 1), 0)
     body = chain(start[top:], lines)
+    usual = median_high([line.count("\t") + 1 for _, line in start[top:] if line.strip()] or [0])
     # MIND quotes nothing, and a CSV parser would let a title's odd quote swallow later rows.
     rows = (
         ((number, line.split("\t")) for number, line in body if not line.isspace())
@@ -53,7 +55,13 @@ def _rows(file: File, columns: int) -> Rows:
                 number,
                 f"expected {columns} or more columns separated by tabs, found {len(row)}",
             )
-        yield number, [field.strip() for field in row]
+        row = [field.strip() for field in row]
+        if separator == "\t" and len(row) != usual:
+            if any(row[max(usual, published) :]):
+                raise damaged(file, number, "a field holds a tab, which shifts the later columns")
+            if len(row) < usual and row[-1].startswith('"') and row[-1].count('"') % 2:
+                raise damaged(file, number, "a field holds a line break; keep a row on one line")
+        yield number, row
 
 
 def _unquote(field: str) -> str:
@@ -63,7 +71,7 @@ def _unquote(field: str) -> str:
 def read_news(file: File) -> dict[str, News]:
     rows = []
     quoted = True  # a copy saved by pandas or a spreadsheet quotes every field that holds a quote
-    for number, row in _rows(file, 4):
+    for number, row in _rows(file, 4, 8):
         quoted = quoted and all(_QUOTED.fullmatch(field) for field in row if '"' in field)
         rows.append((number, [*row, ""][:5]))
         check_limit(file, len(rows), files.MOST_ARTICLES, "articles")
@@ -83,7 +91,7 @@ def read_news(file: File) -> dict[str, News]:
 
 
 def _behaviors(file: File) -> Rows:
-    for index, (number, row) in enumerate(_rows(file, 5)):
+    for index, (number, row) in enumerate(_rows(file, 5, 5)):
         fields = [_unquote(field) for field in row[:5]]
         is_header = not index and (
             fields[:4] == _NUMBERED_HEADER or not re.search(r"\d", "".join(fields))

@@ -180,3 +180,16 @@ def test_failed_predictions_leave_no_file(tmp_path):
     with pytest.raises(FedRecError, match="impression 9"):
         write_predictions(["7", "9"], [np.ones(2), np.array([1, np.nan])], tmp_path / "p.zip")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        ({"news": NEWS.replace("An odd", "An\todd")}, "line 2: a field holds a tab"),
+        ({"news": NEWS.replace("Whole title", "Whole\ntitle")}, "line 3: a field holds a line"),
+        ({"behaviors": BEHAVIORS.replace("N3-1 N0", "N3-1\tN0")}, "line 1: a field holds a tab"),
+    ],
+)
+def test_a_tab_or_a_line_break_in_a_field_is_named(tmp_path, changed, cause):
+    with pytest.raises(DataError, match=cause):
+        read_dataset(write(tmp_path, **changed))

@@ -5,6 +5,7 @@ import threading
 import time
 import zlib
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import numpy as np
@@ -54,14 +55,14 @@ def index_of(client):
     return decode(client.get("/downloads/index").content, Index, "the index")
 
 
-def by_first_word(articles):
+def by_first_word(width, articles):
     seeds = (zlib.crc32(title.split()[0].encode()) for title in articles.titles)
-    return np.array([np.random.default_rng(seed).normal(size=8) for seed in seeds], np.float32)
+    return np.array([np.random.default_rng(seed).normal(size=width) for seed in seeds], np.float32)
 
 
 class Site:
-    def __init__(self, folder, recipe="counts", **keys):
-        self.folder, self.clock, self.port = folder, SetClock(), 0
+    def __init__(self, folder, recipe="counts", readers=10, **keys):
+        self.folder, self.readers, self.clock, self.port = folder, readers, SetClock(), 0
         self.recipe = load_recipe(recipe, **{"width": 8, "epsilon": 50, **keys})
         self.members = [secagg.Identity.generate() for _ in range(2)]
         self.committee = [member.public for member in self.members]
@@ -76,8 +77,9 @@ class Site:
         secagg.replace_file(self.folder / "a.csv", f"id,title,published\n{''.join(rows)}".encode())
 
     def start(self):
-        arguments = self.folder / "service", self.folder / "a.csv", self.recipe, 10, by_first_word
-        publisher = Publisher(*arguments, clock=self.clock)
+        paths = self.folder / "service", self.folder / "a.csv"
+        encode = partial(by_first_word, self.recipe.model.width)
+        publisher = Publisher(*paths, self.recipe, self.readers, encode, clock=self.clock)
 
         async def main():
             self._stop = asyncio.get_running_loop(), asyncio.current_task()
