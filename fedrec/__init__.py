@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from fedrec.runs.folder import Run
     from fedrec.runs.recommender import Recommender
 
+__all__ = ["evaluate", "load", "train"]
+
 
 def load(
     run: str | PathLike[str],

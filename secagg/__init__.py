@@ -1,8 +1,9 @@
 """Secure aggregation: a server learns the sum, mean or union of its clients' values, and no more.
 
-`secure_sum` and its siblings simulate a round in one process. `Client` and `Server` deploy one, and
-`Member` and `Series` deploy round after round. `Sender`, `CommitteeMember` and `CommitteeServer`
-deploy rounds of up to millions who each speak once.
+`secure_sum` and its siblings simulate a round in one process. To deploy a lone round, use `Client`
+and `Server`. For round after round, each client keeps a `Member` and the server a `Series`. In a
+committee round, where up to millions of senders each speak once, the parties are `Sender`,
+`CommitteeMember` and `CommitteeServer`.
 """
 
 from secagg import codecs, privacy

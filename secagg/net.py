@@ -1,7 +1,7 @@
 """Secure aggregation over a network, for projects with no framework. Needs the `net` extra.
 
-`CommitteeHub` shows a committee round. In any other, the server is a `Hub` and each client
-is a `Session`:
+In a committee round the server is a `CommitteeHub`, and each sender has a `Courier`. In any other
+round the server is a `Hub`, and each client has a `Session`:
 
 >>> import asyncio, numpy as np, secagg, secagg.net
 >>> identities = [secagg.Identity.generate() for _ in range(3)]

@@ -20,8 +20,6 @@ __all__ = [
     "Negatives",
     "Ragged",
     "read_dataset",
-    "read_source",
-    "view",
     "write_mind",
 ]
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from fedrec.errors import RecipeError, suggest
-from fedrec.recipes.recipe import Recipe, known_keys, parse_settings
+from fedrec.recipes.recipe import Recipe, known_keys
+from fedrec.recipes.recipe import parse_settings as parse_settings
 from fedrec.recipes.sections import IDLE_KEYS
 
-__all__ = ["CENTRAL", "Recipe", "built_in", "layered", "load_recipe", "parse_settings"]
+__all__ = ["Recipe", "load_recipe"]
 
 CENTRAL = {"training": "central", "privacy": "paper"}
 _MAX_BYTES = 1_000_000

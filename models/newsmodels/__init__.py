@@ -4,7 +4,7 @@ A recommender is a `NewsEncoder` and a `UserEncoder`, whose `scores` compares th
 is `LanguageNewsEncoder` with `FedNRMUserEncoder`; PGT is `PGTUserEncoder` over any fixed vectors.
 """
 
-from newsmodels import baselines
+from newsmodels import baselines  # noqa: F401 (the import enters them under their names)
 from newsmodels.language import SplitLanguageModel
 from newsmodels.news import GivenNewsEncoder, LanguageNewsEncoder, NewsEncoder
 from newsmodels.pgt import (
@@ -48,7 +48,6 @@ __all__ = [
     "TrendUserEncoder",
     "UserEncoder",
     "WordNewsEncoder",
-    "baselines",
     "click_loss",
     "click_scores",
 ]

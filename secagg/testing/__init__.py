@@ -16,19 +16,17 @@ from secagg.testing.cheats import CHEATS, cheating_message
 from secagg.testing.committee import CommitteeParties
 from secagg.testing.conformance import check_aggregator, check_transport
 from secagg.testing.machine import ProtocolMachine
-from secagg.testing.mishaps import ACTIONS, HARMLESS, Fault, damage, faults
-from secagg.testing.network import Network, save_and_restore
+from secagg.testing.mishaps import HARMLESS, Fault, damage, faults
+from secagg.testing.network import Network
 from secagg.testing.oracle import Nonconformance, expected, verify
-from secagg.testing.scenario import KINDS, Parties, Scenario
+from secagg.testing.scenario import Parties, Scenario
 from secagg.testing.seats import Seat
 from secagg.testing.strategies import dropouts, scenarios, threats_for
 from secagg.testing.values import tensor_inputs
 
 __all__ = [
-    "ACTIONS",
     "CHEATS",
     "HARMLESS",
-    "KINDS",
     "CommitteeParties",
     "Fault",
     "Network",
@@ -44,7 +42,6 @@ __all__ = [
     "dropouts",
     "expected",
     "faults",
-    "save_and_restore",
     "scenarios",
     "tensor_inputs",
     "threats_for",

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 import secagg
 from secagg import testing
+from secagg.testing.scenario import KINDS
 from tests.testing.library import aggregate
 
 
-@pytest.mark.parametrize("kind", testing.KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_the_result_is_the_survivors_aggregate_or_a_typed_abort(kind):
     outcomes = testing.check_aggregator(aggregate, kinds=[kind], clip=True, examples=25)
     assert outcomes["result"] and outcomes.total() == 25

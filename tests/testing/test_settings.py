@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 from secagg import testing
-from secagg.testing.scenario import TENSOR_KINDS
+from secagg.testing.scenario import KINDS, TENSOR_KINDS
 from tests.testing.library import aggregate
 
 PINS = {
@@ -18,7 +18,7 @@ PINS = {
 }
 
 
-@pytest.mark.parametrize("kind", testing.KINDS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_pinned_settings_are_heeded_and_give_rounds_that_the_library_accepts(kind):
     def heeded(scenario):
         assert {name: getattr(scenario, name) for name in PINS[kind]} == PINS[kind]
