@@ -1,16 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
+READY := .venv/.with-dev
 
-.PHONY: honest week nvflare nvflare-deployment million search extras replay fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service
+.PHONY: honest week nvflare nvflare-deployment million search extras replay fednrm-paper installation mutation bench fuzz test-long demo flower test lint soak crowd kills postgres service docs
 
-$(READY): pyproject.toml constraints.txt
+# uv installs several times as fast as pip, but does not read pip's settings, so it is given them.
+pip_setting = $$($(BIN)/pip config list | sed -n "s/^[^=]*\.$(1)='\(.*\)'$$/\1/p" | head -n 1)
+INSTALL := UV_INDEX_URL="$(call pip_setting,index-url)" UV_FIND_LINKS="$(call pip_setting,find-links)" \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -c constraints.txt
+
+# uv compiles no bytecode, so Python must be allowed to keep it for the modules that are used.
+unexport PYTHONDONTWRITEBYTECODE
+
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
-	touch $@
+	$(BIN)/pip install --quiet --disable-pip-version-check 'uv>=0.13'
 
-demo: $(READY)
+# Each of these files records that an extra is installed.
+$(READY) .venv/.with-docs .venv/.with-fedrec: .venv/.with-%: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing the $* extra into .venv"
+	@$(INSTALL) -e '.[$*]'
+	@touch $@
+
+demo: .venv/.with-fedrec
 	$(BIN)/fedrec demo
+
+# mkdocstrings looks for ruff on the path. The theme's warning is about a version that we exclude.
+docs: .venv/.with-docs
+	PATH="$(CURDIR)/$(BIN):$$PATH" NO_MKDOCS_2_WARNING=1 mkdocs build
 
 # declearn needs an older pandas than the rest.
 build/declearn/.ready:
@@ -70,7 +87,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+# mypy takes longest and uses one core, so the site is built beside it.
+test: $(READY)
+	$(MAKE) --no-print-directory --jobs 2 lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 # Twenty client processes over TLS, killed, frozen and cut off at random. About twenty minutes.
@@ -107,7 +126,7 @@ FUZZ_SECONDS ?= 600
 
 # Linux only. Corpora and any findings go to fuzz/output/.
 fuzz: $(READY)
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[fuzz]'
+	$(INSTALL) -e '.[fuzz]'
 	for target in messages series saved_clients saved_members tunings identities \
 		committee proved saved_committee_members; do \
 		$(BIN)/python -m fuzz $$target fuzz/output/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
@@ -115,6 +134,6 @@ fuzz: $(READY)
 
 # Both work on a temporary copy. Linux only.
 mutation: $(READY)
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt 'mutmut==3.10.*'
+	$(INSTALL) 'mutmut==3.10.*'
 	OMP_NUM_THREADS=1 $(BIN)/python -m tools.disable_guards
 	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutate
