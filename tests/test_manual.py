@@ -13,7 +13,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n.*?```", re.M | re.S)
 NOT_CODE = ("text", "mermaid")  # output, formulas and diagrams
 # Each page's blocks in order, and the file that runs them.
-# The README's shell block holds only make targets, and `make extras` runs the install commands.
+# The README's shell block holds make targets and an install command, which `make extras` runs.
 RUN_BY = {
     "README.md": ("sh python", "examples/test_library_examples.py"),
     "command-line.md": ("sh sh sh sh", "cli/test_page.py"),
