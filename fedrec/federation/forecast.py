@@ -47,9 +47,14 @@ def forecast(terms: FederationTerms) -> list[str]:
     return lines
 
 
+def least_joint_news(articles: int) -> int:
+    """How many articles of such a catalogue a joint news set must hold."""
+    return min(_JOINT_ARTICLES, math.ceil(_JOINT_SHARE * articles))
+
+
 def require_joint_news(terms: FederationTerms, size: int) -> None:
     """Raises if so few articles passed the noise that most clicks could not train."""
-    if size >= (least := min(_JOINT_ARTICLES, math.ceil(_JOINT_SHARE * terms.articles))):
+    if size >= (least := least_joint_news(terms.articles)):
         return
     # By Zipf's law, the articles that pass a threshold grow in proportion to the readers.
     readers = len(terms.directory.readers)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from fedrec import upgrades
 from fedrec.data.dataset import Indices
 from fedrec.errors import RecipeError
 from fedrec.federation.directory import Directory, Group, Peers, malicious_threat
 from fedrec.federation.spending import Account
 from fedrec.recipes import Recipe
 from fedrec.recipes.sections import ModelSettings, PrivacySettings, TrainingSettings
-from fedrec.upgrades import RETIRED
 from secagg import Privacy, codecs, plan
 
 if TYPE_CHECKING:
@@ -219,22 +219,20 @@ class Protected(DifferentiallyPrivate):
 
 
 class Retired(DifferentiallyPrivate):
-    """What release 0.1.0 called `protected`. Its runs open, and nothing more is trained at it."""
+    """A level whose runs still open, and at which nothing more is trained."""
 
     has_epsilon = False
 
     def rounds(self, directory: Directory) -> int:
-        raise RecipeError(
-            "this is the `protected` of release 0.1.0, which had no epsilon and cannot be trained "
-            "any more; start a new run"
-        )
+        upgrades.check_trainable(self.settings.level)
+        return 0
 
 
 _LEVELS: dict[str, type[Level]] = {
     "paper": Paper,
     "protected": Protected,
     "dp": DifferentiallyPrivate,
-    RETIRED: Retired,
+    upgrades.RETIRED: Retired,
 }
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedrec.data.dataset import NO_TIME, PADDING, Articles, Dataset, Events, Indices
+from fedrec.data.dataset import DAY, NO_TIME, PADDING, Articles, Dataset, Events, Indices
 from fedrec.errors import DataError
 from fedrec.federation.directory import Directory
 from fedrec.federation.levels import level_of
@@ -18,7 +18,9 @@ from fedrec.trends.pairs import PAIRED, pair_slots, previous_clicks
 from fedrec.trends.tally import SQUARES, Tally
 from secagg import Refusal, codecs
 
-MOST_PERIODS = 20_000
+_MOST_PERIODS = 60_000
+_WARM_UP = 14 * DAY  # over ten times the longest half-life of the default's counts
+_LAST_STRAYS = 0.01  # of the clicks, the latest, whose times may be wrong
 _MOST_EARLY = 0.1
 # One count costs at most (1 + this / variance) times what it would under Gaussian noise.
 _SKELLAM_EXCESS = 2.25
@@ -97,9 +99,12 @@ class ReportTerms:
 
     def pay(self, account: Account, period: int) -> None:
         """Raises `Refusal`, or pays for a noised report. It costs the same whatever was read."""
-        # The first report pays for all, so whether a device trains does not show what it read.
-        account.budget.charge(b"trends", self.prepaid)
+        self.prepay(account)
         account.pay(self._name(period), 0)  # a repeat would only waste squares
+
+    def prepay(self, account: Account) -> None:
+        """The first report pays for all, so whether a device trains does not show what it read."""
+        account.budget.charge(b"trends", self.prepaid)
 
     def squares_left(self, account: Account) -> int:
         used = account.used_by_reports.spent
@@ -111,6 +116,10 @@ class ReportTerms:
 
     def _name(self, period: int) -> str:
         return f"report from {period * self.recipe.trends.report_period}"
+
+    def end_of(self, period: int) -> int:
+        """The last second of a period."""
+        return (period + 1) * self.recipe.trends.report_period - 1
 
     def check_period(self, period: int) -> None:
         if period not in self.periods or not self.article_slots(period):
@@ -233,14 +242,21 @@ class Reportable:
         return Entries(readers[order], slots[order], amounts[order])
 
 
-def periods_of(data: Dataset, recipe: Recipe) -> range:
-    """Every period from the first click to the last: to skip a quiet one would show it is quiet."""
-    first, last = time_span(data)
-    periods = range(first // recipe.trends.report_period, last // recipe.trends.report_period + 1)
-    if len(periods) > MOST_PERIODS:
+def periods_of(data: Dataset, recipe: Recipe, since: float) -> range:
+    """The periods that trends need, for training on the reading `since` a time and for later use.
+
+    No period between the first and the last is skipped, since that would show that it was quiet.
+    """
+    (first, last), settings = time_span(data), recipe.trends
+    if data.log is not None:
+        # A stray time in the future must not move the start past all the real clicks.
+        usual_end = data.log.time[int((1 - _LAST_STRAYS) * (len(data.log) - 1))]
+        first = int(max(first, min(since, usual_end) - settings.trend_window - _WARM_UP))
+    periods = range(first // settings.report_period, last // settings.report_period + 1)
+    if len(periods) > _MOST_PERIODS:
         raise DataError(
             f"the clicks run from {np.datetime64(first, 's')} to {np.datetime64(last, 's')}, which "
-            f"is {len(periods):,} reporting periods, and the limit is {MOST_PERIODS:,}; remove "
+            f"is {len(periods):,} reporting periods, and the limit is {_MOST_PERIODS:,}; remove "
             "any stray times, or raise report_period"
         )
     return periods

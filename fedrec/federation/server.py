@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from fedrec import upgrades
 from fedrec.data.dataset import PADDING, Floats, Indices
 from fedrec.errors import FedRecError
 from fedrec.evaluation.metrics import Evaluation
@@ -52,6 +53,7 @@ class Server:
         self.until = until
         self.progress: Progress = no_progress
         self.joint_news: Indices | None = None  # a noisy union of all readers, formed once
+        self.pairs: Floats | None = None  # the noised statistic of pairs, summed once
         self._unchanging = StillVectors(model, terms.recipe.model)
         self.optimizer = self._optimizer()
 
@@ -71,6 +73,20 @@ class Server:
             raise FedRecError("the round for the joint news set gave no sum; resume to ask again")
         self.joint_news = formed
         return formed
+
+    def sum_pairs(self, transport: Transport) -> Floats:
+        """Asks all readers for the statistic of pairs. It is all zeros if no sum comes."""
+        union = self._union(0, (), transport)
+        task = PairsTask(
+            round=0,
+            members=tuple(self.terms.directory.readers.tolist()),
+            union=union.astype("<i4").tobytes(),
+            vectors=self._vectors(union).astype("<f4").tobytes(),
+        )
+        total = transport.aggregate(Request.of(task, self.terms))
+        summed: Floats = total.value if total else task.blank(self.terms)
+        self.pairs = summed
+        return summed
 
     def run_round(self, number: int, transport: Transport) -> RoundReport:
         members = self.group(number)
@@ -235,16 +251,9 @@ class Server:
 
     def _learn_pairs(self, union: Indices, transport: Transport) -> None:
         """Where no sum comes, or it is mostly noise, the scorer keeps what it had."""
-        vectors = self._vectors(union)
-        task = PairsTask(
-            round=0,
-            members=tuple(self.terms.directory.readers.tolist()),
-            union=union.astype("<i4").tobytes(),
-            vectors=vectors.astype("<f4").tobytes(),
-        )
-        total = transport.aggregate(request := Request.of(task, self.terms))
-        noise, most = self._noise(request.codec), self.terms.recipe.model.components
-        if found := total and topics(total.value, noise, vectors, most):
+        total = self.sum_pairs(transport) if self.pairs is None else self.pairs
+        noise, most = self._noise(self.terms.pairs_codec), self.terms.recipe.model.components
+        if found := topics(total, noise, self._vectors(union), most):
             weights = [self.model.user.get_parameter(f"scorer.{name}") for name in found._fields]
             old = Topics(*(weight.numpy() for weight in weights))
             for weight, new in zip(weights, blended(old, found, self.terms.portion), strict=True):
@@ -272,14 +281,12 @@ class Server:
 
     def _optimizer(self) -> torch.optim.Optimizer:
         settings = self.terms.recipe.training
-        # A stored optimizer's state goes by place, and the release put these last.
-        last = "output.bias", ".gain"
         user = dict(self.model.user.named_parameters())
-        late = [user.pop(name) for name in list(user) if name.endswith(last)]
+        ordered = [user[name] for name in upgrades.optimizer_order(user)]
         news = [weight for weight in self.model.news.parameters() if weight.requires_grad]
         groups = [
             {"params": news, "lr": settings.news_learning_rate},
-            {"params": [*user.values(), *late], "lr": settings.learning_rate},
+            {"params": ordered, "lr": settings.learning_rate},
         ]
         for group in groups:  # so that a period's runs add up to one that spends its whole budget
             group["lr"] *= self.terms.portion  # type: ignore[operator]
@@ -300,7 +307,7 @@ class Server:
         return self._unchanging[union]
 
     def _union(self, number: int, members: Group, transport: Transport) -> Indices:
-        if self.terms.union_codec is None:
+        if self.terms.union_codec is None and self.joint_news is None:
             return np.arange(self.terms.articles, dtype=np.int32)
         if self.lacks_joint_news:
             self.form_joint_news(transport)

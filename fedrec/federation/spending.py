@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 import secagg
+from fedrec import upgrades
 from fedrec.federation.periods import Calendar
-from fedrec.upgrades import RELEASED_LEDGER, budget_spending, ledger_spending
 
 BUDGET_FILE = "budget.sqlite"
 OWN = 0  # a real device's reader: it is the only one that the device knows
@@ -60,20 +60,15 @@ def open_calendar(budgets: secagg.Budget, new: Calendar) -> Calendar:
     return Calendar(length, opening, bool(reaches_back))
 
 
-def spent_without_calendar(budgets: secagg.Budget) -> list[tuple[str, int, float]]:
-    """Each reader, period and rho, if nothing has given these accounts a calendar yet."""
-    if budgets.path is None or budgets.account("calendar/length").spent:
-        return []
-    return budget_spending(budgets.path)
-
-
 def adopt_spending(budgets: secagg.Budget, old_length: int, new: Calendar) -> None:
-    """Gives a calendar to a ledger of release 0.2.0, or to one that never renewed.
+    """Gives a calendar to accounts that have spent without one, in periods of `old_length`.
 
-    Any click so far may have been used under each of its budgets. So all that reading makes up the
-    first period, and all that was spent is entered there.
+    Any click so far may have been used under each of those budgets. So all that reading makes up
+    the first period, and all that was spent is entered there.
     """
-    if not new.length or not (spent := spent_without_calendar(budgets)):
+    if not new.length or budgets.path is None or budgets.account("calendar/length").spent:
+        return
+    if not (spent := upgrades.budget_spending(budgets.path)):
         return
     last = max(period for _, period, _ in spent)
     opening = (last + 1) * old_length or new.opening
@@ -87,7 +82,7 @@ def adopt_spending(budgets: secagg.Budget, old_length: int, new: Calendar) -> No
 def own_calendar(budgets: secagg.Budget, length: int, now: int) -> Calendar:
     """A real device's. A whole period begins when it is first asked for.
 
-    Reading from before then joins that period, unless an earlier release spent on it.
+    Reading from before then joins that period, unless the device has spent on it already.
     """
     adopt_spending(budgets, 0, Calendar(length, now))
     return open_calendar(budgets, Calendar(length, now + length, True))
@@ -96,17 +91,8 @@ def own_calendar(budgets: secagg.Budget, length: int, now: int) -> Calendar:
 def open_budgets(
     folder: Path | None, epsilon: float, delta: float, ids: Sequence[str] = ()
 ) -> secagg.Budget:
-    """The accounts in this folder, or in memory. They include what an older ledger there holds.
-
-    That one knows readers by their place in `ids`, so only the first opening may read it.
-    """
+    """The accounts in this folder, or in memory. `ids` are the readers of a simulation."""
     budgets = secagg.Budget(folder and folder / BUDGET_FILE, epsilon, delta)
-    imported = budgets.account("imported")
-    if folder and (folder / RELEASED_LEDGER).exists() and not (ids and imported.spent):
-        rows = ledger_spending(folder)
-        with budgets.transaction():
-            for reader, rho in rows:
-                account = Account(budgets, ids[reader] if ids else reader)
-                account.budget.record(b"release 0.1.0", rho)
-            imported.record(b"release 0.1.0", 1)
+    if folder:
+        upgrades.import_ledger(budgets, folder, ids)
     return budgets

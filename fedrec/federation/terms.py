@@ -19,6 +19,9 @@ from secagg import Refusal, codecs
 if TYPE_CHECKING:
     from newsmodels import UserEncoder
 
+# With less of a period's budget, noise would hide many of the articles that a whole one shows.
+_LEAST_UNION_PORTION = 0.9
+
 
 class Channel(StrEnum):
     """A device has other peers, and another threat, on each."""
@@ -103,8 +106,16 @@ class FederationTerms:
 
     @cached_property
     def union_codec(self) -> codecs.Codec[Any] | None:
-        """None where devices download the whole catalogue, and nothing is spent on a union."""
-        return self.level.union_codec(self.articles, self._left) if self.trains else None
+        """None where nothing is spent on a union, since the run needs none or inherits one."""
+        if not self.trains or self.inherits_joint_news:
+            return None
+        return self.level.union_codec(self.articles, self._left)
+
+    @property
+    def inherits_joint_news(self) -> bool:
+        """Whether the run needs a joint news set, and has too little of the budget to form one."""
+        partial = self.trains and self.portion < _LEAST_UNION_PORTION
+        return partial and self.level.union_codec(self.articles, self._left) is not None
 
     def update_codec(self, union_size: int) -> codecs.Codec[Any]:
         share = self._after_union * (1 - self.pairs * self.recipe.model.pairs_share)

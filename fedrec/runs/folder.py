@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 import secagg
-from fedrec.data.dataset import Articles, Dataset, Floats, Indices
-from fedrec.data.titles import as_stored
+from fedrec import upgrades
+from fedrec.data.dataset import NO_TIME, Articles, Dataset, Floats, Indices
+from fedrec.data.titles import plain_text
 from fedrec.errors import RunError
 from fedrec.federation.spending import BUDGET_FILE
 from fedrec.federation.totals import StoredTotals
@@ -28,13 +30,13 @@ from fedrec.runs.manifest import DEVICES, MANIFEST, Manifest, write_manifest
 from fedrec.runs.storage import is_unused
 from fedrec.trends.carrying import Carry
 from fedrec.trends.table import Trends
-from fedrec.upgrades import RELEASED_LEDGER
 
 _TABLE = "server/vectors.safetensors"
 _TRENDS = "server/trends.safetensors"
 _COUNTS = "server/counts.safetensors"
 _TOTALS = "server/totals"
 _JOINT_NEWS = "server/joint-news.safetensors"
+_PAIRS = "server/pairs.safetensors"
 _WEIGHTS = "server/model-{}.safetensors"
 _ENCODED = "server/encoded-{}.safetensors"
 _OPTIMIZER = "server/optimizer-{}.safetensors"
@@ -65,9 +67,9 @@ class RunFolder:
         return (self.path / shared).resolve() if shared else self.devices
 
     def totals(self, data: str, sealed: bool = False) -> StoredTotals:
-        """They hold that fingerprint. Release 0.2.0 kept them with the server's files anyway."""
-        apart = sealed and not (self.path / _TOTALS).exists()
-        return StoredTotals(self.devices / "totals" if apart else self.path / _TOTALS, data)
+        """They hold the fingerprint `data`, which a sealed run keeps with the devices' files."""
+        folder = self.devices / "totals" if sealed else self.path / _TOTALS
+        return StoredTotals(upgrades.totals_folder(self.path, folder), data)
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_manifest(self.path, manifest)
@@ -86,7 +88,7 @@ class RunFolder:
     def require_devices(self, manifest: Manifest, with_ledger: bool) -> None:
         """A new ledger would refund all that the devices have spent."""
         needed = self.ledger(manifest) / BUDGET_FILE if with_ledger else self.devices
-        if not (needed.exists() or (self.devices / RELEASED_LEDGER).exists()):
+        if not (needed.exists() or upgrades.has_earlier_ledger(self.devices)):
             raise RunError(f"{needed} is gone, and the devices cannot go on without their state")
 
     def remove_devices(self) -> None:
@@ -116,7 +118,7 @@ class RunFolder:
         weights = {name: weight for name, weight in weights.items() if name.startswith(part)}
         shapes = {(name, weight.shape) for name, weight in model.stored().items()}
         found = {(name, weight.shape) for name, weight in weights.items()}
-        # Release 0.1.0 stored only the weights that train.
+        # Frozen weights need not be stored, since the recipe's seed gives them.
         if found - shapes or model.trained().keys() - weights.keys():
             raise RunError(f"the weights in {self.path} do not fit its recipe")
         model.load_state_dict(weights, strict=False)
@@ -176,7 +178,7 @@ class RunFolder:
             secagg.replace_file(path, safetensors.torch.save({"vectors": vectors}))
 
     def load_encoded(self, number: int, shape: tuple[int, int]) -> torch.Tensor | None:
-        """None for a run that was stopped early, is of release 0.1.0, or reads no titles."""
+        """None where the run stored none, as when it was stopped early or reads no titles."""
         if not (path := self.path / _ENCODED.format(number)).exists():
             return None
         with _reading(self.path):
@@ -185,7 +187,12 @@ class RunFolder:
         return vectors
 
     def as_trained(self, data: Dataset) -> Dataset:
-        return as_stored(data, self.load_catalogue()) if (self.path / CATALOGUE).exists() else data
+        """The data with its articles as this run read them."""
+        if not (self.path / CATALOGUE).exists():
+            return data
+        stored = vars(self.load_catalogue())
+        columns = upgrades.article_columns(vars(data.articles), stored, plain_text, NO_TIME)
+        return replace(data, articles=Articles(**columns))
 
     def save_table(self, table: ArticleTable) -> None:
         secagg.replace_file(self.path / _TABLE, safetensors.numpy.save({table.kind: table.vectors}))
@@ -210,7 +217,7 @@ class RunFolder:
             return Trends.from_bytes(content, manifest.recipe.trends, np.arange(len(articles)))
 
     def load_carry(self, manifest: Manifest, articles: Articles) -> Carry:
-        """Release 0.1.0 kept no counts, so the window after its trends starts empty."""
+        """What later trends go on from. Without stored counts, their window starts empty."""
         if manifest.trends is None:
             return Carry()
         carry = Carry(self.load_trends(manifest, articles), manifest.trends.end)
@@ -220,13 +227,16 @@ class RunFolder:
         return carry
 
     def save_joint_news(self, articles: Indices) -> None:
-        secagg.replace_file(self.path / _JOINT_NEWS, safetensors.numpy.save({"union": articles}))
+        self._save_array(_JOINT_NEWS, "union", articles)
 
     def load_joint_news(self) -> Indices | None:
-        if not (path := self.path / _JOINT_NEWS).exists():
-            return None
-        with _reading(self.path):
-            return safetensors.numpy.load(path.read_bytes())["union"]
+        return self._load_array(_JOINT_NEWS, "union")
+
+    def save_pairs(self, total: Floats) -> None:
+        self._save_array(_PAIRS, "pairs", total)
+
+    def load_pairs(self) -> Floats | None:
+        return self._load_array(_PAIRS, "pairs")
 
     def prune(self, manifest: Manifest) -> None:
         """Keeps the last checkpoint whole, and of the best what scoring needs."""
@@ -235,6 +245,15 @@ class RunFolder:
         for pattern, kept in files.items():
             for number in {each.round for each in manifest.checkpoints} - kept:
                 (self.path / pattern.format(number)).unlink(missing_ok=True)
+
+    def _save_array(self, file: str, name: str, array: NDArray[Any]) -> None:
+        secagg.replace_file(self.path / file, safetensors.numpy.save({name: array}))
+
+    def _load_array(self, file: str, name: str) -> NDArray[Any] | None:
+        if not (path := self.path / file).exists():
+            return None
+        with _reading(self.path):
+            return safetensors.numpy.load(path.read_bytes())[name]
 
 
 @contextmanager

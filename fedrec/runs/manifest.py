@@ -14,13 +14,13 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from fedrec.data.dataset import DAY, Dataset, Impressions
+from fedrec import upgrades
+from fedrec.data.dataset import Dataset, Impressions
 from fedrec.errors import RunError
 from fedrec.evaluation.metrics import Evaluation
 from fedrec.federation.totals import Reports
 from fedrec.plugins import HOW_TO_LOAD, registered
 from fedrec.recipes import Recipe
-from fedrec.recipes.sections import MONTH
 from fedrec.runs.storage import Versioned, read_json, write_json
 
 MANIFEST = "run.json"
@@ -85,7 +85,7 @@ class Manifest(_Needs):
     source: str = ""  # one of the pretrained encoder, whose frozen weights are not stored
     trends: TrendSource | None = None
     origin: Origin | None = None
-    offers_recent: bool = False  # runs of release 0.1.0 recommend from their whole catalogue
+    offers_recent: bool = False  # whether it recommends recent articles, or its whole catalogue
     sealed: bool = False  # it has an epsilon, and `run.json` and `server/` hold nothing beyond it
     allotment: Allotment | None = None
     trained_until: int | None = None  # the end of its log's last day, if it held none of it out
@@ -93,9 +93,9 @@ class Manifest(_Needs):
 
     @property
     def continued_recipe(self) -> Recipe:
-        """For a run that starts from this one. The daily budgets of release 0.2.0 do not go on."""
-        daily = not self.sealed and self.recipe.privacy.budget_period == DAY
-        return self.recipe.updated({"budget_period": MONTH}) if daily else self.recipe
+        """The recipe of a run that starts from this one."""
+        period = self.recipe.privacy.budget_period
+        return self.recipe.updated(upgrades.continued_keys(self.sealed, period))
 
     @property
     def seen_until(self) -> int | None:

@@ -14,11 +14,11 @@ from randomgen import AESCounter
 
 import secagg
 from fedrec.data.dataset import Indices
+from fedrec.errors import FedRecError
 from fedrec.federation.directory import malicious_threat
 from fedrec.federation.periods import Period
 from fedrec.federation.report_terms import Reportable
 from fedrec.federation.server import Server
-from fedrec.federation.tasks import ReportTask
 from fedrec.federation.totals import Reports, StoredTotals, Total
 from fedrec.progress import Progress, no_progress
 from fedrec.simulation.fleet import PHASES, Fleet
@@ -53,7 +53,10 @@ def simulate_reports(
 
 
 class DrawnSums:
-    """What `Server.count` gives, for rising periods. Call `settle` before any sum is kept."""
+    """Gives what `Server.count` would, for rising periods. Call `settle` before any sum is kept.
+
+    Until then the ledger has no trace of the reports, so a killed run can draw them again.
+    """
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._terms = fleet, fleet.reporting
@@ -65,15 +68,18 @@ class DrawnSums:
         self._group = np.empty(self._terms.enrolled, np.int64)
         for number, group in enumerate(cohorts):
             self._group[list(group)] = number
-        self._budget_period = Period()
-        self._first: int | None = None  # the first period asked in this budget period
-        self._used = np.zeros(len(self._group), np.int64)  # squares since then, by reader
+        self._budget_period = Period(end=-math.inf)
+        # For each budget period so far, a time in it and the squares that each reader has used.
+        self._used: list[tuple[int, Indices]] = []
+        self._drawn: list[int] = []
 
     def total(self, period: int, paired: Indices) -> Total:
         terms, heard = self._terms, self._fleet.phases_heard(period)
-        if self._first is None or self._end_of(period) >= self._budget_period.end:
-            self.settle()
-            self._begin(period)
+        if self._mark(period).spent:  # devices refuse to report a period twice
+            return Total.empty(terms.slots(period))
+        if (time := terms.end_of(period)) >= self._budget_period.end:
+            self._begin(time)
+        self._drawn.append(period)
         sent = (heard > PHASES.index("input")) & ~self._refusing
         if self._committee:
             summed = np.array([sent.any()])
@@ -85,9 +91,10 @@ class DrawnSums:
         variance = terms.variance(draws)
 
         readers, slots, amounts = entries = self._reportable.of(period, paired)
-        left = self._allowed[readers] - self._used[readers]
+        used = self._used[-1][1]
+        left = self._allowed[readers] - used[readers]
         paid = sent[readers] & (entries.running_squares() <= left)
-        np.add.at(self._used, readers[paid], amounts[paid] ** 2)
+        np.add.at(used, readers[paid], amounts[paid] ** 2)
         counted = paid & summed[self._group[readers]]
         counts = np.zeros(terms.slots(period), np.int64)
         np.add.at(counts, slots[counted], amounts[counted])
@@ -96,18 +103,34 @@ class DrawnSums:
         return Total(counts, float(variance), np.flatnonzero(summed).tolist())
 
     def settle(self) -> None:
-        """Writes what the reports have used into the readers' accounts."""
-        if self._first is not None and self._terms.noise:
-            with self._fleet.budgets.transaction():
-                for reader in np.flatnonzero(self._used).tolist():
-                    account = self._fleet.account(reader, self._end_of(self._first))
-                    self._terms.use(account, self._first, int(self._used[reader]))
-        self._first = None
-        self._used[:] = 0
+        """Writes what the reports have used into the ledger, or raises if that no longer fits."""
+        fleet, terms, name = self._fleet, self._terms, secrets.token_bytes(16)
+        if not terms.noise:
+            return
+        uses = [
+            (fleet.account(reader, time), int(used[reader]))
+            for time, used in self._used
+            for reader in np.flatnonzero(used).tolist()
+        ]
+        with fleet.budgets.transaction():
+            repeated = any(self._mark(period).spent for period in self._drawn)
+            if repeated or any(used > terms.squares_left(account) for account, used in uses):
+                raise FedRecError(
+                    "another run on the same ledger has asked the devices for reports meanwhile, "
+                    "so these sums are not kept; start from that run"
+                )
+            for account, used in uses:
+                account.used_by_reports.record(name, used * terms.price)
+            for period in self._drawn:
+                self._mark(period).record(b"drawn", 1)
 
-    def _begin(self, period: int) -> None:
-        terms, fleet, self._first = self._terms, self._fleet, period
-        time = self._end_of(period)
+    def _mark(self, period: int) -> secagg.Budget:
+        """An account that has spent something once a run has kept this period's sum."""
+        return self._fleet.budgets.account(f"drawn until {self._terms.end_of(period)}")
+
+    def _begin(self, time: int) -> None:
+        terms, fleet = self._terms, self._fleet
+        self._used.append((time, np.zeros(len(self._group), np.int64)))
         self._budget_period = fleet.period_at(time)
         self._reportable = Reportable(terms, fleet.events_in(self._budget_period))
         self._refusing = np.zeros(len(self._group), np.bool_)
@@ -115,13 +138,10 @@ class DrawnSums:
         with fleet.budgets.transaction():
             for reader in range(len(self._group) if terms.noise else 0):
                 try:
-                    terms.pay(account := fleet.account(reader, time), period)
+                    terms.prepay(account := fleet.account(reader, time))
                     self._allowed[reader] = terms.squares_left(account)
                 except Refusal:
                     self._refusing[reader] = True
-
-    def _end_of(self, period: int) -> int:
-        return ReportTask(round=period, members=()).time(self._fleet.terms)
 
     def _by_group(self, flagged: NDArray[np.bool_]) -> list[int]:
         return list(np.bincount(self._group[flagged], minlength=len(self._plans)).tolist())

@@ -72,7 +72,7 @@ class Fleet:
                 level.report_groups(np.arange(len(data.readers)), self._public),
                 data.articles,
                 data.has_views,
-                periods_of(data, recipe),
+                periods_of(data, recipe, self.period.start),
                 trains=level.trains(self.user),
                 pairs=next_click,
             )
@@ -154,8 +154,9 @@ class Fleet:
         dropping = np.flatnonzero(rng.random(len(heard), np.float32) < recipe.simulation.drop_rate)
         heard[dropping] = rng.integers(len(PHASES), size=len(dropping))
         if recipe.trends.online == "reading":
+            # A device is online from a click until that hour ends, and reports as a period ends.
             hour = period * recipe.trends.report_period // _HOUR * _HOUR
-            end = max(hour + _HOUR, (period + 1) * recipe.trends.report_period)
+            end = (period + 1) * recipe.trends.report_period
             readers = self.events.reader[slice(*np.searchsorted(self.events.time, [hour, end]))]
             heard[np.bincount(readers, minlength=len(heard)) == 0] = 0
         return heard

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+from fedrec import upgrades
 from fedrec.data.dataset import Dataset
 from fedrec.errors import RunError
-from fedrec.federation.periods import Calendar, end_of
+from fedrec.federation.periods import Calendar
 from fedrec.federation.spending import adopt_spending, open_budgets
 from fedrec.runs.manifest import Allotment, Manifest
 from fedrec.simulation.fleet import Fleet, first_calendar
@@ -19,10 +20,9 @@ def allotted_fleet(
     """The run's devices. A run that has no allotment yet gets one in its manifest."""
     recipe = manifest.recipe
     settings, length = recipe.privacy, recipe.privacy.budget_period
-    if not manifest.sealed:  # an earlier release began it, and it ends as it began
-        return Fleet(
-            data, recipe, ledger, Calendar(length, end_of(data.last_time, length or 1), True)
-        )
+    if not manifest.sealed:
+        calendar = Calendar(*upgrades.resumed_calendar(length, data.last_time))
+        return Fleet(data, recipe, ledger, calendar)
     if earlier:
         budgets = open_budgets(ledger, settings.epsilon, settings.delta, data.readers)
         adopt_spending(budgets, earlier.recipe.privacy.budget_period, first_calendar(data, length))

@@ -14,7 +14,7 @@ from fedrec.federation.periods import end_of
 from fedrec.federation.totals import StoredTotals
 from fedrec.model.legibility import legible
 from fedrec.model.vectors import ArticleTable
-from fedrec.progress import Progress, no_progress
+from fedrec.progress import JOINT_NEWS, Progress, no_progress
 from fedrec.recipes import Recipe
 from fedrec.runs.folder import Run, RunFolder
 from fedrec.runs.manifest import (
@@ -79,6 +79,9 @@ def fit(
                 if manifest.sealed:
                     files.save_manifest(manifest)
             trainer = Trainer(data, recipe, progress=progress, totals=totals, **given)
+            if earlier and trainer.rounds and trainer.server.terms.inherits_joint_news:
+                files.save_joint_news(joint_news := earlier.joint_news())
+                progress(JOINT_NEWS, len(joint_news), len(data.articles))
         checkpoints = _Checkpoints(files, data, trainer, manifest, totals, carry)
         if earlier:
             checkpoints.load(earlier.files, earlier.manifest, earlier.manifest.best)
@@ -169,6 +172,7 @@ class _Checkpoints:
                 self._keep_joint_news()
             self._save()
         self._keep_joint_news()
+        self._keep_pairs()
         self.trainer.run(self._after_round, lambda: self.manifest.out_of_patience)
 
     def load(self, folder: RunFolder, manifest: Manifest, number: int) -> None:
@@ -189,6 +193,15 @@ class _Checkpoints:
         server.joint_news = self.folder.load_joint_news()
         if server.lacks_joint_news:
             self.folder.save_joint_news(server.form_joint_news(trainer.metered))
+
+    def _keep_pairs(self) -> None:
+        """The first round uses the statistic. It is stored, so that a resume need not pay again."""
+        trainer = self.trainer
+        if isinstance(trainer, Trainer) and trainer.rounds and not trainer.rounds_done:
+            server = trainer.server
+            server.pairs = self.folder.load_pairs()
+            if server.terms.pairs and server.pairs is None:
+                self.folder.save_pairs(server.sum_pairs(trainer.metered))
 
     def _save_trends(self) -> None:
         """Devices report a period once, so the trends are stored before anything else is tried."""

@@ -4,10 +4,13 @@ import os
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
-from fedrec.data.dataset import Dataset
+from fedrec import upgrades
+from fedrec.data.dataset import Dataset, Indices
 from fedrec.data.formats.mind import one_release
 from fedrec.errors import RunError
+from fedrec.federation.forecast import least_joint_news
 from fedrec.federation.levels import level_of
 from fedrec.federation.spending import BUDGET_FILE
 from fedrec.model.vectors import ArticleTable
@@ -17,7 +20,6 @@ from fedrec.runs.folder import RunFolder
 from fedrec.runs.loading import numbers_in, table_over
 from fedrec.runs.manifest import Origin, read_trained
 from fedrec.trends.carrying import Carry
-from fedrec.upgrades import RELEASED_LEDGER, RETIRED
 
 
 class StartingRun:
@@ -28,8 +30,7 @@ class StartingRun:
         stored = self.manifest.recipe
         if recipe.privacy.budget_period == MONTH:
             stored = self.manifest.continued_recipe
-        if stored.privacy.level == RETIRED:
-            raise RunError(f"{folder} is of release 0.1.0's `protected`, which had no epsilon")
+        upgrades.check_trainable(stored.privacy.level)
         # Weights and trends keep their meaning, and none pass for more private than they are.
         fixed = {"training", "privacy", "next_click", *stored.added}
         fixed |= {*msgspec.to_builtins(stored.model), *msgspec.to_builtins(stored.trends)}
@@ -49,7 +50,7 @@ class StartingRun:
             if not (devices / BUDGET_FILE).exists():
                 raise RunError(
                     f"the ledger of {files.path} has no reader ids; --resume it once, on its data"
-                    if (devices / RELEASED_LEDGER).exists()
+                    if upgrades.has_earlier_ledger(devices)
                     else f"{devices / BUDGET_FILE} is gone, and a new ledger would be a refund"
                 )
             ledger = os.path.relpath(devices.resolve(), folder.resolve())
@@ -58,6 +59,20 @@ class StartingRun:
 
     def table(self) -> ArticleTable | None:
         return table_over(self.files, self.manifest, self._numbers, self._data)
+
+    def joint_news(self) -> Indices:
+        """The earlier run's set, in which articles that are new since take the oldest ones' places.
+
+        They take half of the places at most. Only public facts choose them, so the set is free.
+        """
+        articles, own = self._data.articles, self.files.load_joint_news()
+        kept = self._numbers if own is None else self._numbers[own]
+        size = max(len(kept), least_joint_news(len(articles)))
+        newest = np.argsort(articles.published, kind="stable")[::-1]
+        new = newest[~np.isin(newest, self._numbers)][: size // 2]
+        # The rest of the catalogue fills the places of articles that it no longer has.
+        wanted = np.concatenate([new, newest[np.isin(newest, kept)], newest])
+        return np.array(sorted([*dict.fromkeys(wanted.tolist())][:size]), np.int32)
 
     def carry(self) -> Carry:
         return self.files.load_carry(self.manifest, self._catalogue).renumbered(self._numbers)

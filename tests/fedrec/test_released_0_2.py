@@ -3,10 +3,14 @@
 import json
 import runpy
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from fedrec.federation.spending import Account, open_budgets
+from fedrec.recipes import Recipe
 from fedrec.runs.manifest import read_manifest
 
 HERE = Path(__file__).parent
@@ -58,3 +62,43 @@ def test_a_resumed_run_gets_no_new_budget(fedrec):
     before = Path("first/devices/budget.sqlite").read_bytes()
     assert "has 0% of its budget" in fedrec("train", "monday", "--out=first", "--resume")[1]
     assert Path("first/devices/budget.sqlite").read_bytes() == before
+
+
+@pytest.mark.parametrize("folder", ["first/devices", "trending/devices", "node-0"])
+def test_a_budget_keeps_what_each_reader_spent(folder):
+    with closing(sqlite3.connect(Path(folder, "budget.sqlite"))) as stored:
+        rows = stored.execute("SELECT name, spent FROM accounts WHERE spent > 0").fetchall()
+    budgets = open_budgets(Path(folder), 2, 1e-6)
+    for name, spent in rows:
+        reader, period, *counts = name.decode().split("/")
+        account = Account(budgets, reader.removeprefix("reader "), int(period.split()[1]))
+        assert (account.used_by_reports if counts else account.budget).spent == spent
+    assert rows
+
+
+def test_a_resumed_run_keeps_its_joint_news_set(fedrec):
+    before = (stored := Path("joint/server/joint-news.safetensors")).read_bytes()
+    _, printed, errors = fedrec("train", "mind", "--out=joint", "--resume", "--rounds=2")
+    assert "Saved 2 rounds (protected) " in printed and "joint news set" not in errors
+    assert stored.read_bytes() == before
+
+
+def test_a_run_that_was_killed_while_collecting_loses_no_sum(fedrec):
+    assert fedrec("train", "globo", "--out=collecting", "--resume")[0] == 0
+    reports = read_manifest(Path("collecting")).trends.reports
+    assert reports.periods > 1 and not reports.lost
+
+
+@pytest.mark.parametrize("release", ["released", "released-0.2.0"])
+def test_an_experiment_is_reported_and_goes_on(fedrec, release):
+    folder = shutil.copytree(HERE / release / "experiment", "earlier")
+    result = next(Path(folder).rglob("result.json"))
+    auc = json.loads(stored := result.read_bytes())["scored"]["test"]["metrics"]["auc"]
+    assert fedrec("report", folder)[0] == 0
+    assert f"{auc:.3f}" in Path(folder, "report.html").read_text("utf-8")
+    keys = read_manifest(result.parent).recipe.differences(Recipe(privacy="paper"))
+    settings = [f"--set={key}={value}" for key, value in keys.items()]
+    again = "experiment", "mind", f"--out={folder}", "--privacy=paper", "--seeds=2"
+    code, _, errors = fedrec(*again, *settings)
+    assert code == 0, errors
+    assert len([*Path(folder).rglob("result.json")]) == 2 and result.read_bytes() == stored

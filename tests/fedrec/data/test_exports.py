@@ -10,8 +10,9 @@ import pytest
 
 from fedrec.data import read_dataset, read_source
 from fedrec.data.formats import tables
-from fedrec.data.titles import as_stored, plain_text
+from fedrec.data.titles import plain_text
 from fedrec.errors import DataError
+from fedrec.runs.folder import RunFolder
 from tests.fedrec.data.test_tables import ARTICLES, CLICKS, START, as_csv, parse, seconds, write
 
 EXPORTS = Path(__file__).parents[4] / "shared/data/exports"
@@ -176,7 +177,9 @@ def test_headings_of_the_time_of_publication(tmp_path, heading):
     write(tmp_path, as_csv(ARTICLES).replace("published", heading))
     assert set(read_source(tmp_path).articles.published) == {seconds(START)}
     released = read_dataset(tmp_path, columns={"published": ""}).articles
-    assert as_stored(read_dataset(tmp_path), released).articles == released
+    data = read_dataset(tmp_path)
+    (run := RunFolder(tmp_path / "run")).save_catalogue(released)
+    assert run.as_trained(data).articles == released
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])

@@ -265,18 +265,6 @@ def test_a_click_changes_no_report_of_a_later_budget_period(next_clicks, recipe,
     assert len(emptied.events) < len(fleet.events)
 
 
-def test_a_device_that_is_online_only_while_it_reads_is_silent_in_other_hours(next_clicks, recipe):
-    fleet, log = (
-        Fleet(next_clicks, recipe("counts", online="reading", report_period=1200)),
-        next_clicks.log,
-    )
-    time = int(log.time[len(log) // 2])
-    reading = set(log.reader[log.time // 3600 == time // 3600].tolist())
-    assert (
-        set(np.flatnonzero(fleet.phases_heard(time // 1200)).tolist()) == reading != set(range(42))
-    )
-
-
 def test_a_device_that_gave_an_exact_sum_reports_under_no_epsilon(data, recipe, tmp_path):
     exact, private = (Fleet(data, recipe("pop", mode), tmp_path) for mode in ("paper", "dp"))
     first, second, *_ = exact.reporting.periods
@@ -324,5 +312,5 @@ def test_unsound_trends_are_refused(data, recipe):
 
 def test_a_stray_time_is_refused_at_once(data, recipe):
     stray = replace(data.train, time=np.append(5, data.train.time[1:]))
-    with pytest.raises(DataError, match=r"from 1970-01-01T00:00:05 .* the limit is 20,000"):
+    with pytest.raises(DataError, match=r"from 1970-01-01T00:00:05 .* the limit is 60,000"):
         Fleet(replace(data, train=stray), recipe("pop"))

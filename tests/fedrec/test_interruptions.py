@@ -1,0 +1,130 @@
+"""Runs that are killed, that share a ledger, or that have only a day's share of the budget."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fedrec as package
+from fedrec.data import view
+from fedrec.data.dataset import DAY
+from fedrec.data.trending import generate_log
+from fedrec.errors import DataError, FedRecError
+from fedrec.federation.server import Server
+from fedrec.federation.tasks import PairsTask, UnionTask
+from fedrec.recipes import load_recipe
+from fedrec.runs.folder import RunFolder
+from fedrec.simulation.drawn_sums import DrawnSums
+from fedrec.simulation.fleet import Fleet
+from fedrec.simulation.transport import SimulatedTransport
+
+LOG = generate_log(readers=20, articles=90, sessions=6, days=3)
+START = int(LOG.time[0]) // DAY * DAY
+NO_PAIRS = np.zeros(0, np.int64)
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill(*_):
+    raise Killed
+
+
+def until(day, log=LOG):
+    return view(log.between(0, START + day * DAY), "recent", 0, False, hold_out=False)
+
+
+@pytest.fixture
+def keys(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return {**small, "aggregator": "ideal", "drop_rate": 0, "group_size": 3, "trend_sums": "drawn"}
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The kind of each task that reaches the devices."""
+    kinds, real = [], SimulatedTransport.aggregate
+
+    def aggregate(transport, request):
+        kinds.append(type(request.task))
+        return real(transport, request)
+
+    monkeypatch.setattr(SimulatedTransport, "aggregate", aggregate)
+    return kinds
+
+
+def test_a_run_killed_in_its_first_round_keeps_the_statistic_of_pairs(data, keys, asked):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Server, "collect", kill)
+        package.train(data, "run", **keys, epsilon=100)
+    run = package.train(data, "run", resume=True)
+    assert asked.count(PairsTask) == 1 and run.model.user.scorer.centre.any()
+    assert (run.round, run.manifest.checkpoints[-1].lost) == (4, 0)
+
+
+def test_a_daily_run_killed_while_it_draws_sums_resumes(keys):
+    package.train(until(1), "first", "counts", **keys, report_period=21_600)
+    real = DrawnSums.total
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(DrawnSums, "total", lambda *given: kill(real(*given)))
+        package.train(until(2), "second", start_from="first")
+    reports = package.train(until(2), "second", resume=True).manifest.trends.reports
+    assert (reports.periods, reports.lost) == (4, 0)
+
+
+@pytest.mark.parametrize("later", [0, 1])
+def test_of_two_runs_that_draw_on_one_ledger_at_once_only_one_keeps_its_sums(later, tmp_path):
+    """Each would use up most of a reader's squares, whether they begin with one period or not."""
+    recipe = load_recipe("counts", report_period=21_600, drop_rate=0)
+    first, second = (DrawnSums(fleet := Fleet(until(3), recipe, tmp_path)) for _ in range(2))
+    for period in (periods := fleet.reporting.periods):
+        first.total(period, NO_PAIRS)
+        if period >= periods[later]:
+            second.total(period, NO_PAIRS)
+    first.settle()
+    with pytest.raises(FedRecError, match="another run"):
+        second.settle()
+    used = [fleet.account(reader).used_by_reports.spent for reader in range(len(LOG.readers))]
+    assert fleet.reporting.prepaid / 2 < max(used) <= fleet.reporting.prepaid
+
+
+@pytest.mark.parametrize("needs", [{"trained_layers": 1}, {"max_download": 0}])
+def test_a_daily_run_renews_the_joint_news_set_without_asking_for_one(needs, keys, asked):
+    def joint(run):
+        files = RunFolder(Path(run))
+        return {files.load_catalogue().ids[number] for number in files.load_joint_news()}
+
+    keys |= {"epsilon": 100, "union_share": 0.9, "participations": 1}
+    package.train(until(2), "first", "default", **keys, **needs)
+    later = until(3)
+    columns = {name: [*column, column[-1]] for name, column in vars(later.articles).items()}
+    columns["ids"][-1] = "new"
+    later = replace(later, articles=type(later.articles)(**columns))
+    run = package.train(later, "second", start_from="first")
+    assert (run.round, run.manifest.checkpoints[-1].lost, asked.count(UnionTask)) == (1, 0, 1)
+    assert joint("second") - joint("first") == {"new"}
+    assert len(joint("second")) == len(joint("first"))
+
+
+def test_a_log_of_two_years_is_asked_only_for_the_weeks_that_count(keys):
+    years = replace(LOG, time=START + (LOG.time - START) * 243)
+    data = view(years, "recent", 0, False, hold_out=False)
+    package.train(data, "run", trend_sums="drawn", language_model=keys["language_model"])
+    run = package.load("run")
+    assert 30 * 72 < run.manifest.trends.reports.periods < 45 * 72
+    assert run.recommend([LOG.articles.ids[0]])
+
+
+def test_a_stray_time_in_the_future_is_refused():
+    stray = replace(LOG, time=np.append(LOG.time[:-1], START + 9999 * DAY))
+    with pytest.raises(DataError, match="remove any stray times"):
+        Fleet(view(stray, "recent", 0, False, hold_out=False), load_recipe("counts"))
+
+
+def test_a_device_is_online_from_a_click_to_the_end_of_that_hour():
+    fleet = Fleet(until(3), load_recipe("counts", online="reading", drop_rate=0))
+    for period in np.unique(LOG.time // 3600 * 3 + np.arange(3)[:, None]).tolist():
+        so_far = (LOG.time // 3600 == period // 3) & (LOG.time // 1200 <= period)
+        assert set(np.flatnonzero(fleet.phases_heard(period))) == set(LOG.reader[so_far])
