@@ -136,7 +136,7 @@ class Adversary:
 
         Exact sums need no repeat. Unions and counts come as the raw sums of their slots.
         """
-        directory, cohort = task.directory(self.terms), self.terms.peers(task.channel, honest[0])[0]
+        directory, cohort = task.directory(self.terms), task.cohort(self.terms, honest[0])
         others = cohort or directory.readers[: directory.fewest + len(honest)].tolist()
         group = list(dict.fromkeys([*honest, *others]))
         group = group if cohort else group[: max(len(honest), directory.fewest)]

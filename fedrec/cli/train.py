@@ -74,8 +74,10 @@ def train(
 
     for notice in notices(recipe):
         out.print(notice)
+    trained_on = dataset.train
     if level_of(recipe).noised:
-        out.print(*forecast(Fleet(dataset, recipe).terms), sep="\n")
+        out.print(*forecast((fleet := Fleet(dataset, recipe)).terms), sep="\n")
+        trained_on = trained_on.take(np.flatnonzero(fleet.period.holds(trained_on.time)))
     released = (folder / MANIFEST).exists() and not read_manifest(folder).sealed
     if level_of(recipe).has_epsilon and not released:
         out.print(guarantee(recipe.privacy))
@@ -86,7 +88,7 @@ def train(
         kind = getattr(run.model.inputs, "kind", "language")
         out.print(f"For this data news_encoder=auto took {kind}.")
     if run.model.trends is not None:
-        _print_trends(run.model.trends, run.manifest, dataset.train)
+        _print_trends(run.model.trends, run.manifest, trained_on)
     if level_of(recipe).has_epsilon:
         ledger = RunFolder(folder).ledger(run.manifest)
         _print_budget(allotted_fleet(dataset, run.manifest, ledger), dataset.timed)

@@ -47,7 +47,6 @@ class _Playback:
 
     sums: list[_Sum | None]
     requests: list[Request] = field(default_factory=list)
-    series = False
 
     def aggregate(self, request: Request) -> Aggregate | None:
         self.requests.append(request)

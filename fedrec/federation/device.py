@@ -27,7 +27,7 @@ def admitting(terms: FederationTerms, task: Task, devices: Sequence[Device]) -> 
                 try:
                     if device.reader not in members:
                         raise Refusal("this device is not in the group")
-                    if terms.peers(task.channel, device.reader).cohort not in (None, task.members):
+                    if task.cohort(terms, device.reader) not in (None, task.members):
                         raise Refusal("the group is not this device's cohort")
                     pay(device.account)
                     admitted.append(device)

@@ -1,7 +1,6 @@
 """Who is enrolled, under which key, and in which cohort. It is kept outside the server."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +11,6 @@ from fedrec.recipes.sections import TrainingSettings
 from fedrec.recipes.streams import Stream
 
 Group = tuple[int, ...]  # of reader numbers
-
-
-class Peers(NamedTuple):
-    """With whom a device will be summed: all of `cohort`, or where there is none, any readers."""
-
-    cohort: Group | None
-    threat: secagg.Threat = secagg.Threat.malicious()  # where they have no committee
-    fewest: int = 3  # inputs in a sum
 
 
 def malicious_threat(size: int) -> secagg.Threat:

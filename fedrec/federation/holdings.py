@@ -1,10 +1,11 @@
-"""What a device holds of its reader. None of it leaves."""
+"""What a device works with: its reader's data, which never leaves, and what it downloads."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
-from fedrec.data.dataset import Events, Floats, Impressions
+from fedrec.data.dataset import Events, Floats, Impressions, Indices
 from fedrec.federation.spending import Account
+from fedrec.trends.table import Trends
 
 
 @dataclass(repr=False)
@@ -33,3 +34,13 @@ class Device:
     reader: int
     holdings: Holdings
     account: Account
+
+
+@dataclass(frozen=True)
+class Download:
+    """The arrays of an `UpdateTask` once they are checked: what a device trains or validates on."""
+
+    union: Indices
+    vectors: Floats
+    weights: Floats
+    trends: Trends | None

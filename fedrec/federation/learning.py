@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrec.data.dataset import Impressions, Indices, Ragged
-from fedrec.federation.download import Download
-from fedrec.federation.holdings import Device
+from fedrec.federation.holdings import Device, Download
 from fedrec.federation.levels import PAPER_BOUND, Update
 from fedrec.federation.steps import share_clip
 from fedrec.federation.terms import FederationTerms

@@ -12,11 +12,11 @@ import numpy as np
 from fedrec import upgrades
 from fedrec.data.dataset import Indices
 from fedrec.errors import RecipeError
-from fedrec.federation.directory import Directory, Group, Peers, malicious_threat
+from fedrec.federation.directory import Directory, Group
 from fedrec.federation.spending import Account
 from fedrec.recipes import Recipe
 from fedrec.recipes.sections import ModelSettings, PrivacySettings, TrainingSettings
-from secagg import Privacy, codecs, plan
+from secagg import Privacy, codecs
 
 if TYPE_CHECKING:
     from fedrec.model.gradients import Gradient
@@ -47,9 +47,6 @@ class Level(ABC):
 
     @abstractmethod
     def group(self, directory: Directory, number: int) -> Group: ...
-
-    @abstractmethod
-    def peers(self, directory: Directory, reader: int) -> Peers: ...
 
     @abstractmethod
     def union_codec(self, articles: int, left: float) -> codecs.Codec[Any] | None:
@@ -127,10 +124,6 @@ class Paper(Level):
     def group(self, directory: Directory, number: int) -> Group:
         return directory.random_group(number)
 
-    def peers(self, directory: Directory, reader: int) -> Peers:
-        threat = malicious_threat(directory.fewest)
-        return Peers(None, threat, plan(directory.fewest, threat).threshold)
-
     def union_codec(self, articles: int, left: float) -> codecs.Codec[Any]:
         return codecs.BitmapUnion(articles)
 
@@ -174,10 +167,6 @@ class DifferentiallyPrivate(Level):
     def group(self, directory: Directory, number: int) -> Group:
         return directory.cohorts[number % len(directory.cohorts)]
 
-    def peers(self, directory: Directory, reader: int) -> Peers:
-        cohort = directory.cohort_of(reader)
-        return Peers(cohort, malicious_threat(len(cohort)))
-
     def union_codec(self, articles: int, left: float) -> codecs.Codec[Any] | None:
         return None
 
@@ -201,9 +190,6 @@ class Protected(DifferentiallyPrivate):
 
     def cohort_size(self, readers: int) -> int:
         return max(self.training.group_size, readers // self.settings.most_cohorts)
-
-    def peers(self, directory: Directory, reader: int) -> Peers:
-        return Peers(None)
 
     def union_codec(self, articles: int, left: float) -> codecs.Codec[Any] | None:
         megabytes = 4e-6 * articles * self.model.width

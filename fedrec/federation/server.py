@@ -136,7 +136,7 @@ class Server:
             if (summed := transport.aggregate(request)) is None:
                 continue
             total.counts[list(summed.value)] += np.array(list(summed.value.values()), np.int64)
-            total.variance += reports.variance(request.noise_draws(transport, len(summed.included)))
+            total.variance += reports.variance(request.noise_draws(len(summed.included)))
             total.groups.append(group)
             if stored:
                 stored.save(period, total)

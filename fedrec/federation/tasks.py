@@ -8,15 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedrec.data.dataset import PADDING, Floats, Indices
-from fedrec.federation.directory import Directory, malicious_threat
-from fedrec.federation.download import Download
-from fedrec.federation.holdings import Device
+from fedrec.federation.directory import Directory, Group
+from fedrec.federation.holdings import Device, Download
 from fedrec.federation.pairs import articles_read, blank_packed, own_pairs
-from fedrec.federation.report_terms import Reportable
+from fedrec.federation.reportable import Reportable
 from fedrec.federation.spending import Account
-from fedrec.federation.terms import Channel, FederationTerms
+from fedrec.federation.terms import FederationTerms
 from fedrec.trends.table import Trends
-from secagg import Refusal, Threat, codecs
+from secagg import Refusal, codecs
 
 Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
@@ -24,7 +23,6 @@ Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Only `compute` reads clicks, so a refusal never depends on them."""
 
-    channel: ClassVar[Channel] = Channel.TRAINING
     sums_after: ClassVar[int] = 0  # how many follow it in its round
 
     version: Literal[1] = 1
@@ -41,8 +39,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         """When the reading that it asks about ended, if that is in the past."""
         return None
 
-    def threat(self, terms: FederationTerms) -> Threat:
-        return malicious_threat(len(self.members))
+    def cohort(self, terms: FederationTerms, reader: int) -> Group | None:
+        """The one group in which this reader takes the task, or None if any group will do."""
+        shares_noise = terms.level.noised and not terms.level.committee
+        return terms.directory.cohort_of(reader) if shares_noise else None
 
     def check(self, terms: FederationTerms) -> None:
         """Raises `Refusal` for what any device would refuse."""
@@ -68,8 +68,6 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 class ReportTask(Task, frozen=True, tag="report"):
     """Sum your clicks and views in the period whose number is `round`, even if you have none."""
 
-    channel: ClassVar[Channel] = Channel.REPORTS
-
     paired: tuple[Annotated[int, msgspec.Meta(ge=PADDING, lt=2**31)], ...] = ()  # articles
 
     def __str__(self) -> str:
@@ -78,8 +76,11 @@ class ReportTask(Task, frozen=True, tag="report"):
     def directory(self, terms: FederationTerms) -> Directory:
         return terms.reports.groups
 
+    def cohort(self, terms: FederationTerms, reader: int) -> Group | None:
+        return None if terms.level.committee else terms.reports.groups.cohort_of(reader)
+
     def time(self, terms: FederationTerms) -> int:
-        return (self.round + 1) * terms.recipe.trends.report_period - 1
+        return terms.reports.end_of(self.round)
 
     def check(self, terms: FederationTerms) -> None:
         terms.reports.check_period(self.round)

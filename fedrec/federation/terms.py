@@ -1,14 +1,13 @@
 """What server and devices agree on beforehand. A device trusts its own copy and no other."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fedrec.data.dataset import Impressions, Indices
-from fedrec.federation.directory import Directory, Peers, malicious_threat
+from fedrec.federation.directory import Directory
 from fedrec.federation.levels import Level, Update, level_of
 from fedrec.federation.pairs import blank_packed
 from fedrec.federation.report_terms import ReportTerms
@@ -21,13 +20,6 @@ if TYPE_CHECKING:
 
 # With less of a period's budget, noise would hide many of the articles that a whole one shows.
 _LEAST_UNION_PORTION = 0.9
-
-
-class Channel(StrEnum):
-    """A device has other peers, and another threat, on each."""
-
-    TRAINING = "fedrec"
-    REPORTS = "fedrec_report"
 
 
 @dataclass(frozen=True)
@@ -59,12 +51,6 @@ class FederationTerms:
         if self.reporting is None:
             raise Refusal("this device's terms have no trends, so it reports none")
         return self.reporting
-
-    def peers(self, channel: Channel, reader: int) -> Peers:
-        if channel is Channel.TRAINING or self.level.committee:
-            return self.level.peers(self.directory, reader)
-        group = self.reports.groups.cohort_of(reader)
-        return Peers(group, malicious_threat(len(group)))
 
     @cached_property
     def learned_names(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 import secagg
 from fedrec.data.dataset import PADDING, Indices
-from fedrec.federation.directory import Group
+from fedrec.federation.directory import Group, malicious_threat
 from fedrec.federation.tasks import ReportTask, Task, encode_task
 from fedrec.federation.terms import FederationTerms
 
@@ -44,19 +44,18 @@ class Request:
 
     @cached_property
     def description(self) -> secagg.Round[Any]:
-        """Of a round with no committee."""
-        task, terms = self.task, self.terms
-        roster = task.directory(terms).roster(task.members)
-        return secagg.Round(roster, self.codec, threat=task.threat(terms), context=self.context)
+        """The round that the devices run among themselves, where there is no committee."""
+        members = self.task.members
+        roster, threat = self.task.directory(self.terms).roster(members), self.threat
+        return secagg.Round(roster, self.codec, threat=threat, context=self.context)
 
-    def plan(self, transport: "Transport") -> secagg.Plan:
-        """Of a round with no committee."""
-        threat = self.task.threat(self.terms)
-        return secagg.plan(len(self.task.members), threat, series=transport.series)
+    @property
+    def threat(self) -> secagg.Threat:
+        return malicious_threat(len(self.task.members))
 
-    def noise_draws(self, transport: "Transport", contributors: int) -> float:
-        """How many times its codec's least variance a sum holds."""
-        return self.committee or contributors / self.plan(transport).honest
+    def noise_draws(self, contributors: int) -> float:
+        """The variance of the sum's noise, as a multiple of the least that its codec allows."""
+        return self.committee or contributors / self.description.plan.honest
 
     @property
     def upload(self) -> int:
@@ -76,7 +75,5 @@ class Aggregate:
 
 
 class Transport(Protocol):
-    series: bool  # whether its rounds have a series' plan, which sets the noise in a sum
-
     def aggregate(self, request: Request) -> Aggregate | None:
         """Takes the task to the group and runs the protocol. None means that it aborted."""

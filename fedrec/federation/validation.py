@@ -10,8 +10,7 @@ import torch
 from fedrec.data.dataset import Floats
 from fedrec.evaluation.metrics import NAMES, NEXT_CLICK_NAMES, Evaluation
 from fedrec.evaluation.splits import measure
-from fedrec.federation.download import Download
-from fedrec.federation.holdings import Device
+from fedrec.federation.holdings import Device, Download
 from fedrec.federation.learning import among
 from fedrec.federation.terms import FederationTerms
 from fedrec.model import Model

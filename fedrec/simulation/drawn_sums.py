@@ -17,7 +17,7 @@ from fedrec.data.dataset import Indices
 from fedrec.errors import FedRecError
 from fedrec.federation.directory import malicious_threat
 from fedrec.federation.periods import Period
-from fedrec.federation.report_terms import Reportable
+from fedrec.federation.reportable import Reportable
 from fedrec.federation.server import Server
 from fedrec.federation.totals import Reports, StoredTotals, Total
 from fedrec.progress import Progress, no_progress

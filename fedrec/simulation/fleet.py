@@ -13,8 +13,8 @@ from fedrec.federation.levels import level_of
 from fedrec.federation.periods import Calendar, Period, end_of, rows_in
 from fedrec.federation.report_terms import ReportTerms, periods_of
 from fedrec.federation.spending import Account, open_budgets, open_calendar
-from fedrec.federation.tasks import Task
-from fedrec.federation.terms import Channel, FederationTerms
+from fedrec.federation.tasks import ReportTask, Task
+from fedrec.federation.terms import FederationTerms
 from fedrec.model import build_user_encoder
 from fedrec.model.batches import category_numbers, needs_trends
 from fedrec.recipes import Recipe
@@ -138,7 +138,7 @@ class Fleet:
     def dropouts(self, task: Task) -> dict[int, str]:
         """The phase from which each reader who drops out is silent."""
         recipe = self.terms.recipe
-        if task.channel is Channel.REPORTS:
+        if isinstance(task, ReportTask):
             # For all readers at once, so that drawn sums lose the same ones.
             heard = self.phases_heard(task.round)
             return {r: PHASES[heard[r]] for r in task.members if heard[r] < len(PHASES)}

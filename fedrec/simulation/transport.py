@@ -8,7 +8,7 @@ from typing import Any
 import secagg
 from fedrec.federation.device import admitting, inputs
 from fedrec.federation.directory import Group
-from fedrec.federation.tasks import Task, decode_task
+from fedrec.federation.tasks import decode_task
 from fedrec.federation.transport import Aggregate, Request
 from fedrec.simulation.fleet import PHASES, Fleet
 
@@ -38,8 +38,6 @@ class SimulatedTransport:
 
     `tap` gets every message that reaches the server. With `ideal` there are none.
     """
-
-    series = False
 
     def __init__(self, fleet: Fleet, tap: Callable[[Upload], None] | None = None) -> None:
         self.fleet = fleet
@@ -82,7 +80,7 @@ class SimulatedTransport:
                 identities=[self.fleet.identity(reader) for reader in seated],
                 context=request.context,
                 tap=self.tap and (lambda i, phase, data: frames[seated[i], phase].append(data)),
-                **self._protocol(request, task, values, silent),
+                **self._protocol(request, values, silent),
             )
         except secagg.RoundAborted:
             return None
@@ -93,12 +91,12 @@ class SimulatedTransport:
         return Aggregate(done.value, tuple(seated[i] for i in done.included))
 
     def _protocol(
-        self, request: Request, task: Task, values: Iterator[Any], silent: dict[int, str]
+        self, request: Request, values: Iterator[Any], silent: dict[int, str]
     ) -> dict[str, Any]:
         if request.committee:
             return {"inputs": values, "committee": request.committee, "min_contributors": 1}
-        terms, members = self.fleet.terms, task.members
-        roster, threat = task.directory(terms).roster(members), task.threat(terms)
+        members, threat = request.task.members, request.threat
+        roster = [self.fleet.identity(reader).public for reader in members]
         policy = secagg.Policy(roster, request.codec, threat=threat, fixed_roster=True)
         return {
             # A silent device is never asked for its input.

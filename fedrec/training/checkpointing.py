@@ -79,7 +79,7 @@ def fit(
                 if manifest.sealed:
                     files.save_manifest(manifest)
             trainer = Trainer(data, recipe, progress=progress, totals=totals, **given)
-            if earlier and trainer.rounds and trainer.server.terms.inherits_joint_news:
+            if earlier and trainer.server.terms.inherits_joint_news:
                 files.save_joint_news(joint_news := earlier.joint_news())
                 progress(JOINT_NEWS, len(joint_news), len(data.articles))
         checkpoints = _Checkpoints(files, data, trainer, manifest, totals, carry)

@@ -1,6 +1,7 @@
 """Federated training, for every model and privacy level."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedrec.data.dataset import Dataset, Floats, Impressions
@@ -88,13 +89,14 @@ class Trainer(BaseTrainer[RoundReport]):
             self.fleet.state_of(reader).personal = values
 
 
+@dataclass
 class _Metered:
-    def __init__(self, transport: Transport, cost: Cost) -> None:
-        self._transport = transport
-        self.series = transport.series
-        self._cost = cost
+    """A `Transport` that adds up the bytes which one device downloads and uploads."""
+
+    transport: Transport
+    cost: Cost
 
     def aggregate(self, request: Request) -> Aggregate | None:
-        self._cost.download += len(request.payload)
-        self._cost.upload += request.upload
-        return self._transport.aggregate(request)
+        self.cost.download += len(request.payload)
+        self.cost.upload += request.upload
+        return self.transport.aggregate(request)

@@ -5,7 +5,8 @@ import numpy as np
 from fedrec.data import Ragged, read_source
 from fedrec.data.dataset import DAY, Events
 from fedrec.federation.levels import level_of
-from fedrec.federation.report_terms import Reportable, ReportTerms
+from fedrec.federation.report_terms import ReportTerms
+from fedrec.federation.reportable import Reportable
 from fedrec.recipes import load_recipe
 from fedrec.trends.popularity import build_popularity
 from fedrec.trends.ranking import freshness, likeness
