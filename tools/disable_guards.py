@@ -1,44 +1,50 @@
-"""Turn each `raise` in the protocol and crypto packages into a no-op, and demand a failing test.
-
-Usage: python -m tools.disable_guards
-"""
+"""Switch off each `raise` of the core packages in turn, and demand that a test fails."""
 
 import ast
-import builtins
+import math
+import os
 import sys
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from tools.snapshot import inside_a_copy
-from tools.trials import KILLED, Line, Trials
+from tools.fingerprints import fingerprint, logic_of
+from tools.record import Record
+from tools.snapshot import argument_parser, inside_a_copy
+from tools.trials import KILLED, Fault, Trials
+
+# It is an environment variable, so that a process which a test starts lacks the guard too.
+_DISABLED = "DISABLED_GUARD"
 
 
-def _add_switches(path: Path) -> dict[str, list[Line]]:
+def _add_switches(module: Path) -> Iterator[Fault]:
     """Put each `raise` under an `if`, and keep every line at its number."""
-    source, guards = path.read_text("utf-8"), {}
-    lines = source.splitlines()
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Raise):
-            guard, line = f"{path}:{node.lineno}", lines[node.lineno - 1]
-            lines[node.lineno - 1] = line.replace(
-                "raise", f"if {guard!r} not in DISABLED: raise", 1
-            )
-            guards[guard] = [(str(path.resolve()), node.lineno)]
-    path.write_text("\n".join(lines), "utf-8")
-    return guards
+    source = module.read_text("utf-8")
+    lines, functions = source.splitlines(), {}
+    # Outer functions come first, so each guard ends up with the innermost one.
+    for function in ast.walk(ast.parse(source)):
+        if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+            guards = sorted(n.lineno for n in ast.walk(function) if isinstance(n, ast.Raise))
+            functions |= {line: (function, place) for place, line in enumerate(guards)}
+    for line, (function, place) in sorted(functions.items()):
+        name, logic = f"{module}:{line}", logic_of(ast.unparse(function))
+        switch = f"if __import__('os').environ.get({_DISABLED!r}) != {name!r}: raise"
+        lines[line - 1] = lines[line - 1].replace("raise", switch, 1)
+        yield Fault(name, fingerprint(str(module), function.name, logic, place), module, [line])
+    module.write_text("\n".join(lines), "utf-8")
 
 
-def main() -> int:
-    disabled: set[str] = set()
-    vars(builtins)["DISABLED"] = disabled
-    with inside_a_copy() as modules:
-        sites = {guard: at for path in modules for guard, at in _add_switches(path).items()}
-        outcomes = Trials(sites, disabled.add).run()
-    missed = [guard for guard, outcome in outcomes.items() if outcome != KILLED]
+def main(paths: list[Path], tests: list[str] | None, seconds: float) -> int:
+    record = Record()
+    with inside_a_copy(paths) as modules:
+        guards = [guard for module in modules for guard in _add_switches(module)]
+        Trials(guards, partial(os.environ.__setitem__, _DISABLED), record, seconds).run(tests)
+    missed = [guard for guard in guards if record.deaths.get(guard.fingerprint) != KILLED]
     for guard in missed:
-        print(f"No test fails without the guard at {guard}")
-    print(f"A test fails for {len(sites) - len(missed)} of {len(sites)} guards")
+        print(f"No test fails without the guard at {guard.name}")
+    print(f"A test fails for {len(guards) - len(missed)} of {len(guards)} guards")
     return 1 if missed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(**vars(argument_parser(__doc__, math.inf).parse_args())))

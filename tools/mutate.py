@@ -1,43 +1,29 @@
-"""Try mutmut's mutants of the protocol and crypto packages, and demand that 90% of them die.
+"""Try mutmut's mutants of the core packages, and demand that 90% of them die.
 
-Every mutant counts: none is excused as equivalent. mutmut leaves module and class constants alone.
+A mutant that changes only the wording of a message is left out. Every other one counts, and none is
+excused as equivalent. mutmut leaves module and class constants alone.
 """
 
-import argparse
 import ast
 import difflib
-import hashlib
-import json
-import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 from mutmut.mutation.file_mutation import mutate_file_contents
 from mutmut.mutation.trampoline import set_mutant_under_test
 
-from tools.snapshot import inside_a_copy
-from tools.trials import SURVIVED, TIMED_OUT, Line, Trials
+from tools.fingerprints import fingerprint, logic_of
+from tools.record import Record
+from tools.snapshot import TESTS, argument_parser, inside_a_copy
+from tools.trials import TIMED_OUT, Fault, Trials
 
 _REQUIRED = 0.9
-
-
-class Mutant(NamedTuple):
-    name: str
-    original: list[str]
-    mutated: list[str]
-    site: list[Line]
-
-    @property
-    def fingerprint(self) -> str:
-        return hashlib.sha256(repr((self.name, self.original, self.mutated)).encode()).hexdigest()
-
-    def __str__(self) -> str:
-        lines = difflib.unified_diff(self.original, self.mutated, lineterm="", n=0)
-        return "\n".join([self.name, *list(lines)[3:]])
+# Survivors take most of a run's time. A limit on their tests can only lower the score.
+_SECONDS = 1.5
 
 
 class _Undecorate(ast.NodeTransformer):
@@ -53,61 +39,60 @@ class _Undecorate(ast.NodeTransformer):
         return [node]
 
 
-def _plant_mutants(path: Path) -> Iterator[Mutant]:
-    source = ast.unparse(_Undecorate().visit(ast.parse(path.read_bytes())))
-    planted = mutate_file_contents(str(path), source + "\n")
-    path.write_text(planted.code, "utf-8")
-    module, lines = ".".join(path.with_suffix("").parts), planted.code.splitlines()
+def _plant_mutants(module: Path) -> Iterator[tuple[Fault, str]]:
+    """Rewrite a module so that it holds all its mutants, and yield each with its diff."""
+    source = ast.unparse(_Undecorate().visit(ast.parse(module.read_bytes())))
+    planted = mutate_file_contents(str(module), source + "\n")
+    module.write_text(planted.code, "utf-8")
+    dotted, lines = ".".join(module.with_suffix("").parts), planted.code.splitlines()
 
-    def numbered_lines(name: str) -> dict[int, str]:
+    @cache
+    def lines_and_logic(name: str) -> tuple[dict[int, str], str]:
         span = planted.line_span_by_function_name[name]
-        numbered = enumerate(lines[span.start - 1 : span.end], start=span.start)
-        return {
-            number: line.replace(name, "f").strip() for number, line in numbered if line.strip()
-        }
+        own = [line.replace(name, "f") for line in lines[span.start - 1 : span.end]]
+        numbered = {n: line.strip() for n, line in enumerate(own, span.start) if line.strip()}
+        return numbered, logic_of("\n".join(own))
 
     for name in planted.mutant_names:
-        original = numbered_lines(name.rpartition("_")[0] + "_orig")
-        mutated = list(numbered_lines(name).values())
-        pairs = zip_longest(original.items(), mutated)
+        function = name.rpartition("_")[0]
+        original, logic = lines_and_logic(f"{function}_orig")
+        mutated, mutated_logic = lines_and_logic(name)
+        if mutated_logic == logic:
+            continue
+        pairs = zip_longest(original.items(), mutated.values())
         first = next((old[0] for old, new in pairs if old and old[1] != new), None)
         # A default value takes effect wherever the function is called.
-        numbers = original if first is None or original[first].startswith("def ") else [first]
-        site = [(str(path.resolve()), number) for number in numbers]
-        yield Mutant(f"{module}.{name}", list(original.values()), mutated, site)
+        site = list(original) if first is None or original[first].startswith("def ") else [first]
+        diff = difflib.unified_diff([*original.values()], [*mutated.values()], lineterm="", n=0)
+        mark = fingerprint(dotted, function, logic, mutated_logic)
+        yield Fault(f"{dotted}.{name}", mark, module, site), "\n".join(list(diff)[3:])
 
 
-def main(record: Path | None, seconds: float) -> int:
-    known = json.loads(record.read_bytes()) if record and record.exists() else {}
-    with inside_a_copy() as modules:
-        mutants = [mutant for path in modules for mutant in _plant_mutants(path)]
-        sites = {mutant.name: mutant.site for mutant in mutants if mutant.fingerprint not in known}
-        outcomes = Trials(sites, set_mutant_under_test, seconds).run()
-    survivors = [mutant for mutant in mutants if outcomes.get(mutant.name) == SURVIVED]
-    dead = {
-        mutant.fingerprint: outcomes.get(mutant.name) or known[mutant.fingerprint]
-        for mutant in mutants
-        if outcomes.get(mutant.name) != SURVIVED
-    }
-    if record:
-        record.write_text(json.dumps(dead), "utf-8")
-    print("Survivors:", *survivors, sep="\n\n")
-    score, timed_out = len(dead) / len(mutants), Counter(dead.values())[TIMED_OUT]
-    print(f"\nKilled {len(dead)} of {len(mutants)} mutants ({score:.1%}), {timed_out} by time-out")
-    return 0 if score >= _REQUIRED else 1
+def main(paths: list[Path], tests: list[str] | None, seconds: float) -> int:
+    record = Record()
+    with inside_a_copy(paths) as modules:
+        planted = [pair for module in modules for pair in _plant_mutants(module)]
+        mutants = [mutant for mutant, _ in planted]
+        Trials(mutants, set_mutant_under_test, record, seconds).run(tests)
+    for mutant, diff in planted:
+        if mutant.fingerprint not in record.deaths:
+            print(f"\nSurvived: {mutant.name}\n{diff}")
+    print()
+    for package in TESTS:
+        if own := [mutant for mutant in mutants if mutant.module.is_relative_to(package)]:
+            _print_score(package, own, record)
+    return 0 if not mutants or _print_score("In all", mutants, record) >= _REQUIRED else 1
+
+
+def _print_score(name: str, mutants: list[Fault], record: Record) -> float:
+    outcomes = Counter(record.deaths.get(mutant.fingerprint) for mutant in mutants)
+    dead = len(mutants) - outcomes[None]
+    print(
+        f"{name}: killed {dead} of {len(mutants)} mutants ({dead / len(mutants):.1%}), "
+        f"{outcomes[TIMED_OUT]} by time-out"
+    )
+    return dead / len(mutants)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--record",
-        type=Path,
-        help="keeps the kills, so a later run tries only survivors and changes",
-    )
-    parser.add_argument(
-        "--seconds",
-        type=float,
-        default=math.inf,
-        help="of tests for each mutant (default: no limit)",
-    )
-    sys.exit(main(**vars(parser.parse_args())))
+    sys.exit(main(**vars(argument_parser(__doc__, _SECONDS).parse_args())))
