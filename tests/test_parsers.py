@@ -11,6 +11,7 @@ import pytest
 import secagg
 from fuzz import (
     committee,
+    device_downloads,
     identities,
     messages,
     proved,
@@ -148,6 +149,7 @@ def test_a_saved_client_with_an_impossible_peer_is_refused(name):
         committee,
         proved,
         saved_committee_members,
+        device_downloads,
     ],
     ids=lambda t: t.__name__,
 )

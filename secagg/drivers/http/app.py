@@ -56,7 +56,9 @@ def service_app(
         for method, path, endpoint in every
     ]
     # A bare router: a whole Starlette app would only handle errors a second time.
-    return Router([*routes, Route("/{rest:path}", _Counted(_no_endpoint, "other", responses))])
+    other = _Counted(_no_endpoint, "other", responses)
+    # The last route takes a wrong method, and `default` a path with a line break, which fits none.
+    return Router([*routes, Route("/{rest:path}", other)], redirect_slashes=False, default=other)
 
 
 class _Counted:
