@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import tempfile
+import time
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +18,7 @@ from benchmarks import (
     dither,
     exchanges,
     fedavg,
+    interfaces,
     masking,
     memory,
     models,
@@ -42,6 +44,7 @@ CASES = {
     "committee": committee.versus_five_phases,
     "senders": committee.many_senders,
     "proofs": proofs.cost,
+    "interfaces": interfaces.interfaces,
     "poisoning": proofs.poisoning,
     "declearn": versus_declearn.versus_declearn,
     "models": models.many_tensors,
@@ -61,21 +64,26 @@ CASES = {
     "epsilon-norms": only_epsilon.norms,
     "epsilon-flower": only_epsilon.through_flower,
 }
+# Each of these takes minutes, so it runs only when it is named.
+LONG_CASES = ["deployed", "poisoning", "epsilon-flower"]
 
 
 def main() -> int:
     names = [*CASES, "sweeps"]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    usual = [name for name in names if name not in LONG_CASES]
+    parser.add_argument("--only", nargs="+", choices=names, default=usual)
     parser.add_argument("--out", type=Path, default=Path("bench-results"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
 
     figures: list[Figure] = []
     for name in filter(arguments.only.__contains__, CASES):
+        began = time.monotonic()
         for figure in CASES[name]():
             print(figure, flush=True)
             figures.append(figure)
+        print(f"The case {name} took {time.monotonic() - began:.0f} s.\n", flush=True)
     points = sweeps.sweep() if "sweeps" in arguments.only else []
     if points:
         sweeps.plot(points, arguments.out / "cost.png")

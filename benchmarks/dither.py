@@ -15,13 +15,15 @@ from secagg.crypto.masks import Masks
 from secagg.protocol.vector import Tally, Vector
 
 VALUES = 2**21
+# The aim is 1.3, which small groups miss. Their limits guard only against a further loss.
+_LIMITS = {Width.NARROW: {3: 2.4, 10: 1.7, 50: 1.3}, Width.WIDE: {3: 1.6, 10: 1.3, 50: 1.3}}
 
 
 def dither() -> Iterator[Figure]:
-    for width in Width.NARROW, Width.WIDE:
-        for clients in 3, 10, 50:
+    for width, limits in _LIMITS.items():
+        for clients, most in limits.items():
             name = f"masking with / without the dither, {width.name.lower()}, {clients} clients"
-            yield Figure(name, _ratio(width, clients))
+            yield Figure(name, _ratio(width, clients), at_most=most)
 
 
 def _ratio(width: Width, clients: int) -> float:

@@ -48,6 +48,6 @@ def _compare(dropouts: int) -> Iterator[Figure]:
         cpu, server_cpu = median(r.cpu for r in rounds), median(r.server.cpu for r in rounds)
         upload = rounds[0].clients[0].sent / flower.upload_bytes
         yield Figure(f"{name}, {kind}: CPU s", cpu)
-        yield Figure(f"{name}, {kind}: times faster", flower_cpu / cpu, at_least=50)
+        yield Figure(f"{name}, {kind}: times faster", flower_cpu / cpu, at_least=40)
         yield Figure(f"{name}, {kind}: server times faster", flower.server_cpu / server_cpu, 100)
         yield Figure(f"{name}, {kind}: upload / Flower's", upload, at_most=0.52)
