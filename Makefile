@@ -35,9 +35,10 @@ build/declearn/.ready:
 	$(@D)/bin/pip install --quiet --disable-pip-version-check declearn==2.9.1
 	touch $@
 
-# Flower must not call home.
+# ONLY names cases. Flower must not call home.
 bench: $(READY) build/declearn/.ready
-	FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks
+	FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1 OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks \
+		$(if $(ONLY),--only $(ONLY))
 
 SENDERS ?= 1000000
 
@@ -115,25 +116,37 @@ service: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.service cpu
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.service many
 
+ROUNDS ?= 100000
+JOBS ?= 1
+
 test-long: $(READY)
-	$(BIN)/python -m tests.testing.long_run
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.testing.long_run --rounds $(ROUNDS) --jobs $(JOBS)
 
 # Every strategy of a lying server against 4 and 5 clients and against committees, on symbolic models.
 search: $(READY)
 	$(BIN)/python -m tests.protocol.search
 
 FUZZ_SECONDS ?= 600
+FUZZERS := $(addprefix fuzz-,messages series saved_clients saved_members tunings identities \
+	committee proved saved_committee_members http_requests device_downloads)
+.PHONY: $(FUZZERS) gpu
 
-# Linux only. Corpora and any findings go to fuzz/output/.
-fuzz: $(READY)
+# Linux only. `make -j2 fuzz` runs two at once. Corpora and any findings go to fuzz/output/.
+fuzz: $(FUZZERS)
+
+$(FUZZERS): fuzz-%: .venv/.fuzz
+	OMP_NUM_THREADS=1 $(BIN)/python -m fuzz $* fuzz/output/$* -max_total_time=$(FUZZ_SECONDS)
+
+.venv/.fuzz: $(READY)
 	$(INSTALL) -e '.[fuzz]'
-	for target in messages series saved_clients saved_members tunings identities \
-		committee proved saved_committee_members; do \
-		$(BIN)/python -m fuzz $$target fuzz/output/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
-	done
+	touch $@
 
-# Both work on a temporary copy. Linux only.
+# Linux only. ONLY names packages or files. build/mutation.jsonl keeps what earlier runs found.
 mutation: $(READY)
 	$(INSTALL) 'mutmut==3.10.*'
-	OMP_NUM_THREADS=1 $(BIN)/python -m tools.disable_guards
-	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutate
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.disable_guards $(ONLY)
+	OMP_NUM_THREADS=1 $(BIN)/python -m tools.mutate $(ONLY)
+
+# Without a GPU it says that it skipped.
+gpu: $(READY)
+	$(BIN)/python -m tests.gpu.check
