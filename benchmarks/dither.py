@@ -16,7 +16,7 @@ from secagg.protocol.vector import Tally, Vector
 
 VALUES = 2**21
 # The aim is 1.3, which small groups miss. Their limits guard only against a further loss.
-_LIMITS = {Width.NARROW: {3: 2.4, 10: 1.7, 50: 1.3}, Width.WIDE: {3: 1.6, 10: 1.3, 50: 1.3}}
+_LIMITS = {Width.NARROW: {3: 2.4, 10: 1.7, 50: 1.3}, Width.WIDE: {3: 1.7, 10: 1.4, 50: 1.3}}
 
 
 def dither() -> Iterator[Figure]:

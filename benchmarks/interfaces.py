@@ -31,7 +31,7 @@ from tests.flower.memory import MemoryGrid
 from tests.flower.test_committee import configs_with_committee
 
 SENDERS, MEMBERS, SIZES = 10, 2, (1_000, 1_000_000)
-# The noise is slight, so that a wrong mean shows. It costs as much to draw as any other.
+# The noise is slight, so that a wrong mean shows.
 EPSILON, DELTA = 1e4, 1e-6
 
 Array = NDArray[Any]

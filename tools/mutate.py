@@ -23,7 +23,7 @@ from tools.trials import TIMED_OUT, Fault, Trials
 
 _REQUIRED = 0.9
 # Survivors take most of a run's time. A limit on their tests can only lower the score.
-_SECONDS = 1.5
+_SECONDS = 1.0
 
 
 class _Undecorate(ast.NodeTransformer):

@@ -61,7 +61,8 @@ def _mutable_path(text: str) -> Path:
 
 def tests_of(modules: Iterable[Path]) -> list[str]:
     packages = sorted({"/".join(module.parts[:2]) for module in modules})
-    return list(dict.fromkeys(tests for package in packages for tests in TESTS[package]))
+    own = dict.fromkeys(tests for package in packages for tests in TESTS[package])
+    return ["tests/test_guards.py", *own]
 
 
 @contextlib.contextmanager

@@ -1,0 +1,140 @@
+"""Guards against misuse and damage that no scenario elsewhere meets. `make mutation` finds them."""
+
+import copy
+import pickle
+import sqlite3
+from contextlib import closing
+
+import msgspec
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+import secagg
+from secagg import BadMessage, Budget, InputError, Refusal, UsageError
+from secagg.codecs import ClippedSum, Setting, Sum
+from secagg.parties import keyfiles, messages
+from secagg.parties.fedavg.clipping import ClippedUpdateMean, NormLimit
+from secagg.parties.fedavg.update import Update
+from secagg.parties.patience import checked_patience
+from secagg.parties.trust import own_settings
+from secagg.privacy.ledger import Ledger
+from secagg.protocol.committee.proposal import Proposal
+from secagg.protocol.committee.terms import CommitteeTerms, SenderRoster, encoding_for
+
+IDENTITIES = [secagg.Identity.generate() for _ in range(3)]
+ME, ROSTER = IDENTITIES[0], [me.public for me in IDENTITIES]
+EXACT = Sum(np.zeros(4, np.int32))
+POLICY = secagg.Policy(ROSTER, EXACT)
+PRIVACY = secagg.Privacy(2, 1e-6)
+PROVED, LONGER = (ClippedSum(np.zeros(size), 1, privacy=PRIVACY) for size in (4, 999))
+
+
+def budget(path=None):
+    return Budget(path, 2, 1e-6)
+
+
+def proposal(codec):
+    return Proposal(ROSTER[:2], SenderRoster(ROSTER), codec, 3, None, b"", {})
+
+
+MISUSES = {
+    "wanted": lambda: Proposal(ROSTER[:2], None, PROVED, None, None, b"", {}),
+    "2 to .* members": lambda: secagg.CommitteeServer(ROSTER[:1], ROSTER, PROVED),
+    "lanes are not those": lambda: proposal(Sum(0.0)).encoding_of(proposal(EXACT).terms),
+    "copy of a committee member": lambda: copy.copy(secagg.CommitteeMember(ME, ROSTER)),
+    "copy of a Member": lambda: copy.copy(secagg.Member(ME)),
+    "needs a Policy": lambda: secagg.Member(ME).respond(b"", EXACT, lambda: 0),
+    "must be a function": lambda: secagg.Member(ME).respond(b"", POLICY, 0),
+    "ledger must be a folder": lambda: secagg.Member(ME, ledger=7),
+    "in memory cannot be copied": lambda: pickle.dumps(budget()),
+    "needs a path": lambda: budget(7),
+    "name must be a string": lambda: budget().account(7),
+    "id must be bytes": lambda: budget().charge("round", 0.01),
+    "epsilon must be a number": lambda: Budget(None, 1e7, 1e-6),
+    "privacy must be Privacy": lambda: ClippedSum(np.zeros(4), 1, privacy=2),
+    "share must be at most 1": lambda: PRIVACY.part(1.5),
+    "patience must be": lambda: checked_patience(-1),
+    "must be of type": lambda: own_settings({"secagg-identity": 7}, "identity"),
+    "no nodes to invite": lambda: secagg.Turns(3).invite(1, [], 1),
+    "listed already": lambda: keyfiles.parse_roster(f"{ME.public}\n" * 2, "roster"),
+    "only part of an identity": lambda: keyfiles.parse_roster(str(ME.public)[16:], "roster"),
+}
+
+
+@pytest.mark.parametrize("cause", MISUSES)
+def test_a_misuse_is_refused_with_its_cause(cause):
+    with pytest.raises(UsageError, match=cause):
+        MISUSES[cause]()
+
+
+@pytest.mark.parametrize(
+    ("codec", "changes", "cause"),
+    [
+        (EXACT, {"least": 4}, "most senders are impossible"),
+        (EXACT, {"noise": proposal(LONGER).terms.summons.noise}, "noise are impossible"),
+        (PROVED, {"claim": b"short"}, "claim .* is malformed"),
+    ],
+)
+def test_a_summons_of_no_possible_round_is_refused(codec, changes, cause):
+    with pytest.raises(UsageError, match=cause):
+        CommitteeTerms(replace(proposal(codec).terms.summons, **changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("noise", [], "states no `noise`"),
+        ("squared_norm", None, "states no `squared_norm`"),
+        ("squared_norm", 0, "must be positive"),
+    ],
+)
+def test_a_private_codec_must_state_its_noise_and_its_norm(monkeypatch, name, value, cause):
+    encoding = PROVED.encoding(Setting(3, 1, b"", 2))
+    monkeypatch.setattr(type(encoding), name, property(lambda _: value), raising=False)
+    monkeypatch.setattr(PROVED, "encoding", lambda _: encoding)
+    with pytest.raises(UsageError, match=cause):
+        encoding_for(PROVED, b"", 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("UPDATE accounts SET spent = 'text'", "is damaged"),
+        ("UPDATE accounts SET spent = 0.001", "is damaged"),
+        ("UPDATE charges SET rho = 'text'", "is damaged"),
+        ("PRAGMA application_id = 7", "is not a"),
+        ("PRAGMA user_version = 99", "has format 99"),
+    ],
+)
+def test_a_damaged_budget_pays_for_nothing(tmp_path, damage, cause):
+    budget(path := tmp_path / "budget").charge(b"round", 0.01)
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute(damage)
+    with pytest.raises(UsageError, match=cause):
+        budget(path).charge(b"round", 0.01)
+
+
+def test_a_ledger_that_cannot_be_created_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(UsageError, match="cannot create"):
+        Ledger(tmp_path / "file" / "ledger", ME)._make_folder()
+
+
+def test_a_text_past_its_limit_is_refused(tmp_path):
+    (path := tmp_path / "roster").write_text("x" * 11)
+    with pytest.raises(UsageError, match="larger than the limit"):
+        keyfiles.read_text(path, 10)
+
+
+def test_a_record_that_does_not_decode_is_a_bad_message():
+    with pytest.raises(BadMessage, match="malformed"):
+        messages.decode(msgspec.msgpack.Decoder(int), b"\xc1")
+
+
+def test_a_clipped_update_needs_floats_of_the_shape_received():
+    limit = NormLimit(1.0, 16)
+    with pytest.raises(Refusal, match="no array of finite floats"):
+        ClippedUpdateMean({"steps": np.array(7)}, (), limit)
+    with pytest.raises(InputError, match="has shape"):
+        ClippedUpdateMean({"w": np.zeros(3)}, (), limit).check(Update({"w": np.zeros(1)}, 1, None))
