@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
-from rich.table import Column, Table
 from typer import Option
 
 from fedrec.cli.arguments import Columns, Data, Json, named
-from fedrec.cli.display import out, progress_bars
+from fedrec.cli.display import out, print_json, print_table, progress_bars
 from fedrec.cli.settings import Layers, Privacy, Settings, changes_from, view_for
 from fedrec.data import read_source
 from fedrec.data.defaults import plain_recipe
@@ -25,8 +23,8 @@ def audit(
     privacy: Privacy = None,
     recipes: Layers = None,
     settings: Settings = None,
-    cohorts: Annotated[int, Option(min=2, help="Each has one victim; more are surer.")] = 80,
-    noise: Annotated[bool, Option(help="Without it, the attacks should succeed.")] = True,
+    cohorts: Annotated[int, Option(min=2, help="Groups to attack, each with one victim.")] = 80,
+    noise: Annotated[bool, Option(help="With --no-noise the attacks should succeed.")] = True,
     daily: Annotated[
         bool, Option("--daily", help="Attack a month of the daily budgets of 0.2.0.")
     ] = False,
@@ -44,19 +42,19 @@ def audit(
     with progress_bars() as progress:
         report = audit.audit(dataset, recipe, cohorts, progress, noise, daily)
     if as_json:
-        out.print(msgspec.json.encode(report).decode())
+        print_json(report)
     else:
         _print(report)
 
 
 def _print(report: "Report") -> None:
-    numbers = (Column(name, justify="right") for name in ("AUC", "95% interval", "Victims"))
-    table = Table("Attack", "Method", *numbers, box=None, pad_edge=False)
+    lines = [["Attack", "Method", "AUC", "95% interval", "Victims"]]
     for finding in report.attacks:
         for each in finding.methods:
             rates = f"{each.success:.3f}", f"{each.low:.3f} to {each.high:.3f}", f"{each.trials:,}"
-            table.add_row(finding.name, each.method, *rates)
-    out.print(f"Privacy {report.privacy}. Chance is 0.5.", table)
+            lines.append([finding.name, each.method, *rates])
+    out.print(f"Privacy {report.privacy}. Chance is 0.5.")
+    print_table(lines, text_columns=2)
     if report.not_sent:
         out.print(f"Not sent, so not attacked: {', '.join(report.not_sent)}.")
     if claim := report.epsilon:

@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
-from rich.table import Column, Table
 from typer import Argument, Option
 
 from fedrec.cli.arguments import Columns, Data, Json, named
-from fedrec.cli.display import out, printable
+from fedrec.cli.display import out, print_json, print_table, printable
 from fedrec.data import read_dataset
-from fedrec.data.node_clicks import Clicks
+from fedrec.data.formats import clicks_file
 from fedrec.data.summary import Summary, summarise
 from fedrec.errors import DataError
 from fedrec.runs.catalogue import read_articles
@@ -44,7 +42,7 @@ def data(
     if next_click and not summary.next_click:
         raise DataError(f"{summary.format} holds impressions and has no next-click view")
     if as_json:
-        out.print(msgspec.json.encode(summary).decode())
+        print_json(summary)
     else:
         _print(summary)
 
@@ -55,7 +53,7 @@ def check_clicks(
     columns: Columns = None,
 ) -> None:
     """Say what a device would make of its clicks. Fails if it would leave anything out."""
-    clicks, problems = Clicks.check(file, read_articles(articles, named(columns))[0], timed=True)
+    clicks, problems = clicks_file.check_clicks(file, read_articles(articles, named(columns))[0])
     out.print(f"Read {len(clicks.impressions):,} impressions and {len(clicks.events):,} events.")
     if problems:
         raise DataError(printable("; ".join(problems)))
@@ -67,13 +65,12 @@ def _print(summary: Summary) -> None:
     out.print(f"Articles with: {filled}")
     size = summary.vector_size
     out.print(f"Article vectors in the data: {f'{size:,} numbers each' if size else 'none'}\n")
-    columns = (Column(name, justify="right") for name in summary.splits)
-    table = Table("", *columns, box=None, pad_edge=False)
+    lines = [["", *summary.splits]]
     for name, heading in _ROWS.items():
         values = [getattr(split, name) for split in summary.splits.values()]
         if any(value is not None for value in values):
-            table.add_row(heading, *map(_cell, values))
-    out.print(table)
+            lines.append([heading, *map(_cell, values)])
+    print_table(lines, text_columns=1)
     out.print("\nSkipped:" if summary.skipped else "\nNothing is skipped.")
     for reason, count in summary.skipped.items():
         out.print(f"  {count:,} {reason}")

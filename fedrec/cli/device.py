@@ -4,12 +4,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 from typer import Argument, Option, Typer
 
 import secagg
 from fedrec.cli.arguments import Committee, Json
-from fedrec.cli.display import out, printable
+from fedrec.cli.display import out, print_json, printable
 from fedrec.data.dataset import DAY
 from fedrec.federation.guarantee import guarantee
 from fedrec.recipes import Recipe
@@ -35,9 +34,9 @@ def install(
     folder: Folder,
     url: Annotated[str, Option("--server", help="The publisher's service.")],
     committee: Committee,
-    epsilon: Annotated[float, Option(help="The most that a period may cost.")] = USUAL.epsilon,
-    delta: float = USUAL.delta,
-    period_days: int = USUAL.budget_period // DAY,
+    epsilon: Annotated[float, Option(help="The budget for one period.")] = USUAL.epsilon,
+    delta: Annotated[float, Option(help="The delta that goes with it.")] = USUAL.delta,
+    period_days: Annotated[int, Option(help="Days until it renews.")] = USUAL.budget_period // DAY,
     ca: Annotated[Path | None, Option(help="A certificate to trust.")] = None,
 ) -> None:
     """Pin the committee and the budget. A key, clicks and spending in the folder are kept."""
@@ -71,7 +70,7 @@ def recommend(
     """Rank the unread articles. It needs no network."""
     best = _device()(folder).recommend(top)
     if as_json:
-        out.print(msgspec.json.encode({"articles": [each._asdict() for each in best]}).decode())
+        print_json({"articles": [each._asdict() for each in best]})
     else:
         for each in best:
             out.print(printable(f"{each.id}  {each.title}"))

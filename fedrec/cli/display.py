@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import msgspec
 import rich.progress
 from rich.console import Console
-from rich.table import Column, Table
 
 from fedrec.evaluation.metrics import HEADINGS, Evaluation
 from fedrec.progress import JOINT_NEWS
@@ -52,11 +52,10 @@ def progress_bars() -> Iterator[Bars]:
 
 def print_metrics(heading: str, rows: Mapping[str, Evaluation]) -> None:
     first = next(iter(rows.values()))
-    columns = (Column(HEADINGS.get(name, name), justify="right") for name in first.metrics)
-    table = Table(heading, *columns, box=None, pad_edge=False)
+    lines = [[heading, *(HEADINGS.get(name, name) for name in first.metrics)]]
     for name, result in rows.items():
-        table.add_row(name, *(f"{value:.4f}" for value in result.metrics.values()))
-    out.print(table)
+        lines.append([name, *(f"{value:.4f}" for value in result.metrics.values())])
+    print_table(lines, text_columns=1)
     out.print(counts(first))
 
 
@@ -76,12 +75,16 @@ def note_other_release() -> None:
 
 
 def printable(text: str) -> str:
-    """The user's text, with nothing that a terminal would obey."""
+    """Replaces the control characters in a user's text, which a terminal would obey."""
     return _CONTROLS.sub(" ", text)
 
 
+def print_json(value: object) -> None:
+    out.print(msgspec.json.encode(value).decode())
+
+
 def print_table(lines: list[list[str]], text_columns: int) -> None:
-    """Headings first. It is never cut to the terminal's width, which would hide digits."""
+    """Prints the headings and rows whole, since cutting them to the terminal would hide digits."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (

@@ -29,7 +29,7 @@ def publish(
     settings: Settings = None,
     columns: Columns = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: int = 8765,
+    port: Annotated[int, Option(help="The port to listen on.")] = 8765,
     cert: Annotated[Path | None, Option(help="A TLS certificate.")] = None,
     cert_key: Annotated[Path | None, Option(help="Its private key.")] = None,
     proxy_cert: Annotated[

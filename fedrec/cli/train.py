@@ -42,7 +42,9 @@ def train(
     recipes: Layers = None,
     settings: Settings = None,
     rounds: Rounds = None,
-    seed: Annotated[int | None, Option(help="Never reaches keys, masks or noise.")] = None,
+    seed: Annotated[
+        int | None, Option(help="The seed for training. It never reaches keys, masks or noise.")
+    ] = None,
     privacy: Privacy = None,
     aggregator: Aggregator = None,
     central: Central = False,

@@ -1,4 +1,4 @@
-"""Data sets. What a folder holds names its format."""
+"""Reads data sets of news clicks. The names of the files in a folder tell its format."""
 
 from pathlib import Path
 from typing import get_args
@@ -32,9 +32,14 @@ def read_dataset(
     seed: int = 0,
     next_click: bool = False,
 ) -> Dataset:
-    """Reads MIND, Adressa, Globo or a publisher's tables.
+    """Reads MIND, Adressa, Globo or a publisher's tables from a folder or an archive.
 
-    `columns` names those of tables. The other options apply to logs of clicks, so not to MIND.
+    `columns` maps names such as `reader` to the headings of your tables. The other options apply to
+    logs of clicks, and so not to MIND. `negatives` says where the articles that a click is ranked
+    against come from, and `seed` fixes their draw. With `next_click`, each row is one click to
+    predict.
+
+    It raises `DataError`, which names the file and the line, for data that it cannot read.
     """
     if negatives not in get_args(Negatives):
         raise DataError(f"negatives must be uniform or recent, not {negatives!r}")
@@ -44,6 +49,7 @@ def read_dataset(
 
 
 def read_source(path: Path | str, columns: Columns | None = None) -> Dataset | ClickLog:
+    """Reads the files. A log of clicks is not yet split, since that depends on the recipe."""
     layout, source = locate(Path(path))
     if columns and layout is not TABLES:
         raise DataError(f"--columns is for a publisher's tables; {path} holds {layout.description}")
@@ -57,7 +63,7 @@ def view(
     next_click: bool,
     hold_out: bool = True,
 ) -> Dataset:
-    """A log with no titles, which is what Globo's is, has only the next-click view.
+    """Splits a log into impressions, or into next clicks if it has no titles, as Globo's has not.
 
     Data that comes in splits, as MIND does, keeps them whatever `hold_out` says.
     """

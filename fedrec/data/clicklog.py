@@ -29,7 +29,10 @@ _NEXT_CLICK_CUTS = 0.8, 0.9  # shares of the clicks at which validation and test
 
 @dataclass(frozen=True, repr=False)
 class ClickLog:
-    """One row for each click, oldest first."""
+    """A log with one row for each click, oldest first, before it is split or given negatives.
+
+    `reader` and `article` hold positions in `readers` and `articles`.
+    """
 
     articles: Articles
     readers: list[str]
@@ -47,7 +50,7 @@ class ClickLog:
 
     @classmethod
     def of(cls, articles: Articles, clicks: pl.DataFrame, format: str) -> Self:
-        """From rows in time order, with a `reader` id, an `article` number and a `time`."""
+        """Builds a log from rows in time order with a `reader` id, `article` number and `time`."""
         readers, time = clicks["reader"].unique().sort(), clicks["time"].to_numpy()
         reader = clicks["reader"].replace_strict(readers, np.arange(len(readers)))
         who, what = (each.cast(pl.Int32).to_numpy() for each in (reader, clicks["article"]))
@@ -59,11 +62,12 @@ class ClickLog:
 
     @staticmethod
     def order(reader: Indices, article: Indices, time: Indices) -> Indices:
-        """Breaks ties too, so that the order of a file's rows changes nothing."""
+        """Returns the order that sorts clicks by time, and then by reader and article."""
         clicks = pl.DataFrame({"time": time, "reader": reader, "article": article})
         return clicks.select(pl.arg_sort_by(clicks.columns)).to_series().to_numpy()
 
     def between(self, start: float, end: float) -> Self:
+        """Returns the part of the log from the time `start` up to, but without, `end`."""
         kept, opens, shown = slice(*np.searchsorted(self.time, [start, end])), None, self.shown
         if self.opens_session is not None:
             opens = self.opens_session[kept]
@@ -79,6 +83,7 @@ class ClickLog:
         test: Impressions,
         rows_of: Callable[[Self], Impressions],
     ) -> Dataset:
+        """Returns a `Dataset` of these splits. `rows_of` makes the rows of any part of the log."""
         return Dataset(
             self.articles,
             self.readers,
@@ -95,7 +100,7 @@ class ClickLog:
 
 
 def impression_cuts(time: Indices) -> tuple[int, int]:
-    """`train_from` and `test_from` by shares of the clicks, for a log that ends at any hour."""
+    """Returns `train_from` and `test_from`. They go by shares, since a log may end at any hour."""
     train_from, test_from = (int(time[int(share * len(time))]) for share in _IMPRESSION_CUTS)
     return train_from, test_from
 
@@ -135,7 +140,7 @@ def to_impressions(
 def _impressions(
     log: ClickLog, first: int, history_before: Indices, negatives: Negatives, seed: int
 ) -> tuple[Impressions, list[str]]:
-    """For each click from row `first` on, and the log's notes."""
+    """Returns an impression for each click from row `first` on, and the log's notes."""
     shown = draw_negatives(log.reader, log.article, log.time, first, negatives, seed)
     notes = log.notes
     if log.shown is not None:

@@ -17,7 +17,10 @@ DAY = 86_400
 
 @dataclass(frozen=True, repr=False)
 class Ragged:
-    """Rows of article numbers, as slices of one array. Rows may share or overlap their slices."""
+    """Rows of article numbers with different lengths, stored as slices of one array.
+
+    `ragged[row]` is `values[starts[row]:ends[row]]`. Rows may share or overlap their slices.
+    """
 
     values: Indices
     starts: Indices
@@ -25,31 +28,34 @@ class Ragged:
 
     @classmethod
     def from_lengths(cls, values: Indices, lengths: Indices) -> Self:
+        """Cuts `values` into consecutive rows of these lengths."""
         ends = np.cumsum(lengths, dtype=np.int64)
         return cls(values, ends - lengths, ends)
 
     @classmethod
     def grouping(cls, keys: Indices, rows: int = 0) -> Self:
-        """Row k lists the places at which `keys` is k. There are at least `rows` rows."""
+        """Returns at least `rows` rows, of which row k lists the places where `keys` is k."""
         return cls.from_lengths(np.argsort(keys, kind="stable"), np.bincount(keys, minlength=rows))
 
     def __getitem__(self, row: int) -> Indices:
         return self.values[self.span(row)]
 
     def span(self, row: int) -> slice:
+        """Returns the slice of `values` that this row holds."""
         return slice(self.starts[row], self.ends[row])
 
     def take(self, rows: Indices) -> Self:
+        """Returns these rows, which share the values with the original."""
         return replace(self, starts=self.starts[rows], ends=self.ends[rows])
 
     def places(self) -> tuple[Indices, Indices]:
-        """For each value of each row in turn: that row, and its place in `values`."""
+        """Returns, for each value of each row in turn, its row and its place in `values`."""
         lengths = self.ends - self.starts
         rows = np.repeat(np.arange(len(lengths)), lengths)
         return rows, np.arange(len(rows)) + (self.ends - np.cumsum(lengths))[rows]
 
     def last(self, count: int) -> Indices:
-        """The last `count` values of every row, with PADDING on the left."""
+        """Returns a matrix of every row's last `count` values, with -1 as padding on the left."""
         positions = self.ends[:, None] + np.arange(-count, 0)
         real = positions >= self.starts[:, None]
         padded = np.full(positions.shape, PADDING)
@@ -59,9 +65,10 @@ class Ragged:
 
 @dataclass(frozen=True, repr=False)
 class Impressions:
-    """One row for each list of candidates that a reader saw.
+    """One row for each list of candidates that a reader saw, with that reader's history.
 
-    With `next_click` a row has only the click, and its rivals are the articles recent at its time.
+    Readers and articles are numbers, which are their positions in the `Dataset`. With `next_click`
+    a row's only candidate is the click, which is ranked against the articles recent at its time.
     """
 
     reader: Indices
@@ -76,13 +83,15 @@ class Impressions:
 
     @property
     def targets(self) -> Indices:
-        """The click of each next-click row."""
+        """The clicked article of each row, where the rows are next clicks."""
         return self.candidates.values[self.candidates.starts]
 
     def labels(self, row: int) -> NDArray[np.bool_]:
+        """Returns whether each candidate of this row was clicked."""
         return self.clicked[self.candidates.span(row)]
 
     def take(self, rows: Indices) -> Self:
+        """Returns the rows with these numbers, in that order."""
         return replace(
             self,
             reader=self.reader[rows],
@@ -92,11 +101,12 @@ class Impressions:
         )
 
     def batches(self, size: int) -> Iterator[Self]:
+        """Yields the rows in order, `size` at a time."""
         for start in range(0, len(self), size):
             yield self.take(np.arange(start, min(start + size, len(self))))
 
     def rows_by_reader(self) -> Ragged:
-        """Row r of the result lists the impressions of reader r."""
+        """Returns rows of which row r lists the impressions of reader r."""
         return Ragged.grouping(self.reader)
 
     def hold_out(self) -> tuple[Self, Self]:
@@ -120,7 +130,7 @@ class Events:
 
     @classmethod
     def of(cls, *splits: Impressions) -> Self:
-        """What happened in these impressions. A next-click row says nothing of views."""
+        """Lists what happened in these impressions. A next-click row gives a click and no views."""
         parts = []
         for split in splits:
             rows, places = split.candidates.places()
@@ -140,7 +150,7 @@ class Events:
 
 @dataclass(frozen=True)
 class Articles:
-    """The public catalogue. An article's number is its position here."""
+    """The public catalogue, in columns. An article's number is its position in each of them."""
 
     ids: list[str]
     titles: list[str]  # all "" where the data has no text
@@ -159,11 +169,17 @@ class Articles:
         return len(self.ids)
 
     def numbers(self) -> dict[str, int]:
+        """Returns each article's number by its id."""
         return {article: number for number, article in enumerate(self.ids)}
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A catalogue, the readers' ids, and their impressions for training, validation and test.
+
+    `read_dataset` returns one. `skipped` counts the rows that it left out, by their reason.
+    """
+
     articles: Articles
     readers: list[str]  # a reader's number is its position here
     train: Impressions
@@ -180,25 +196,31 @@ class Dataset:
 
     @property
     def last_time(self) -> int:
+        """The time of the latest row in any split, or 0 if no row has one."""
         splits = self.train, self.validation, self.test
         return int(max(split.time.max(initial=0) for split in splits))
 
     @property
     def timed(self) -> bool:
+        """Whether every row has a time."""
         splits = self.train, self.validation, self.test
         return not any((split.time == NO_TIME).any() for split in splits)
 
     @property
     def has_views(self) -> bool:
-        """Drawn negatives were never shown, so a log of clicks has none."""
+        """Whether readers really saw the candidates. A log's negatives count as never shown."""
         return self.log is None and not self.train.next_click
 
     def early_clicks(self, period: int = 1) -> tuple[int, int]:
-        """How many fall in an earlier period than their article's publication, and of how many."""
+        """Counts the clicks dated before their article's publication, and all that have a time.
+
+        Times are compared in whole periods of `period` seconds.
+        """
         events = self.events()
         clicks = events.take(~events.viewed & (events.time != NO_TIME))
         published = np.array(self.articles.published, np.int64)[clicks.article]
         return int((clicks.time // period < published // period).sum()), len(clicks)
 
     def events(self) -> Events:
+        """Returns every click and view in the data, oldest first."""
         return Events.of(self.train, self.validation, self.test) if self.log is None else self.log

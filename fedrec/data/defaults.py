@@ -4,8 +4,8 @@ from fedrec.data.clicklog import ClickLog
 from fedrec.data.dataset import Dataset
 from fedrec.recipes import Recipe
 
-# With this many enrolled, about 55,000 a day on Globo, half the budget counts as well as an exact
-# most-read list does.
+# With this many readers enrolled (about 55,000 a day on Globo), counts on half the budget rank as
+# well as an exact list of the most read articles, so training may have the other half.
 _ENOUGH_TO_SHARE = 300_000
 
 
@@ -15,10 +15,11 @@ def plain_recipe(source: Dataset | ClickLog) -> str:
 
 
 def counting_recipe(source: Dataset | ClickLog, settings: Recipe) -> str | None:
-    """For a log of clicks, unless the user's `settings` change the model, and so ask to train it.
+    """Returns the recipe that ranks a log of clicks by counts, or None where that does not suit.
 
-    MIND's impressions have times too, but no dates of publication, and were shown because they
-    were popular. There even exact counts rank far worse than titles do.
+    A user whose `settings` change the model wants to train it. MIND's impressions have times too,
+    but no dates of publication, and were shown because they were popular. There even exact counts
+    rank far worse than titles do.
     """
     is_log = isinstance(source, ClickLog) or source.log is not None
     usual = Recipe(language_model=settings.model.language_model).model
@@ -32,7 +33,7 @@ def recipe_for_readers(enrolled: int) -> str:
 
 
 def default_recipe(source: Dataset | ClickLog, settings: Recipe) -> str:
-    """Without noise, `fednrm-trend` wins on validation."""
+    """Names the recipe for `fedrec train`. Without noise, `fednrm-trend` wins on validation."""
     if counting := counting_recipe(source, settings):
         return counting
     plain = plain_recipe(source)

@@ -28,7 +28,7 @@ def sample(texts: Sequence[str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=8)
 def share_not_english(texts: tuple[str, ...]) -> float:
-    """Unknown tokens would miss German, which an English tokenizer spells out piece by piece."""
+    """Detects each text's language. Counting unknown tokens would miss German, for example."""
     if not texts:
         return 0.0
     import py3langid  # late, since few commands need it

@@ -9,6 +9,7 @@ import numpy as np
 from fedrec.data.dataset import DAY, PADDING, Events, Indices, Ragged
 
 Negatives = Literal["uniform", "recent"]
+"""Where negatives are drawn from: all clicked articles, or those clicked in the last hours."""
 
 COUNT = 20
 _HOUR = 3600
@@ -49,7 +50,7 @@ def draw_negatives(
 def shown_negatives(
     reader: Indices, article: Indices, time: Indices, first: int, shown: Events
 ) -> Indices:
-    """Those of the last COUNT, shown in the day up to each click, that its reader never clicked."""
+    """Returns the last COUNT unclicked articles that a reader saw in the day before each click."""
     base = reader.astype(np.int64) << 34  # which leaves room for a time or an article
     passed = shown.take(~np.isin((shown.reader << 34) + shown.article, base + article))
     passed = passed.take(np.argsort(passed.reader, kind="stable"))
@@ -66,7 +67,7 @@ def _uniform(article: Indices, first: int) -> _Pools:
 
 
 def _recent(article: Indices, time: Indices, first: int) -> _Pools:
-    """Hour by hour. An article that is new in this hour joins just after its first click."""
+    """Yields a pool for each hour. A new article joins the pool just after its first click."""
     last_click = np.zeros(int(article.max()) + 1, np.int64)
     pool = np.zeros(0, np.int64)
     edges = np.flatnonzero(np.diff(time // _HOUR)) + 1

@@ -1,7 +1,5 @@
 """The figures that describe a data set."""
 
-from datetime import datetime, timedelta
-
 import msgspec
 import numpy as np
 
@@ -9,7 +7,7 @@ from fedrec.data.dataset import NO_TIME, Dataset, Impressions
 
 
 class SplitSummary(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A figure that is optional belongs either to impressions or to next clicks."""
+    """The figures of one split. Each optional one applies only to impressions or next clicks."""
 
     impressions: int | None = None
     targets: int | None = None
@@ -91,4 +89,4 @@ def _count_impressions(split: Impressions) -> dict[str, int]:
 
 
 def _spell(seconds: int) -> str:
-    return (datetime(1970, 1, 1) + timedelta(seconds=seconds)).isoformat(" ")
+    return str(np.datetime64(seconds, "s")).replace("T", " ")

@@ -98,7 +98,7 @@ def generate_log(
 
 
 def write_tables(log: ClickLog, folder: Path) -> None:
-    """As a publisher's tables, which have titles, and no sessions or vectors."""
+    """Saves the log as a publisher's tables, which have titles but no sessions or vectors."""
     articles = log.articles
     folder.mkdir(parents=True, exist_ok=True)
     pl.DataFrame(
@@ -119,7 +119,7 @@ def write_tables(log: ClickLog, folder: Path) -> None:
 
 
 def write_globo(log: ClickLog, folder: Path) -> None:
-    """In Globo's layout, which has sessions and vectors, and numbers in place of ids and titles."""
+    """Saves the log in Globo's layout, which has sessions and vectors but no titles."""
     (folder / "clicks").mkdir(parents=True, exist_ok=True)
     clicks = pl.DataFrame({"user_id": log.reader, "opens": log.opens_session})
     session = pl.col("opens").cum_sum().over("user_id") + pl.col("user_id").cast(pl.Int64) * 10**6

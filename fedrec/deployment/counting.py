@@ -18,7 +18,7 @@ _KEPT_BOARDS = 8  # for devices that got an older index from a cache
 
 class _State(Versioned):
     asked: int = 0  # the last period whose round has ended
-    counted: int = 0  # the last that gave a sum
+    counted: int = 0  # the last period whose round gave a sum
     sums: bytes = b""
     variances: list[float] = msgspec.field(default_factory=list)
     opened: Opened | None = None
@@ -44,7 +44,7 @@ class Counting:
             write_json(self._path, state)
 
     async def _open(self, rounds: Rounds) -> Opened:
-        """Periods that passed while the publisher was away are not asked for."""
+        """Opens the round of the period that ended last. Any that were missed are not asked for."""
         state, length = self._state, self._library.recipe.trends.report_period
         await rounds.until((state.asked + 2) * length)
         period, entries = int(rounds.clock.now()) // length - 1, len(self._library.log)
@@ -54,16 +54,15 @@ class Counting:
         return state.opened
 
     def _add(self, terms: ReportTerms, period: int, summed: dict[int, int], members: int) -> None:
+        """Adds one period's sum to the fading counts, and publishes the articles' new rates."""
         state, faded, settings = self._state, FadedSums(), terms.recipe.trends
         if state.variances:
             faded.variances = np.array(state.variances)
             faded.sums = np.frombuffer(state.sums, "<f4").reshape(len(faded.sums), -1).copy()
         counts = np.zeros(terms.slots(period), np.int64)
         counts[list(summed)] = list(summed.values())
-        counted, length = (
-            terms.counted(period, counts, terms.variance(members)),
-            settings.report_period,
-        )
+        counted = terms.counted(period, counts, terms.variance(members))
+        length = settings.report_period
         faded.add(counted, (period - state.counted) * length, len(terms.articles))
         best, rates = faded.board(
             counted.articles, terms.published, (period + 1) * length, terms.enrolled, settings.pool

@@ -29,7 +29,11 @@ _PATIENCE, _LONGEST_SYNC = 5, 600  # seconds
 
 
 class Device:
-    """An installed device. `headers` carry the token that the publisher's hook asks for."""
+    """One reader's device. It keeps the reader's clicks in `folder`, and ranks articles itself.
+
+    `Device.install` must have run on the folder, or this raises `RunError`. `headers` carry the
+    token that the publisher's `admit` hook asks for. Only a simulation needs a `clock`.
+    """
 
     def __init__(
         self,
@@ -55,7 +59,16 @@ class Device:
         ca: str | os.PathLike[str] | None = None,
         clock: Clock | None = None,
     ) -> Self:
-        """Pins the promise. A key, clicks and spending that the folder holds already are kept."""
+        """Makes `folder` a device of the publisher at `url`, and returns that device.
+
+        It pins the promise: the public keys of the committee members, and the `epsilon` and `delta`
+        that each period of `period_days` may cost. No publisher can change these. `ca` names a
+        private certificate to trust. A key, clicks and spending in the folder are kept.
+
+        It raises `RunError` for fewer than two committee members or a change of the period's
+        length, `RecipeError` for a budget that is not valid, and `secagg.UsageError` for a bad
+        address.
+        """
         home, members = Path(folder).expanduser(), list(committee)
         trusted = None if ca is None else str(Path(ca).expanduser().absolute())
         identity, now = secagg.Identity.generate(), int((clock or Clock()).now())
@@ -69,7 +82,7 @@ class Device:
 
     @property
     def epsilon_spent(self) -> float:
-        """In the current period. The first report of a period pays for all its counts."""
+        """The epsilon spent in the current period, whose first report pays for all its reports."""
         budgets = open_budgets(self.folder, self.promise.epsilon, self.promise.delta)
         period = self.promise.calendar.at(self._clock.now())
         return Account(budgets, OWN, period.number).budget.epsilon_spent
@@ -80,13 +93,21 @@ class Device:
         shown: Sequence[str | int] = (),
         time: float | None = None,
     ) -> None:
-        """Notes the ids of articles that the reader opened and was shown, by default just now."""
+        """Notes the ids of the articles that the reader opened and was shown.
+
+        `time` is in seconds since 1970, and is the present by default. This uses no network. It
+        raises `DataError` for anything but lists of ids and such a time.
+        """
         self._reading.record(self._clock.now() if time is None else time, clicked, shown)
 
     def recommend(
         self, top: int = 10, pool: Sequence[str | int] | None = None
     ) -> list[ranking.Recommendation]:
-        """The best unread articles, of `pool` or of all on offer. It uses no network."""
+        """Returns the `top` best unread articles, each with an `id`, a `title` and a `score`.
+
+        It chooses among the ids in `pool`, or among all articles on offer, and uses no network. It
+        raises `RunError` until the device has synced once.
+        """
         if isinstance(pool, str):
             raise DataError("give a list of article ids, not one string")
         if (library := own_library(self.folder)) is None:
@@ -98,7 +119,10 @@ class Device:
         """Downloads what is new, answers the open rounds, and says what became of each.
 
         Call it on a timer and never because of a click, since the server sees when it is called.
-        It raises `secagg.net.Disconnected` while the device is offline.
+        The result maps `counts`, and `training` if the device trains, to a text such as `sent`.
+
+        It raises `secagg.net.Disconnected` while the device is offline, `secagg.net.NotAdmitted` if
+        the publisher's hook refuses it, and `RunError` if another sync is running in the folder.
         """
         with locked(self.folder):
             try:

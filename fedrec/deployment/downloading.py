@@ -51,7 +51,7 @@ class Downloader:
 
     @classmethod
     async def up_to_date(cls, courier: Courier, folder: Path) -> "Downloader":
-        """The old edition stays in use until a new one is whole, since a connection may break."""
+        """Downloads what is new. An old edition stays in use until the new one is complete."""
         index = decode(await courier.download(INDEX, 1024), Index, "the publisher's index")
         self, old = cls(courier, folder, index.edition), own_library(folder)
         _delete_editions(folder, self.library, old)
@@ -68,7 +68,8 @@ class Downloader:
         if number is not None and not self.library.path(kind, number).exists():
             content = await self._courier.download(f"{self.edition}-{kind}-{number}", _MOST_BYTES)
             message = decode(content, _FORMS[kind], f"the download of {kind}")
-            self.library.write(kind, number, message, keep=0)
+            # The file before stays, since `recommend` may be about to read it.
+            self.library.write(kind, number, message, keep=1)
 
     async def articles(self, entries: int) -> None:
         for start, end in pieces(len(self.library.log), entries):

@@ -14,7 +14,7 @@ from fedrec.runs.storage import FORMAT
 
 
 def encode_titles(path: Path, recipe: Recipe, articles: Articles) -> Floats:
-    """The first articles fix the projection, which `path` keeps so that old vectors stay right."""
+    """The first articles fix the projection, and `path` keeps it so that all vectors match."""
     if path.exists():
         model = assemble_model(recipe, articles)
         with safetensors.safe_open(path, "pt") as stored:

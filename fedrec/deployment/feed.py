@@ -30,8 +30,8 @@ class Index(Message):
     """The only download that changes. The others are named `EDITION-KIND-NUMBER`."""
 
     edition: Edition  # random for each publisher's folder, so that no name is ever used twice
-    entries: Entries  # in the log of articles
-    counts: Number | None  # of the newest file of that kind
+    entries: Entries  # how many the log of articles has
+    counts: Number | None  # this and the next number the newest file of their kind
     model: Number | None
 
 
@@ -84,12 +84,12 @@ class Weights(Message):
 
 
 class Question(Message):
-    """A round's payload: a task, less all that a device has downloaded already."""
+    """A round's payload. It names a task, whose large parts a device has downloaded already."""
 
     edition: Edition
     kind: Literal["report", "pairs", "update"]
     round: Number
-    entries: Entries  # its catalogue is made of the log's first so many
+    entries: Entries  # the round's catalogue is made of this many entries from the log's start
     readers: Annotated[int, Meta(ge=1, le=MOST_READERS)]
     weights: Number | None = None
 

@@ -61,7 +61,7 @@ class Library:
         return decode((path := self.path(kind, number)).read_bytes(), form, path)
 
     def write(self, kind: str, number: int, message: Message, keep: int | None = None) -> None:
-        """With `keep`, only that many older files of the kind stay."""
+        """Writes a file. With `keep`, it deletes all but that many other files of the kind."""
         secagg.replace_file(self.path(kind, number), encode(message))
         if keep is not None:
             others = [each for each in self.numbers(kind) if each != number]
@@ -78,7 +78,11 @@ class Library:
         return [entry for page in pages for entry in page.entries]
 
     def extend(self, entries: list[Entry]) -> None:
-        """Checks every entry, since a fault that only some readers met would show who they are."""
+        """Appends to the log of articles.
+
+        It checks every entry now. A fault that a device met only when its reader clicked that
+        article would show the click.
+        """
         known = {each.id for each in self.log}
         for entry in entries:
             if entry.vector or entry.id not in known:
@@ -99,6 +103,6 @@ class Library:
 
 
 def pieces(start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Cut at the same places for every device, so that they share a cache's copies."""
+    """Cuts a range at the same places for every device, so that one cache serves them all."""
     while start < end:
         yield start, (start := min(end, (start // PAGE + 1) * PAGE))

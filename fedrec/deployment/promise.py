@@ -47,7 +47,7 @@ def pin(
     ca: str | None,
     now: int,
 ) -> None:
-    """What the folder has spent stays spent, under any new epsilon or committee."""
+    """Writes the promise. `limits` are its epsilon, delta and period, and past spending stays."""
     settings, members = _settings(*limits), checked_committee(committee)
     budgets = open_budgets(folder, settings.epsilon, settings.delta)
     calendar = own_calendar(budgets, settings.budget_period, now)
@@ -62,7 +62,7 @@ def pin(
 
 def checked_committee(committee: Iterable[secagg.PublicIdentity]) -> list[secagg.PublicIdentity]:
     if len(members := list(dict.fromkeys(committee))) < Protected.committee:
-        raise RunError(f"the committee needs {Protected.committee} different members or more")
+        raise RunError(f"give {Protected.committee} or more different committee members")
     return members
 
 

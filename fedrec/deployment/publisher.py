@@ -35,7 +35,7 @@ class _Stored(Versioned):
 
 
 def stored_recipe(folder: Path) -> Recipe | None:
-    """None until an article is out, so that a first start which failed can be corrected."""
+    """Returns None until an article is published, so that a failed first start can be corrected."""
     started = Library(folder / "feed").numbers("articles")
     return read_json(folder / _FILE, _Stored).recipe if started else None
 

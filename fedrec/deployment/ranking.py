@@ -18,13 +18,14 @@ class Recommendation(NamedTuple):
 
 
 def has_torch() -> bool:
-    """It is an optional extra. Without it a device does not train, and ranks by likeness."""
+    """Torch is an optional extra. A device without it does not train, and ranks by likeness."""
     return find_spec("torch") is not None
 
 
 def best(
     library: Library, reading: Reading, now: int, top: int, pool: set[str] | None
 ) -> list[Recommendation]:
+    """Scores unread articles by age, counts and taste, and returns the best of each title."""
     recipe, catalogue = library.recipe, library.catalogue()
     articles, numbers = catalogue.articles, catalogue.articles.numbers()
     read = np.array([numbers[each] for each in reading.history(articles) if each in numbers], int)

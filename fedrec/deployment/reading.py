@@ -12,7 +12,8 @@ import numpy as np
 
 import secagg
 from fedrec.data.dataset import Articles, Events, Impressions
-from fedrec.data.node_clicks import TIME_LIMIT, Clicks, Impression
+from fedrec.data.device_clicks import TIME_LIMIT, Clicks, Impression
+from fedrec.data.formats.clicks_file import read_clicks
 from fedrec.errors import DataError
 from fedrec.federation.holdings import DeviceState
 from fedrec.federation.periods import Period
@@ -50,7 +51,7 @@ class Reading:
         try:
             given = {"time": time // 1, "clicked": clicked, "shown": shown}
             line = msgspec.json.encode(msgspec.convert(given, _Line, strict=False))
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, TypeError) as error:
             raise DataError(
                 f"give lists of article ids, and a time in seconds since 1970: {error}"
             ) from None
@@ -59,11 +60,11 @@ class Reading:
             file.write(b"\n" + line)  # so that a line which a crash cut short spoils no other
 
     def history(self, articles: Articles) -> list[str]:
-        """Every article that was ever clicked, once, with the latest last."""
+        """Returns every article that the reader ever clicked, once, with the latest last."""
         return _joined(self._brought(articles), self._recorded()).ever_read()
 
     def holdings(self, period: Period, terms: FederationTerms, secret: bytes) -> PeriodHoldings:
-        """Only what was read and learned in this period. The terms of a report have no model."""
+        """Returns what was read and learned in this period. A report needs no rows to train on."""
         articles, longest = terms.reports.articles, terms.recipe.model.history
         brought, recorded = self._brought(articles), self._recorded()
         events = _joined(brought, recorded).between(period.start, period.end).for_reports(articles)
@@ -91,7 +92,7 @@ class Reading:
 
     def _brought(self, articles: Articles) -> Clicks:
         path = self._folder / _BROUGHT
-        return Clicks.read(path, articles, timed=True) if path.exists() else Clicks([])
+        return read_clicks(path, articles) if path.exists() else Clicks([])
 
     def _recorded(self) -> Clicks:
         path, rows = self._folder / _RECORDED, []

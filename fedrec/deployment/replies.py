@@ -104,8 +104,9 @@ class Replies:
         return kept.counts if kept.attempt == attempt else task.blank(terms)
 
     def _masked(self, call: Call, terms: FederationTerms, task: Task, value: object) -> bytes:
-        # The account has the limit. The sender would charge each report as the worst possible one,
-        # so its own budget is a roomy one in memory. Noise protects a reader among any others.
+        # The device's account enforces the limit. A `Sender` would charge each report as the worst
+        # possible one, so it gets a larger budget in memory. It asks for no other senders, since
+        # the committee's noise protects a reader in a sum of any size.
         stated = terms.recipe.privacy
         roomy = secagg.Budget(None, 4 * stated.epsilon, stated.delta)
         sender = secagg.Sender(self.identity, self.promise.members, min_senders=1, budget=roomy)

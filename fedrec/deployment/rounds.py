@@ -19,7 +19,7 @@ _FOREVER, _NO_TIME = 1e9, 1e-6
 
 
 class Opened(msgspec.Struct):
-    """It is stored before its round opens, so that a restart goes on with the same one."""
+    """The publisher stores this before it opens the round, so that a restart resumes that round."""
 
     question: Question
     closes: int
@@ -36,7 +36,11 @@ class Rounds:
     async def sum(
         self, name: str, opened: Opened, codec: secagg.codecs.Codec[Any]
     ) -> secagg.Result[Any] | None:
-        """None if nobody sent, or a member was still missing well after the round's end."""
+        """Returns None if nobody sent, or a committee member stayed away after the round's end.
+
+        The hub keeps a sum until the next round of that name begins. So a caller that is killed
+        before it has saved the sum gets the same one again.
+        """
         question = opened.question
 
         async def run(wait: float) -> secagg.Result[Any]:

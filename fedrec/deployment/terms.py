@@ -48,7 +48,7 @@ def check_deployable(recipe: Recipe) -> None:
 
 
 def report_terms(recipe: Recipe, catalogue: Catalogue, readers: int) -> FederationTerms:
-    """A device knows no other, so every group is the one reader `OWN`. Training runs daily."""
+    """A device knows no other, so every group holds only the reader `OWN`. Training runs daily."""
     check_deployable(recipe)
     recipe = recipe.updated({"max_download": 1e6})  # devices hold every vector, and form no union
     alone, articles = level_of(recipe).directory(np.array([OWN]), str), catalogue.articles
@@ -62,7 +62,7 @@ def report_terms(recipe: Recipe, catalogue: Catalogue, readers: int) -> Federati
 def task_of(
     question: Question, terms: FederationTerms, catalogue: Catalogue, library: Library
 ) -> Task:
-    """Raises `Refusal` unless it is sound."""
+    """Builds the task from the question and the downloads. An unsound one raises `Refusal`."""
     task: dict[str, Any] = {"type": question.kind, "round": question.round, "members": [OWN]}
     if question.kind != "report":
         task["union"] = np.arange(terms.articles, dtype="<i4").tobytes()

@@ -1,4 +1,4 @@
-"""The trained part of a ranking, over published vectors. It alone on a device needs torch."""
+"""The trained part of a ranking. It is the only part of a device that needs torch."""
 
 from dataclasses import replace
 

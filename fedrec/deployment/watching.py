@@ -26,6 +26,7 @@ Encode = Callable[[Articles], Floats]
 _LOG = logging.getLogger(__name__)
 _ROW_WAIT = 10  # seconds for which a CSV file must stay unchanged if it may end in mid-row
 _FEW_WAIT, _MANY_WAIT = 60, 3600  # seconds for which articles are missing before they are withdrawn
+_RETRY = 60  # seconds
 _MANY = 0.1  # of the articles on offer
 
 
@@ -61,6 +62,7 @@ class Watcher:
                     await asyncio.to_thread(self.refresh)
                 except (FedRecError, OSError) as error:
                     _LOG.warning("the articles stay as they were: %s", error)
+                    self._next_due = self._clock.now() + _RETRY  # the fault may pass by itself
 
     def refresh(self) -> None:
         """Publishes what has changed, and notes when the same table needs another look."""

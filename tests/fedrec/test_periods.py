@@ -11,7 +11,7 @@ import fedrec as package
 import secagg
 from fedrec.data import view
 from fedrec.data.dataset import DAY, Events
-from fedrec.data.node_clicks import Clicks, Impression
+from fedrec.data.device_clicks import Clicks, Impression
 from fedrec.data.trending import generate_log
 from fedrec.errors import RecipeError, RunError
 from fedrec.federation.guarantee import guarantee

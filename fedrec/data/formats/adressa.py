@@ -90,7 +90,7 @@ def _days(folder: File) -> Iterator[tuple[str, _Lines]]:
 
 
 def _archived_days(path: Path) -> Iterator[tuple[str, _Lines]]:
-    """One pass, in the archive's own order. Nothing is unpacked to disk."""
+    """Reads the archive in one pass and in its own order, and unpacks nothing to disk."""
     files.check_archive(path, b"\x1f\x8b", "gzip")
     with gzip.open(path) as unzipped, tarfile.open(fileobj=unzipped, mode="r:") as archive:
         for member in archive:

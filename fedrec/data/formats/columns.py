@@ -61,7 +61,7 @@ def headings(columns: Columns, *names: str) -> Headings:
 
 
 def overlooked(clicks: Table, columns: Columns) -> Columns:
-    """Columns under other headings, without which every row would be a click, or at midnight."""
+    """Finds events and times under other headings, lest every row be a click or at midnight."""
     found: dict[str, str] = {}
     if "event" not in {*columns, *clicks.found}:
         for hints in _marks_clicks, _may_mark_clicks:
@@ -113,7 +113,7 @@ def _refines(column: pl.Series, days: pl.Series) -> bool:
 
 
 def spelled_times(clicks: Table) -> pl.Series:
-    """With its date before it, where the time is only a clock's or an hour."""
+    """Returns the column of times, with the date put first where it holds only a time of day."""
     time = clicks.rows["time"]
     if plain(clicks.found["time"]) == "hour":
         time = time.str.replace("^([0-9]{1,2})$", "$1:00")

@@ -53,7 +53,7 @@ def check_limit(file: object, count: int, most: int, what: str) -> None:
 
 
 def known_clicks(clicks: pl.DataFrame, known: pl.Expr, source: object) -> pl.DataFrame:
-    """Leaves out those on unknown articles, unless they are many. Rows have a file, line and id."""
+    """Drops the clicks on unknown articles, or raises if they are many, naming the first one."""
     unknown = clicks.filter(~known)
     if len(unknown) > MOST_UNKNOWN * len(clicks):
         file, line, article = unknown.select("file", "line", "id").row(0)

@@ -49,7 +49,7 @@ def find_hours(folder: File, depth: int = _MOST_WRAPPERS) -> list[File]:
 
 
 def read_globo(folder: File) -> ClickLog:
-    """Times are UTC. Articles and readers are in the order of their ids, as numbers."""
+    """Reads Globo's log. Its times are UTC, and articles and readers are in order of their ids."""
     folders = find_hours(folder)
     hours = _hour_files(folders[-1])
     clicks = _read_clicks(hours)
@@ -102,7 +102,7 @@ def _saved_as(name: str, beside: dict[str, File]) -> File | None:
 
 
 def _around(folders: list[File]) -> list[File]:
-    """Where the article files may lie, the nearest last. Naming `clicks` itself finds them too."""
+    """Returns the folders where the article files may lie, with the nearest last."""
     around = list(folders)
     while (len(around) == 1 or around[0].name.lower() in _WRAPPERS) and (up := _above(around[0])):
         around.insert(0, up)

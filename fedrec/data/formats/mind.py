@@ -12,12 +12,12 @@ from fedrec.data.formats.mind_files import BehaviorReader, News, has_labels, rea
 from fedrec.errors import DataError
 
 _SPLIT = re.compile(r"(?:mind(\w*)_)?(train|dev|valid|test)(\.zip)?", re.IGNORECASE)
-# Editors retitle a few articles. Two releases disagree on nearly all.
+# Editors retitle a few articles, while two releases of MIND disagree on nearly all titles.
 _MOST_RETITLED = 0.05
 
 
 def find_splits(folder: File) -> dict[str, File]:
-    """A zip is passed over where it lies beside the folder that it was unpacked to."""
+    """Returns each split's folder or zip. It passes over a zip that lies beside its own folder."""
     splits: dict[str, File] = {}
     for child in files.children(folder):
         match = _SPLIT.fullmatch(child.name)
@@ -77,7 +77,7 @@ def one_release(first: Articles, second: Articles) -> bool:
 
 
 def _file(split: File, name: str) -> File:
-    """Some downloads wrap the files in one more folder."""
+    """Finds a file in a split, or one folder further down, where some downloads put it."""
     root = files.open_zip(split) if isinstance(split, Path) and split.is_file() else split
     for folder in root, *(child for child in files.children(root) if child.is_dir()):
         for child in files.children(folder):

@@ -11,7 +11,11 @@ _BREAKS = str.maketrans("\t\r\n", "   ")
 
 
 def write_mind(data: Dataset, folder: Path) -> None:
-    """Writes `train/`, which takes the validation rows too, and `dev/`."""
+    """Saves `data` under `folder` in MIND's layout, so that `read_dataset` can read it.
+
+    `train/` takes the training and validation rows, and `dev/` the test rows. Neither may exist
+    yet. It raises `DataError` if an article's id holds a space, which MIND's format cannot store.
+    """
     articles = data.articles
     if spaced := next((article for article in articles.ids if len(article.split()) != 1), None):
         raise DataError(f"MIND's format cannot hold the article id {spaced!r}: it has a space")

@@ -35,7 +35,7 @@ _NAMELESS = (
 
 
 def find_tables(folder: File) -> dict[str, list[File]]:
-    """Empty for Globo, whose files have these words in their names too."""
+    """Returns each table's files, and none for Globo, whose names hold the same words."""
     found: dict[str, list[File]] = {}
     for child in _visible(folder):
         match = _FOLDER.fullmatch(child.name) if child.is_dir() else _NAMED.search(child.name)
@@ -66,7 +66,7 @@ def read_tables(folder: File, columns: Columns | None = None) -> ClickLog:
 
 
 class TableReader:
-    """Keeps account of all that it leaves out."""
+    """Reads tables of articles and clicks, and counts each row that it leaves out."""
 
     def __init__(self, columns: Columns) -> None:
         check_columns(columns)

@@ -30,12 +30,12 @@ _PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"
 
 
 def dated(text: pl.Series) -> pl.Series:
-    """Null for what databases write where they have no date."""
+    """Replaces with null what databases write where they have no date, such as 0000-00-00."""
     return text.set(text.str.contains(_ZERO).fill_null(False), None)
 
 
 def spelled_out(text: pl.Series) -> pl.Series:
-    """2024013118 as 20240131 18:00:00, unless most such numbers can only be seconds since 1970."""
+    """Rewrites 2024013118 as 20240131 18:00:00, unless most such numbers can only be seconds."""
     compact, alike = text.str.contains(_COMPACT), text.str.contains(_LIKE_COMPACT)
     if not compact.any() or 2 * (compact & alike).sum() < alike.sum():
         return text
@@ -114,7 +114,7 @@ def _from_numbers(text: pl.Series) -> pl.Series:
 
 
 def _midnights(dates: pl.Series, give_up: bool) -> list[pl.Series]:
-    """With the month first, and with the day first."""
+    """Returns each date's midnight twice: read with the month first, and with the day first."""
     readings = {}
     for date in dates.drop_nulls().unique(maintain_order=True):
         readings[date] = _midnight(date, "%m %d"), _midnight(date, "%d %m")

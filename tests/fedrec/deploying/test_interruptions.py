@@ -8,7 +8,7 @@ import pytest
 
 import secagg
 from fedrec.data.dataset import DAY
-from fedrec.deployment import Device, counting, learning
+from fedrec.deployment import Device, counting, learning, watching
 from fedrec.deployment.downloading import own_library
 from fedrec.deployment.watching import Watcher
 from secagg.net import Courier, Disconnected
@@ -117,6 +117,14 @@ def test_the_old_feed_serves_until_the_new_one_is_whole(site, monkeypatch):
     monkeypatch.undo()
     assert list(offered(device)) == ["new"]
     assert list(device.folder.glob("feed/*/")) == [own_library(device.folder).folder]
+
+
+def test_a_table_is_read_again_after_a_passing_fault(site, monkeypatch, caplog):
+    monkeypatch.setattr(watching, "read_table", lambda *_: (site.folder / "gone").read_bytes())
+    site.write({**site.titles, "new": "Fresh news"})
+    eventually(lambda: "stay as they were" in caplog.text)
+    monkeypatch.undo()
+    eventually(lambda: site.advance(60) or index_of(site.client).entries == 21, seconds=20)
 
 
 def test_half_a_table_withdraws_nothing_and_an_article_may_return(site, monkeypatch):

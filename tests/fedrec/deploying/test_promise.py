@@ -36,16 +36,22 @@ class WorkClock(SetClock):
     def __init__(self, time):
         super().__init__(time)
         self.resting, self.over = threading.Event(), threading.Event()
+        self.work = None
 
     def pass_time(self, seconds, work):
+        self.work = work
+        self.resting.clear()
         work.start()
         while work.is_alive() and not self.resting.wait(0.01):
             pass
         self.time += seconds
 
     def work_for(self, seconds):
-        self.resting.set()
-        if not self.over.wait(1):
+        """Work in its own thread outlasts the sync. Any other holds the device up."""
+        if threading.current_thread() is self.work:
+            self.resting.set()
+            self.over.wait(60)
+        else:
             self.time += seconds
 
 

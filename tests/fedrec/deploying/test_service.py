@@ -183,7 +183,12 @@ def test_mistakes_are_named(site):
     device = site.device("reader")
     with pytest.raises(RunError, match="sync it once"):
         device.recommend()
-    for wrong in {"clicked": "a1"}, {"time": 1000 * START}, {"time": float("nan")}:
+    for wrong in (
+        {"clicked": "a1"},
+        {"time": 1000 * START},
+        {"time": float("nan")},
+        {"time": "noon"},
+    ):
         with pytest.raises(DataError, match="lists of article ids, and a time in seconds"):
             device.record(**wrong)
 

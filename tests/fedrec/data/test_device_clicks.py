@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from fedrec.data import Articles
-from fedrec.data.node_clicks import PROBLEMS, Clicks, Impression
+from fedrec.data.device_clicks import Clicks, Impression
+from fedrec.data.formats.clicks_file import PROBLEMS, check_clicks, read_clicks
 
 NOON = 1_710_158_400
 IDS = [str(number) for number in range(300)]
@@ -14,7 +15,7 @@ ARTICLES = Articles(IDS, IDS, IDS, published=[NOON + number - 200 for number in 
 
 def read(folder, *rows):
     (folder / "clicks.json").write_text(json.dumps({"impressions": rows}), "utf-8-sig")
-    return Clicks.read(folder / "clicks.json", ARTICLES, timed=False)
+    return read_clicks(folder / "clicks.json", ARTICLES)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def test_ordinary_rows_are_read(tmp_path, time):
     assert not (tmp_path / PROBLEMS).exists()
 
 
-def test_with_no_shown_a_nodes_secret_draws_recent_unread_rivals(tmp_path):
+def test_with_no_shown_a_devices_secret_draws_recent_unread_rivals(tmp_path):
     clicks = read(tmp_path, {"history": list(range(150, 200)), "clicked": [200], "time": NOON})
     first, again, other = (
         clicks.for_training(ARTICLES, secret).candidates[0].tolist()
@@ -66,12 +67,12 @@ def test_what_is_left_out_is_listed_beside_the_file_and_fails_the_check(fedrec, 
 
 def test_unknown_fields_are_reported_beside_known_ones(tmp_path):
     content = {
-        "impressions": [{"clicked": 1, "clicks": [2], "History": [3]}],
-        "events": [{"article": 1, "viewed": True}],
+        "impressions": [{"clicked": 1, "clicks": [2], "History": [3], "time": NOON}],
+        "events": [{"article": 1, "viewed": True, "time": NOON}],
         "Events": [],
     }
     (path := tmp_path / "clicks.json").write_text(json.dumps(content))
-    clicks, problems = Clicks.check(path, ARTICLES, timed=False)
+    clicks, problems = check_clicks(path, ARTICLES)
     assert len(clicks.impressions) == 1
     for names, problem in zip(
         ["'Events'", "'History', 'clicks'", "'viewed'"], problems, strict=True
@@ -99,7 +100,7 @@ def test_an_odd_time_is_never_guessed_and_costs_no_other_row_its_own(tmp_path, o
     times = [odd, "2024-03-11 12:00", "2024-03-11T12:00Z", NOON, 2024031112]
     rows = [{"clicked": 1, "time": time} for time in times]
     (path := tmp_path / "clicks.json").write_text(json.dumps({"impressions": rows}))
-    clicks, problems = Clicks.check(path, ARTICLES, timed=True)
+    clicks, problems = check_clicks(path, ARTICLES)
     assert [row.time for row in clicks.impressions] == [None, *[NOON] * 4]
     assert "1 rows have no usable time" in problems[-1] and "has no zone" in problems[0]
 
@@ -111,5 +112,5 @@ def test_a_list_of_problems_that_cannot_be_written_stops_nothing(tmp_path):
 
 
 def test_reading_needs_no_torch():
-    code = "import sys, fedrec.data.node_clicks; sys.exit('torch' in sys.modules)"
+    code = "import sys, fedrec.data.formats.clicks_file; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
