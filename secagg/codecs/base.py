@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from secagg.codecs.noise import NoiseRun
 
 Lanes = NDArray[Any]
+Floats = NDArray[np.float64]
 T_co = TypeVar("T_co", covariant=True)
 
 MAX_LANES = 2**34

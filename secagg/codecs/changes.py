@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg.codecs import narrow_floats
+from secagg.codecs.base import Floats
 from secagg.codecs.dither import REACH, Roundoff, may_be_widened, roundoff_in, roundoff_of
 from secagg.codecs.fields import pieces_of
 from secagg.codecs.tensor_list import Kind, TensorList, arranged, shape_of
@@ -21,11 +22,10 @@ from secagg.codecs.trees import flatten, label_of, read, read_aligned
 from secagg.codecs.widths import Outline
 from secagg.errors import InputError
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 
-class Batch:
+class ReceivedBatch:
     """Received tensors, joined. Its gaps, the infinities and NaNs of a mask, count as zeros."""
 
     def __init__(self, places: slice, sizes: NDArray[np.int64], values: NDArray[Any]) -> None:
@@ -51,8 +51,8 @@ class Batch:
         """Return an index of the values of the chosen tensors."""
         return slice(None) if chosen.all() else np.repeat(chosen, self.sizes)
 
-    def span(self, member: int) -> slice:
-        return slice(self.starts[member], self.starts[member] + self.sizes[member])
+    def span(self, position: int) -> slice:
+        return slice(self.starts[position], self.starts[position] + self.sizes[position])
 
     def without_kept_gaps(self, values: NDArray[Any]) -> tuple[NDArray[Any], Flags]:
         """Put zeros in the gaps of each tensor that has kept them all, and say which have."""
@@ -84,7 +84,7 @@ class Change:
     """A client's model. The arrays have an entry for each tensor."""
 
     def __init__(self, tensors: int) -> None:
-        self.batches: dict[Batch, Trained] = {}
+        self.batches: dict[ReceivedBatch, Trained] = {}
         self.sent, self.kept = np.zeros((2, tensors), bool)
         self.peaks = np.zeros(tensors)
         self.largest = np.zeros(tensors)
@@ -107,7 +107,9 @@ class Received:
         )
         self._labelled = any(kind.library == "pandas" for kind in tensors.kinds)
         self._most = np.array([_largest_of(kind) for kind in tensors.kinds])[tensors.kind]
-        self.batches = [Batch(places, sizes[places], tensors.joined(places)) for places in batches]
+        self.batches = [
+            ReceivedBatch(places, sizes[places], tensors.joined(places)) for places in batches
+        ]
         peaks = np.concatenate([np.zeros(0), *(batch.peaks for batch in self.batches)])
         doubles = np.array([kind.read_as.itemsize > 4 for kind in tensors.kinds], bool)
         self.outline = Outline(self.shapes, sizes, peaks, doubles[tensors.kind])
@@ -157,7 +159,7 @@ class Received:
         return change
 
     def moved(
-        self, batch: Batch, changes: Iterable[Floats], kept: Flags
+        self, batch: ReceivedBatch, changes: Iterable[Floats], kept: Flags
     ) -> tuple[list[Any], Floats, Floats]:
         """Return a batch's new tensors, their largest finite values, and their largest changes."""
         kinds, count = self._tensors.kinds_in(batch.places), len(batch.sizes)
@@ -206,7 +208,9 @@ class Received:
         )
 
 
-def _roundoffs(tensors: TensorList, batch: Batch, values: NDArray[Any]) -> dict[Roundoff, Flags]:
+def _roundoffs(
+    tensors: TensorList, batch: ReceivedBatch, values: NDArray[Any]
+) -> dict[Roundoff, Flags]:
     found: dict[Roundoff, Flags] = {}
 
     def those_with(roundoff: Roundoff) -> Flags:
@@ -219,10 +223,10 @@ def _roundoffs(tensors: TensorList, batch: Batch, values: NDArray[Any]) -> dict[
             continue
         sizes = batch.sizes[chosen]
         alike = values[batch.values_of(chosen)].astype(kind.read_as, copy=False)
-        for member in np.flatnonzero(chosen)[may_be_widened(alike, np.cumsum(sizes) - sizes)]:
-            its = values[batch.span(member)].astype(kind.read_as, copy=False)
-            those_with(own)[member] = False
-            those_with(roundoff_in(its, own))[member] = True
+        for position in np.flatnonzero(chosen)[may_be_widened(alike, np.cumsum(sizes) - sizes)]:
+            its = values[batch.span(position)].astype(kind.read_as, copy=False)
+            those_with(own)[position] = False
+            those_with(roundoff_in(its, own))[position] = True
     return {roundoff: chosen for roundoff, chosen in found.items() if chosen.any()}
 
 

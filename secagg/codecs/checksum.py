@@ -6,10 +6,10 @@ the combination of what it read from the lanes. A wrapped lane passes with chanc
 """
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from secagg.crypto.hashing import digest
+from secagg.crypto.masks import Keystream
 from secagg.crypto.wide import WIDE_BITS
 
 # A piece's 2^16 products of such a digit and half a factor add up exactly in doubles.
@@ -18,13 +18,12 @@ _DIGIT_BITS = 21
 
 class Checksum:
     def __init__(self, salt: bytes) -> None:
-        key = algorithms.AES256(digest("lane-check", salt))
-        self._factors = Cipher(key, modes.CTR(bytes(16))).encryptor()
+        self._factors = Keystream(digest("lane-check", salt))
         self.total = 0
 
     def add(self, whole: NDArray[np.float64]) -> None:
         """Take the next whole numbers, a piece at most."""
-        halves = np.frombuffer(self._factors.update(bytes(4 * len(whole))), "<u2")
+        halves = self._factors.words(2 * len(whole), np.dtype("<u2"))
         low, high = halves[::2].astype(np.float64), halves[1::2].astype(np.float64)
         for shift in range(0, WIDE_BITS, _DIGIT_BITS):
             if not whole.any():

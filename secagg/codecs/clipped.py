@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg._checks import positive_number, whole_number
-from secagg.codecs import narrow_floats
 from secagg.codecs.base import (
     Codec,
     Encoded,
@@ -20,7 +19,6 @@ from secagg.codecs.base import (
     lift,
     signed_ring,
 )
-from secagg.codecs.fields import Field
 from secagg.codecs.grid import fitted_grid, least_radius, noise_at
 from secagg.codecs.layout import FieldOptions, Layout, Template
 from secagg.codecs.noise import NoiseRun, require_drawable, with_own_noise
@@ -157,10 +155,12 @@ class ClippedEncoding(Encoding[Any]):
         return rotate_back(lanes, self._setting.salt)
 
     def _rebuilt(self, values: NDArray[np.float64]) -> Any:
-        tensors = {}
+        tensors, averages = {}, self._codec._AVERAGES
         for field in self._codec._layout.fields:
             own, values = values[: field.size], values[field.size :]
-            tensors[field.path] = _as_tensor(field, own, self._codec._AVERAGES)
+            own = field.cut_to_dtype(own) if averages else own
+            dtype = field.result_dtype(averages)
+            tensors[field.path] = field.leaf.wrap(own.astype(dtype), averages)
         return self._codec._layout.rebuild(tensors)
 
     def _flat(self, value: object) -> NDArray[np.float64]:
@@ -182,11 +182,3 @@ def clip_to_norm(values: NDArray[np.float64], max_norm: float) -> bool:
     if (norm := math.sqrt(values @ values)) > max_norm:
         values *= max_norm / norm
     return bool(max(peak, norm) > max_norm)
-
-
-def _as_tensor(field: Field, values: NDArray[np.float64], averages: bool) -> Any:
-    if averages and narrow_floats.is_narrow(field.leaf.dtype):
-        # Noise can carry a mean past the dtype's largest value.
-        largest = narrow_floats.largest(field.leaf.dtype, field.leaf.library)
-        values = np.clip(values, -largest, largest)
-    return field.leaf.wrap(values.astype(field.result_dtype(averages)), averages)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from secagg._checks import is_number, whole_number
-from secagg.codecs.changes import Floats
+from secagg.codecs.base import Floats
 from secagg.codecs.labels import columns_of, has_labels, is_pandas
 from secagg.errors import InputError, UsageError
 

@@ -10,12 +10,11 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from secagg.codecs import narrow_floats
-from secagg.codecs.fields import PIECE
 from secagg.crypto import entropy
+from secagg.crypto.masks import Keystream
 
 REACH = 4.5
 """No draw is further from zero than this many deviations."""
@@ -27,7 +26,6 @@ _QUANTILES_SUFFICE, _SHORT_FILL_SUFFICES = 2.0**12, 2.0**42
 _LEAST_SCALES, _LEAST_FRACTIONS = 3, 16
 _SAMPLE = 2**12
 _FAR = 1e-30
-_ZEROS = memoryview(bytes(8 * PIECE))
 
 
 class Roundoff(NamedTuple):
@@ -106,8 +104,7 @@ class Dither:
     """The dither of one input, from AES-256-CTR under a new key from the operating system."""
 
     def __init__(self) -> None:
-        key = algorithms.AES256(entropy.random_bytes(32))
-        self._stream = Cipher(key, modes.CTR(bytes(16))).encryptor()
+        self._stream = Keystream(entropy.random_bytes(32))
 
     def add(
         self, steps: NDArray[np.float64], spread: NDArray[Any], widest: float, floor: float = 1.0
@@ -122,7 +119,7 @@ class Dither:
         np.sqrt(spread, out=spread)
         if not (moved := steps != 0).all():
             spread *= moved
-        places = self._draw(len(steps), np.dtype("<u2"))
+        places = self._stream.words(len(steps), np.dtype("<u2"))
         if widest <= _QUANTILES_SUFFICE:
             spread *= _quantiles(np.float32).take(places, mode="wrap")
             steps += spread
@@ -130,7 +127,7 @@ class Dither:
         # A normal with fewer digits than its lane would be a pattern of its own.
         normals = _quantiles(np.float64).take(places, mode="wrap")
         word = np.dtype("<i4" if widest <= _SHORT_FILL_SUFFICES else "<i8")
-        fill = self._draw(len(steps), word).astype(np.float64)
+        fill = self._stream.words(len(steps), word).astype(np.float64)
         fill *= _GAP / 256.0**word.itemsize
         if word.itemsize == 4:
             normals += fill
@@ -140,13 +137,6 @@ class Dither:
             steps += fill
         normals *= spread
         steps += normals
-
-    def _draw(self, count: int, word: np.dtype[Any]) -> NDArray[Any]:
-        size = count * word.itemsize
-        # `update_into` may ask for one cipher block of slack.
-        drawn = np.empty(size + 16, np.uint8)
-        self._stream.update_into(_ZEROS[:size], drawn.data)
-        return drawn[:size].view(word)
 
 
 @cache

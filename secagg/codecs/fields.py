@@ -157,9 +157,11 @@ class Field:
             return steps * self.step if self.is_float else steps
         if self.result_dtype(averages=True).kind != "f":
             return _nearest_quotient(steps, total_weight)
-        mean: NDArray[Any] = steps * self.step / total_weight
+        return self.cut_to_dtype(steps * self.step / total_weight)
+
+    def cut_to_dtype(self, mean: NDArray[Any]) -> NDArray[Any]:
+        """Clip a mean in place, since rounding or noise can carry it out of a narrow dtype."""
         if narrow_floats.is_narrow(self.leaf.dtype):
-            # Rounding to a step, or noise, can carry a mean past the dtype's largest value.
             largest = narrow_floats.largest(self.leaf.dtype, self.leaf.library)
             np.clip(mean, -largest, largest, out=mean)
         return mean

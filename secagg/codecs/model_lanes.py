@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg.codecs import wide
-from secagg.codecs.base import Lanes, Segment, Setting, lift
-from secagg.codecs.changes import Batch, Change, Flags, Floats, Received
+from secagg.codecs.base import Floats, Lanes, Segment, Setting, lift
+from secagg.codecs.changes import Change, Flags, Received, ReceivedBatch
 from secagg.codecs.checksum import Checksum
 from secagg.codecs.dither import Dither, Roundoff
 from secagg.codecs.fields import PIECE, pieces_of
@@ -55,14 +55,14 @@ class ModelLanes:
             *(segment for sketch in self.sketches.values() for segment in sketch.segments),
         ]
 
-    def tables_in(self, batch: Batch) -> Iterator[tuple[int, RowSketch]]:
+    def tables_in(self, batch: ReceivedBatch) -> Iterator[tuple[int, RowSketch]]:
         """Yield the sketch of each of its tensors that has one, by its place in the batch."""
-        for member in range(len(batch.sizes) if self.sketches else 0):
-            if sketch := self.sketches.get(batch.places.start + member):
-                yield member, sketch
+        for position in range(len(batch.sizes) if self.sketches else 0):
+            if sketch := self.sketches.get(batch.places.start + position):
+                yield position, sketch
 
 
-class Upload:
+class ClientLanes:
     """One client's lanes. A tensor that has `passed` its limit is random.
 
     A clipped change would show what was cut off, once the round is repeated.
@@ -87,11 +87,11 @@ class Upload:
             elif checksum:
                 yield wide.from_integers([checksum.total])
         for batch in lanes.model.batches:
-            for member, sketch in lanes.tables_in(batch):
-                yield from self._sketched(batch, member, sketch)
+            for position, sketch in lanes.tables_in(batch):
+                yield from self._sketched(batch, position, sketch)
 
     def _whole(
-        self, batch: Batch, chosen: Flags, segment: Segment, checksum: Checksum | None
+        self, batch: ReceivedBatch, chosen: Flags, segment: Segment, checksum: Checksum | None
     ) -> Iterator[Lanes]:
         trained, sizes = self._change.batches.get(batch), batch.sizes[chosen]
         passed = self._passed[batch.places][chosen]
@@ -126,19 +126,19 @@ class Upload:
                 lanes[end - len(random) : end] = random
             yield lanes
 
-    def _sketched(self, batch: Batch, member: int, sketch: RowSketch) -> Iterator[Lanes]:
-        place, trained = batch.places.start + member, self._change.batches.get(batch)
+    def _sketched(self, batch: ReceivedBatch, position: int, sketch: RowSketch) -> Iterator[Lanes]:
+        place, trained = batch.places.start + position, self._change.batches.get(batch)
         if trained is None or self._passed[place]:
             for segment in sketch.segments:
                 yield from segment.filled(random=self._passed[place])
             return
         new, old = (
-            x[batch.span(member)].reshape(sketch.shape) for x in (trained.values, batch.origin)
+            x[batch.span(position)].reshape(sketch.shape) for x in (trained.values, batch.origin)
         )
         changed = np.zeros(len(new), bool)
         changed[np.flatnonzero(new != old) // sketch.shape[1]] = True
         rows, segment = np.flatnonzero(changed), sketch.segments[1]
-        roundoff = {r: slice(None) for r, theirs in trained.roundoffs.items() if theirs[member]}
+        roundoff = {r: slice(None) for r, theirs in trained.roundoffs.items() if theirs[position]}
         lanes = np.empty(len(rows) * sketch.shape[1], segment.dtype)
         flat = lanes, new[rows].reshape(-1), old[rows].reshape(-1)
         for own, ours, received in zip(*map(pieces_of, flat), strict=True):
@@ -169,7 +169,7 @@ class Upload:
         return steps
 
 
-class Total:
+class SummedLanes:
     """The sum of all clients' lanes."""
 
     def __init__(self, lanes: ModelLanes, sums: Sequence[Lanes]) -> None:
@@ -183,7 +183,7 @@ class Total:
         self.changed_rows: dict[int, int] = {}
         """For each large tensor read so far in which most rows did not change, how many did."""
 
-    def changes(self, batch: Batch, weight: float) -> Iterator[Floats]:
+    def changes(self, batch: ReceivedBatch, weight: float) -> Iterator[Floats]:
         """Yield the mean change of a batch in pieces. Ask for each batch in turn."""
         unit, parts = batch.each(self._lanes.steps[batch.places] / weight), self._take(batch)
         if not batch.alone:
@@ -199,16 +199,16 @@ class Total:
         pieces = (lanes[start : start + words] for start in range(0, len(lanes), words))
         return (_from_lanes(piece, segment) * unit for piece in pieces)
 
-    def _take(self, batch: Batch) -> list[tuple[slice | Flags, Lanes, Segment]]:
+    def _take(self, batch: ReceivedBatch) -> list[tuple[slice | Flags, Lanes, Segment]]:
         parts: list[tuple[slice | Flags, Lanes, Segment]] = []
         for width, (group, segment) in self._lanes.groups.items():
             if (chosen := group[batch.places]).any():
                 words = batch.sizes[chosen].sum() * (1 + segment.wide)
                 lanes, self._unread[width] = np.split(self._unread[width], [words])
                 parts.append((batch.values_of(chosen), lanes, segment))
-        for member, sketch in self._lanes.tables_in(batch):
-            if (table := self._tables.pop(batch.places.start + member)) is not None:
-                parts.append((batch.span(member), table, sketch.segments[1]))
+        for position, sketch in self._lanes.tables_in(batch):
+            if (table := self._tables.pop(batch.places.start + position)) is not None:
+                parts.append((batch.span(position), table, sketch.segments[1]))
         return parts
 
     def _count_rows(self, place: int, lanes: Lanes) -> None:

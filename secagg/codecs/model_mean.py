@@ -15,9 +15,9 @@ import numpy as np
 
 from secagg._checks import is_number
 from secagg.codecs import wide
-from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe
-from secagg.codecs.changes import Change, Flags, Floats, Received
-from secagg.codecs.model_lanes import USABLE, ModelLanes, Total, Upload
+from secagg.codecs.base import Codec, Encoded, Encoding, Floats, Lanes, Segment, Setting, describe
+from secagg.codecs.changes import Change, Flags, Received
+from secagg.codecs.model_lanes import USABLE, ClientLanes, ModelLanes, SummedLanes
 from secagg.codecs.tensors import Weighted
 from secagg.codecs.trees import label_of
 from secagg.codecs.widths import History, Ranges, Width
@@ -119,7 +119,7 @@ class _ModelEncoding(Encoding[Weighted]):
             raise RoundAborted("no client sent a tensor, so there is no mean")
         if passed.any() or (len(sent) and weight > self._lanes.most_weight):
             raise self._too_small(weight, passed)
-        total = Total(self._lanes, sums[2:])
+        total = SummedLanes(self._lanes, sums[2:])
         if total.wrapped or total.crowded:
             raise self._too_small(weight, self._lanes.checked & total.wrapped)
         tensors, (peaks, largest) = [], np.zeros((2, len(sent)))
@@ -141,7 +141,7 @@ class _ModelEncoding(Encoding[Weighted]):
         flags = np.concatenate([change.sent, change.kept, passed])
         # A uniform number, so that the sum tells whether anyone raised a flag and not how many did.
         yield np.frombuffer(entropy.random_bytes(8 * flags.size), "<u8") * flags
-        yield from Upload(self._lanes, weight, change, passed).pieces()
+        yield from ClientLanes(self._lanes, weight, change, passed).pieces()
 
     def _too_coarse(
         self, weight: float, contributors: int, peaks: Floats, largest: Floats

@@ -16,8 +16,7 @@ import numpy as np
 
 from secagg._checks import whole_number
 from secagg.codecs import wide
-from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Segment, Setting, describe
-from secagg.codecs.changes import Floats
+from secagg.codecs.base import Codec, Encoded, Encoding, Floats, Lanes, Segment, Setting, describe
 from secagg.codecs.columns import Columns, Names
 from secagg.codecs.fields import pieces_of
 from secagg.crypto import entropy

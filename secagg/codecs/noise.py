@@ -154,7 +154,11 @@ def with_own_noise(
     if noise is None or setting.committee:
         return iter(pieces)
     source, deviation = secret_generator(), noise.client_deviation(1, setting)
-    return (piece + noise.sample(source, deviation, len(piece)) for piece in pieces)
+    # Left to itself, NumPy would add unsigned 64-bit lanes and signed noise as floats.
+    return (
+        np.add(piece, noise.sample(source, deviation, len(piece)), dtype=np.int64, casting="unsafe")
+        for piece in pieces
+    )
 
 
 def secret_generator() -> np.random.Generator:

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg._checks import is_number, whole_number
-from secagg.codecs.base import Codec, Encoded, Encoding, Lanes, Setting, describe
-from secagg.codecs.changes import Floats
+from secagg.codecs.base import Codec, Encoded, Encoding, Floats, Lanes, Setting, describe
 from secagg.codecs.columns import Columns, Names
 from secagg.codecs.histogram import Histogram
 from secagg.errors import UsageError

@@ -48,10 +48,10 @@ def _in_range(
     field = batch.fields[0]
     clamp = least < field.limits[0] or most > field.limits[1]
     if clamp and _fault(field, least, most, clip):
-        for member, own in batch.split(values):
+        for part, own in batch.split(values):
             least, most = _extremes(own)
             if fault := _fault(field, least * shrink, most * shrink, clip):
-                raise InputError(f"{label_of(member.path)} {fault}")
+                raise InputError(f"{label_of(part.path)} {fault}")
     outside = field.count_outside(values, shrink) if clamp else 0
     return Checked(values, shrink, clamp, len(values) if shrink < 1 else outside)
 

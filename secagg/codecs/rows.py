@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
 from secagg.codecs.base import Lanes, Segment
-from secagg.codecs.sketch import inverse
+from secagg.codecs.sketch import quotients
 from secagg.crypto import entropy
 from secagg.crypto.hashing import digest
 
@@ -81,8 +81,7 @@ class RowSketch:
         # A row's 32 bits survive division only if r has at most 32 factors of two.
         candidates = candidates[keys[candidates, 0] << 31 != 0]
         factors, products = keys[candidates].T
-        twos = factors & -factors
-        rows = (products // twos * inverse(factors // twos)).astype(np.uint32)
+        rows = quotients(products, factors)
         plausible = (rows * factors == products) & (rows.astype(np.int64) < self.shape[0])
         numbers, candidates = rows[plausible].astype(np.int64), candidates[plausible]
         lone = (self._cells_of(numbers) == candidates[:, None]).any(axis=1)

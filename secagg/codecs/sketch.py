@@ -154,8 +154,7 @@ class _SketchEncoding(Encoding[set[Item]]):
         candidates = candidates[table[candidates, 0] << (64 - _LIMB_BITS - 1) != 0]
         contents = table[candidates]
         weights = contents[:, :1]
-        twos = weights & -weights
-        limbs = (contents[:, 2:] // twos * inverse(weights // twos)).astype("<u4")
+        limbs = quotients(contents[:, 2:], weights)
         plausible = (limbs * weights == contents[:, 2:]).all(axis=1)
         candidates, contents = candidates[plausible], contents[plausible]
         keys = [row.tobytes() for row in limbs[plausible]]
@@ -165,7 +164,14 @@ class _SketchEncoding(Encoding[set[Item]]):
         return {keys[place]: int(candidates[place]) for place in np.flatnonzero(lone)}
 
 
-def inverse(odd: Lanes) -> Lanes:
+def quotients(products: Lanes, factors: Lanes) -> Lanes:
+    """Return the low 32 bits of each x for which factor * x is the product, modulo 2^64."""
+    twos = factors & -factors
+    found: Lanes = (products // twos * _inverse(factors // twos)).astype("<u4")
+    return found
+
+
+def _inverse(odd: Lanes) -> Lanes:
     """Invert modulo 2^64 by Newton's method, which doubles the 3 right bits at each step."""
     guess = odd.copy()
     for _ in range(5):

@@ -89,14 +89,6 @@ def flatten(tree: object, *, by_label: bool = True) -> tuple[dict[Path, Any], Bu
     return leaves, partial(_build, _walk(tree, (), leaves, by_label))
 
 
-def read(path: Path, tensor: Any) -> tuple[Leaf, NDArray[Any]]:
-    """Return what a tensor is and its values, copied only if they must be.
-
-    The values of a Series come in the order of its sorted labels.
-    """
-    return _read(path, tensor, None)
-
-
 def read_as(path: Path, tensor: Any, expected: Leaf) -> NDArray[Any]:
     """Return a tensor's values, flat and aligned to `expected`, or say how the two differ."""
     if (
@@ -124,7 +116,7 @@ def read_as(path: Path, tensor: Any, expected: Leaf) -> NDArray[Any]:
 
 def read_aligned(path: Path, tensor: Any, expected: Leaf) -> tuple[Leaf, NDArray[Any]]:
     """Like `read`, for a tensor of any dtype that must have the shape and labels of `expected`."""
-    leaf, values = _read(path, tensor, expected.series)
+    leaf, values = read(path, tensor, expected.series)
     if bool(leaf.series) != bool(expected.series):
         raise InputError(
             f"{label_of(path)} has {'' if leaf.series else 'no '}row labels, unlike the first "
@@ -135,7 +127,11 @@ def read_aligned(path: Path, tensor: Any, expected: Leaf) -> tuple[Leaf, NDArray
     return leaf, values
 
 
-def _read(path: Path, tensor: Any, expected: SeriesForm | None) -> tuple[Leaf, NDArray[Any]]:
+def read(path: Path, tensor: Any, expected: SeriesForm | None = None) -> tuple[Leaf, NDArray[Any]]:
+    """Return what a tensor is and its values, copied only if they must be.
+
+    The values of a Series come in the order of its sorted labels, which must be those `expected`.
+    """
     torch = sys.modules.get("torch")
     try:
         if type(tensor) is np.ndarray and not tensor.dtype.names:

@@ -21,6 +21,7 @@ from secagg import (
     plan,
 )
 from secagg.privacy.ledger import SimulatedIdentity
+from secagg.protocol.threat import MALICIOUS
 from secagg.testing.cheats import CHEATS, LEAST_LANES
 from secagg.testing.committee import CommitteeParties
 from secagg.testing.printing import source
@@ -30,7 +31,6 @@ PHASES = ("keys", "shares", "input", "confirm", "unmask")
 TENSOR_KINDS = ("sum", "mean", "weighted mean")
 KINDS = (*TENSOR_KINDS, "bitmap union", "sketch union", "histogram")
 
-_MALICIOUS = Threat.malicious()
 _LINE = 72
 # Only noised sums are proved. This noise changes a count with a chance of about 10^-18.
 _FAINT_NOISE = codecs.Skellam(1e-9)
@@ -94,7 +94,7 @@ class Scenario:
 
     kind: str
     inputs: Sequence[Any]
-    threat: Threat = _MALICIOUS
+    threat: Threat = MALICIOUS
     drop: Mapping[int, str] = field(default_factory=dict)
     bound: Any = 8.0
     precision: float = 0.0
@@ -221,19 +221,19 @@ class Scenario:
         if self.committee:
             raise UsageError("a scenario with a committee has committee_parties()")
         own = identities or [Identity.generate() for _ in self.inputs]
-        members: list[Identity] = [SimulatedIdentity.of(identity) for identity in own]
-        roster = [identity.public for identity in members]
+        simulated: list[Identity] = [SimulatedIdentity.of(identity) for identity in own]
+        roster = [identity.public for identity in simulated]
         policy = Policy(roster, self.codec, threat=self.threat)
         round = Round(roster, self.codec, threat=self.threat)
         values = self.values
-        pairs = zip(members, values, strict=True)
+        pairs = zip(simulated, values, strict=True)
         if not self.series:
             clients: list[Client | Seat] = [Client(me, policy, value) for me, value in pairs]
-            return Parties(self, round, Server(round), clients, members, policy, values)
+            return Parties(self, round, Server(round), clients, simulated, policy, values)
         series = Series(roster, threat=self.threat)
         clients = [Seat(Member(me), me, policy, value, b"0") for me, value in pairs]
         server = series.start(self.codec, context=b"0")
-        return Parties(self, round, server, clients, members, policy, values, series)
+        return Parties(self, round, server, clients, simulated, policy, values, series)
 
     def committee_parties(self) -> CommitteeParties:
         """Set up a new committee round, with new identities."""

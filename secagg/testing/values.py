@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
+from secagg.codecs.fields import MAX_INTEGER
 from secagg.testing.repeats import repeated
 from secagg.testing.sizes import MAX_SIZE, sizes
 
@@ -26,7 +27,6 @@ _SHAPES = st.sampled_from([(1,), (2,), (), (3,), (2, 2), (1, 2), (0,), (2, 0)])
 _NAMES = ("weight", "bias", "norm.steps", *(f"layer.{index}" for index in range(3, 12)))
 # Twelve tensors catch code that sorts "10" before "2".
 _TENSOR_COUNTS = (1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, len(_NAMES))
-_MAX_INTEGER = 2**32
 
 
 @st.composite
@@ -153,7 +153,7 @@ def _patterns(dtype: str, bound: float) -> st.SearchStrategy[NDArray[Any]]:
     elif kind == "b":
         levels = [True, True, False]
     else:
-        levels = [min(np.iinfo(dtype).max, _MAX_INTEGER), -7 if kind == "i" else 7, 50]
+        levels = [min(np.iinfo(dtype).max, MAX_INTEGER), -7 if kind == "i" else 7, 50]
     return st.permutations(levels).map(lambda values: np.array(values, dtype))
 
 
@@ -167,7 +167,7 @@ def _numbers(dtype: np.dtype[Any], bound: float) -> st.SearchStrategy[Any]:
         return st.booleans()
     if dtype.kind != "f":
         limits = np.iinfo(dtype)
-        return up_to(max(limits.min, -_MAX_INTEGER), min(limits.max, _MAX_INTEGER))
+        return up_to(max(limits.min, -MAX_INTEGER), min(limits.max, MAX_INTEGER))
     high = _largest_float(dtype, bound)
     width: Any = 8 * dtype.itemsize
     return st.floats(-high, high, width=width) | st.sampled_from([high, -high])

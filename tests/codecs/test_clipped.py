@@ -134,3 +134,12 @@ def test_integers_and_other_shapes_are_refused():
         codecs.ClippedSum({"steps": np.array(5)}, 1)
     with pytest.raises(secagg.InputError, match="shape"):
         codecs.ClippedSum(np.zeros(2), 1).check(np.zeros(3))
+
+
+def test_a_blank_keeps_its_noise_in_integers_in_lanes_of_over_32_bits():
+    """A negative float has no defined cast to an unsigned lane, so noise could be lost."""
+    codec = codecs.ClippedSum(np.zeros(64), max_norm=1, privacy=Privacy(2, 1e-6))
+    encoding = codec.encoding(codecs.Setting(10**7, honest=10, salt=b""))
+    (lanes,) = encoding.blank().pieces
+    assert encoding.segments[0].bits > 32
+    assert lanes.dtype == np.int64 and lanes.min() < 0 < lanes.max()

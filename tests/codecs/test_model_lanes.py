@@ -10,7 +10,7 @@ import torch
 import secagg
 from secagg.codecs import ModelMean, Setting, Weighted, wide
 from secagg.codecs.checksum import Checksum
-from secagg.codecs.model_lanes import Total
+from secagg.codecs.model_lanes import SummedLanes
 from secagg.codecs.rows import RowSketch, cells_for
 from secagg.codecs.widths import Ranges, Width
 from secagg.protocol.packing import packed_size
@@ -283,7 +283,7 @@ def row_sums(table, inputs, ranges):
     """Return the sum of weight x change that a server reads from the lanes, and their step."""
     encoding, sums = added(ModelMean(table).tuned(bytes(ranges)), inputs)
     lanes = encoding._lanes
-    (changes,) = Total(lanes, sums[2:]).changes(*lanes.model.batches, 1)
+    (changes,) = SummedLanes(lanes, sums[2:]).changes(*lanes.model.batches, 1)
     return changes.reshape(table.shape)[:ROWS], lanes.steps[0]
 
 
