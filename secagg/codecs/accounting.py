@@ -20,11 +20,15 @@ _SMALLEST_ROUND = Setting(clients=2, honest=2, salt=b"")
 def renyi_curve(
     codec: Codec[object], orders: Iterable[int], setting: Setting = _SMALLEST_ROUND
 ) -> NDArray[np.float64]:
-    """Bound, at each whole order, the divergence that zeroing one honest client's input causes.
+    """Bound, at each whole order, the Renyi divergence that one client's input causes.
 
-    The codec needs a `privacy` target, or `Skellam` noise and for tensors `max_norm`. One that
-    cannot run in `setting` gets no curve. Add the curves of all the rounds that a client answered,
-    aborted ones too. The bound is Theorem 3.5 of Agarwal, Kairouz and Liu (2021).
+    Use it to combine rounds with other mechanisms in an accountant of your own. The divergence is
+    between a sum with one honest client's input and the same sum with zeros in its place. Add the
+    curves of all the rounds that a client answered, aborted ones too. The bound is Theorem 3.5 of
+    Agarwal, Kairouz and Liu (2021).
+
+    The codec needs a `privacy` target, or `Skellam` noise and for tensors a `max_norm`. Any other
+    codec raises `UsageError`, and so does one that cannot run in `setting`.
 
     >>> codec = Sum(np.zeros(100), precision=2**-10, max_norm=1.0, noise=Skellam(2.0))
     >>> renyi_curve(codec, [2, 8]).round(4)
@@ -59,7 +63,7 @@ def _tensor_curve(codec: Sum | Mean, alphas: NDArray[np.float64]) -> NDArray[np.
             raise UsageError(
                 f"{label_of(field.path)} has no guarantee: it needs max_norm and Skellam noise"
             )
-        # In steps. Rounding towards zero cannot lengthen an input.
+        # Both are measured in steps. Rounding towards zero cannot lengthen an input.
         sensitivity = Sensitivity.of_norm((field.max_norm / field.step) ** 2, field.size)
         variance = (field.noise.std / field.step) ** 2
         slopes.append(sensitivity.slope(variance))

@@ -32,7 +32,10 @@ _FILL_WORDS = 2**16
 
 @dataclass(frozen=True)
 class Segment:
-    """`length` lanes that are added modulo 2^`bits`. A lane of 128 bits is two words, low first.
+    """A run of `length` lanes, which are integers that the protocol adds modulo 2^`bits`.
+
+    `bits` is from 1 to 64, or 128. An array holds a lane in one word of `dtype`, or a lane of 128
+    bits in two, with the low word first.
 
     >>> Segment(length=3, bits=26).zeros()
     array([0, 0, 0], dtype=uint32)
@@ -49,38 +52,44 @@ class Segment:
 
     @property
     def wide(self) -> bool:
+        """Whether its lanes have 128 bits."""
         return self.bits == WIDE_BITS
 
     @property
     def words(self) -> int:
+        """The length of an array that holds its lanes."""
         return self.length * (2 if self.wide else 1)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The unsigned dtype of such an array."""
         return np.dtype("<u4" if self.bits <= 32 else "<u8")
 
     def zeros(self) -> Lanes:
+        """Return a new array of its lanes, all zero."""
         return np.zeros(self.words, self.dtype)
 
     def add(self, total: Lanes, lanes: Lanes) -> None:
+        """Add `lanes` to `total` in place."""
         if self.wide:
             add_wide(total, lanes)
         else:
             total += lanes
 
     def reduce(self, lanes: Lanes) -> None:
+        """Reduce `lanes` modulo 2^`bits`, in place."""
         if self.bits < 8 * lanes.itemsize:
             lanes &= 2**self.bits - 1
 
     def filled(self, *, random: bool) -> Iterator[Lanes]:
-        """Yield its words in pieces: zeros, or uniform ones, which hide all that joins them."""
+        """Yield its words in pieces: zeros, or `random` ones, which hide any sum that they join."""
         for start in range(0, self.words, _FILL_WORDS):
             size = min(_FILL_WORDS, self.words - start) * self.dtype.itemsize
             yield np.frombuffer(entropy.random_bytes(size) if random else bytes(size), self.dtype)
 
 
 class Setting(NamedTuple):
-    """What a codec may know of its round.
+    """What a codec may know of its round, when it chooses its lanes and noise.
 
     >>> import secagg
     >>> secagg.codecs.Histogram(9, bound=5).encoding(Setting(10, honest=4, salt=b"")).segments
@@ -88,12 +97,13 @@ class Setting(NamedTuple):
     """
 
     clients: int
+    """The most inputs that the sum can hold."""
     honest: int
     """The fewest honest inputs in a sum, who must supply all of any noise."""
     salt: bytes
-    """Public, and different in each round."""
+    """Public bytes that are the same for all parties, and different in each round."""
     committee: int = 0
-    """The members of a committee round. Each adds all of any noise, and the senders add none."""
+    """The number of committee members, or 0. Each adds all of any noise, and senders add none."""
 
 
 class Encoded(NamedTuple):
@@ -105,10 +115,11 @@ class Encoded(NamedTuple):
     pieces: Iterator[Lanes]
     """Flat integer arrays of any lengths that add up to the segments'. Negative values wrap."""
     clipped: int = 0
+    """How many of the input's values were clipped."""
 
 
 class Unusable(InputError):
-    """An input that has failed, with the lanes to send where others would send a blank."""
+    """An input that has failed, and that names the lanes to send in place of the usual blank."""
 
     def __init__(self, reason: str, stand_in: Iterator[Lanes]) -> None:
         super().__init__(reason)
@@ -116,7 +127,9 @@ class Unusable(InputError):
 
 
 class Encoding(ABC, Generic[T_co]):
-    """A codec fitted to one round.
+    """A codec fitted to one round: it turns an input into lanes, and their sum into a result.
+
+    `Codec` shows how to write one.
 
     >>> import secagg
     >>> encoding = secagg.codecs.Histogram(3, bound=5).encoding(Setting(10, honest=4, salt=b""))
@@ -127,8 +140,9 @@ class Encoding(ABC, Generic[T_co]):
     """
 
     segments: Sequence[Segment]
+    """The lanes of one input, in order."""
     noise: Sequence["NoiseRun"] = ()
-    """For a committee to add: the noise that the sum must hold, from the first lane on."""
+    """The noise that the sum must hold, from the first lane on. A committee reads it here."""
     squared_norm: int | None = None
     """The most that the squares of an input's lanes add up to, which a committee's senders prove.
 
@@ -138,17 +152,17 @@ class Encoding(ABC, Generic[T_co]):
 
     @property
     def has_exact_runs(self) -> bool:
-        """Whether `noise` leaves some lanes out, whose sum then needs an exact sum's care."""
+        """Whether `noise` leaves some lanes out, so that they must be treated as an exact sum."""
         noised = sum(run.lanes for run in self.noise if run.noise)
         return bool(self.noise) and noised < sum(segment.words for segment in self.segments)
 
     @abstractmethod
     def encode(self, value: object) -> Encoded:
-        """Raise `InputError` at once if the value does not fit."""
+        """Turn a value into lanes. If it does not fit, raise `InputError` now and not later."""
 
     @abstractmethod
     def decode(self, sums: Sequence[Lanes], contributors: int) -> T_co:
-        """Turn the sum, one reduced array for each segment, into the result."""
+        """Turn the sum of so many `contributors` into the result. `sums` holds each segment."""
 
     def blank(self) -> Encoded:
         """Return an input that changes no sum. A codec with noise must add this client's part."""
@@ -156,7 +170,9 @@ class Encoding(ABC, Generic[T_co]):
 
 
 class Codec(ABC, Generic[T_co]):
-    """Subclass this and `Encoding` to aggregate a new kind of value.
+    """Says how one kind of value is added up. The server and every client need the same one.
+
+    To aggregate a new kind of value, subclass both this and `Encoding`:
 
     >>> import secagg
     >>> class Parity(Codec, Encoding):
@@ -198,20 +214,24 @@ class Codec(ABC, Generic[T_co]):
 
     @abstractmethod
     def encoding(self, setting: Setting) -> Encoding[T_co]:
-        """Choose the rings, or raise `UsageError` if a sum could wrap."""
+        """Fit the codec to a round. Raise `UsageError` if a sum could overflow its lanes."""
 
     def tuned_by(self, memory: dict[str, Any], clients: int, can_repeat: bool) -> Self:
-        """On a server: choose the `tuning` from what earlier sums have left in `memory`."""
+        """Return the codec with the `tuning` that a server chooses from earlier sums.
+
+        `memory` is where the codec keeps what it has learned. `can_repeat` says whether the server
+        could ask for the inputs again.
+        """
         return self
 
     def tuned(self, tuning: bytes) -> Self:
-        """On a client: adopt the server's `tuning`, or refuse it."""
+        """Return the codec with the server's `tuning`, for a client, or raise `Refusal`."""
         if tuning:
             raise Refusal("the round tunes a codec that has nothing to tune")
         return self
 
     def with_first_defaults(self) -> "Codec[T_co]":
-        """Return the codec that the same arguments gave a client saved in format 1."""
+        """Return the codec that version 0.1.0 built, so that a client that it saved can finish."""
         return self
 
     def __repr__(self) -> str:

@@ -26,7 +26,7 @@ Flags = NDArray[np.bool_]
 
 
 class ReceivedBatch:
-    """Received tensors, joined. Its gaps, the infinities and NaNs of a mask, count as zeros."""
+    """Received tensors, joined. Their gaps, which are infinities and NaNs, count as zeros."""
 
     def __init__(self, places: slice, sizes: NDArray[np.int64], values: NDArray[Any]) -> None:
         self.places, self.sizes, self.alone = places, sizes, len(sizes) == 1
@@ -43,7 +43,7 @@ class ReceivedBatch:
         return _peaks(values, self.starts)
 
     def each(self, by_tensor: NDArray[Any]) -> Any:
-        """Return each value's entry, or one number if they all have the same."""
+        """Repeat each tensor's entry for its values, or return one number if all are the same."""
         same = (by_tensor == by_tensor[0]).all()
         return by_tensor.item(0) if same else np.repeat(by_tensor, self.sizes)
 
@@ -92,6 +92,8 @@ class Change:
 
 
 class Received:
+    """The model that every client started from, with its tensors in their agreed order."""
+
     def __init__(self, model: object) -> None:
         given, self.rebuild = flatten(model)
         originals = list(given.values())
@@ -239,7 +241,7 @@ def _moved(
     for new, old, change in zip(pieces_of(result), pieces_of(origin), changes, strict=True):
         np.maximum(largest, _peaks(change, starts), out=largest)
         if dtype.kind != "f":
-            # In integers, since a double cannot hold every id.
+            # The change is added in integers, since a double cannot hold every id.
             new[:] = old.astype(np.int64) + np.rint(change).astype(np.int64)
         elif largest.max() > most - peak:
             # The dither can carry a mean past the dtype's largest value.
@@ -252,7 +254,7 @@ def _moved(
 def _split(values: NDArray[Any], starts: list[int]) -> Iterable[NDArray[Any]]:
     if len(starts) == 1:
         return [values]
-    # Copies, so that no tensor keeps or saves the memory of its neighbours.
+    # The parts are copied, so that no tensor keeps or saves the memory of its neighbours.
     return map(np.ndarray.copy, map(values.__getitem__, map(slice, starts, [*starts[1:], None])))
 
 
@@ -272,7 +274,7 @@ def _peaks(values: NDArray[Any], starts: NDArray[Any]) -> Floats:
     floats = (
         values if values.dtype in (np.float16, np.float32, np.float64) else values.astype(float)
     )
-    # Sizes are in order as integers, which NumPy compares far faster.
+    # Magnitudes keep their order when read as integers, which NumPy compares far faster.
     sizes = np.abs(floats).view(f"i{floats.itemsize}")
     peaks: Floats = np.maximum.reduceat(sizes, starts).view(floats.dtype).astype(np.float64)
     return peaks

@@ -22,7 +22,7 @@ class Checksum:
         self.total = 0
 
     def add(self, whole: NDArray[np.float64]) -> None:
-        """Take the next whole numbers, a piece at most."""
+        """Add the next whole numbers to the checksum, at most `PIECE` of them at a time."""
         halves = self._factors.words(2 * len(whole), np.dtype("<u2"))
         low, high = halves[::2].astype(np.float64), halves[1::2].astype(np.float64)
         for shift in range(0, WIDE_BITS, _DIGIT_BITS):

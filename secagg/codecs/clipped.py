@@ -63,9 +63,11 @@ class _Clipped(Codec[Any]):
         )
 
     def check(self, value: object) -> None:
+        """Raise `InputError` if the value is not like `like`, or is not finite in an exact sum."""
         self._checked(value)
 
     def encoding(self, setting: Setting) -> "ClippedEncoding":
+        """Fit the codec to a round. The encoding's `noise_std` is the noise on the sum."""
         return ClippedEncoding(self, setting, self.max_norm)
 
     def _aim_at(self, privacy: Privacy) -> None:
@@ -84,11 +86,13 @@ class ClippedSum(_Clipped):
     """The sum of float inputs like `like`, each scaled down to a Euclidean norm of `max_norm`.
 
     Inputs are rotated and rounded at random, so the result is unbiased. An input that holds NaN or
-    infinity is an `InputError`; under `privacy` it counts as zero, so that nothing tells of it.
+    infinity is an `InputError`. Under `privacy` it counts as zero instead, so that the server
+    cannot tell that it failed.
 
-    - `bits`: the upload for each value. A round takes more if it has too many clients, or too much
-      noise, for these. A committee round with an epsilon takes 32 or a few more, for its proofs.
-    - `privacy`: the target from which Skellam noise is derived.
+    - `bits` is how many bits a client uploads for each value. A round takes more if it has too many
+      clients, or too much noise, for these. A committee round with an epsilon takes 32 or a few
+      more, for its proofs.
+    - `privacy` is the target from which the codec derives its Skellam noise.
 
     >>> import secagg
     >>> inputs = [np.array([3.0, 4.0]), np.array([0.1, -0.1]), np.zeros(2)]
@@ -101,7 +105,7 @@ class ClippedSum(_Clipped):
 
 
 class ClippedMean(_Clipped):
-    """The plain mean, in the dtypes given. See `ClippedSum`.
+    """The unweighted mean of clipped inputs, in their dtypes. It takes what `ClippedSum` takes.
 
     >>> codec = ClippedMean(np.zeros(1000), max_norm=1, privacy=Privacy(epsilon=2, delta=1e-6))
     >>> encoding = codec.encoding(Setting(100, honest=100, salt=b""))

@@ -20,7 +20,7 @@ _MAX_COLUMNS = 2**20
 
 
 class Columns:
-    """One bare column for None, so many by position for a number, or those with these labels."""
+    """The columns to read: one bare column for None, so many by position, or those so labelled."""
 
     def __init__(self, names: Names) -> None:
         self._by_label = not (names is None or is_number(names))

@@ -40,7 +40,7 @@ class Roundoff(NamedTuple):
         return self.unit * 2.0**bits
 
     def room(self, size: int, bits: int) -> NDArray[Any]:
-        """Return an array for such spreads: of singles, where their squares fit."""
+        """Return an empty array for such spreads, of float32 if their squares fit in that."""
         return np.empty(size, np.float32 if self.widest(bits) <= _SHORT_FILL_SUFFICES else float)
 
     def spread(
@@ -67,7 +67,7 @@ def roundoff_of(dtype: str, library: str = "numpy") -> Roundoff:
     return Roundoff(float(info.eps) / 2, float(info.tiny))
 
 
-# By the digits of their floats: bfloat16, float16 and float32.
+# The roundoffs of bfloat16, float16 and float32, by the number of significant bits in each.
 _NARROWER = {8: Roundoff(2.0**-8, 0.0), 11: roundoff_of("float16"), 24: roundoff_of("float32")}
 
 
@@ -132,7 +132,7 @@ class Dither:
         if word.itemsize == 4:
             normals += fill
         else:
-            # In two parts, since one product of doubles skips some numbers that a wide lane holds.
+            # It is added in two parts, since one product of doubles skips some of a lane's numbers.
             fill *= spread
             steps += fill
         normals *= spread

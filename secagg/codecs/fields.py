@@ -37,7 +37,7 @@ class Field:
     max_norm: float | None = None
     noise: Noise | None = None
     by_default: bool = False
-    """Nobody chose `precision`, so it gives way to a noise sampler or to the widest ring."""
+    """Whether `precision` is the default, and may be coarsened to suit the noise or the ring."""
 
     @property
     def size(self) -> int:
@@ -49,7 +49,7 @@ class Field:
 
     @cached_property
     def step(self) -> float:
-        """A power of two, so that scaling is exact."""
+        """The distance between two encoded values. It is a power of two, so scaling is exact."""
         if self.precision is None:
             return 1.0
         # Under a norm limit values round towards zero, which can miss by a whole step.

@@ -20,10 +20,10 @@ _RADIUS_RATIO = 1.125
 
 class Grid(NamedTuple):
     radius: float
-    """`max_norm`, in steps."""
+    """The codec's `max_norm`, measured in steps."""
     bits: int
     noise: Skellam | None
-    """In steps."""
+    """The noise on the sum, with its deviation measured in steps."""
 
 
 @lru_cache(maxsize=16)  # a simulation asks once for each sender

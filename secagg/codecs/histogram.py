@@ -36,10 +36,12 @@ _NOISE_STEPS = 32
 class Histogram(Codec[dict[int, int]]):
     """The sum of mappings, or pandas Series, from an integer below `universe` to a count.
 
-    `bound` limits each client's total, and `per_item` each of its counts. The result leaves out
-    zeros. With `noise`, or a `privacy` target to derive it from, every slot is noised, so counts
-    can be negative. A low `per_item` needs less noise. Under a target, an input over a limit is cut
-    down to it, and not refused.
+    `bound` limits each client's total, and `per_item` each of its counts. An input over a limit is
+    an `InputError`, except under a `privacy` target, where it is cut down to the limit. The result
+    is a dict that leaves out zeros.
+
+    With `noise`, or a `privacy` target to derive it from, every item's count is noised, and so can
+    be negative. A low `per_item` needs less noise.
 
     >>> import secagg
     >>> secagg.simulate(Histogram(100, bound=5), [{1: 2}, {1: 1, 7: 4}, {}]).value
@@ -97,13 +99,13 @@ class Histogram(Codec[dict[int, int]]):
     def _calibrate(self, privacy: Privacy) -> None:
         self.privacy, self.cost = privacy, privacy.rho
         gaussian = math.sqrt(self._sensitivity().l2_squared / (2 * self.cost))
-        # Odd, so that rounding back to whole counts has no ties.
+        # The number of steps is odd, so that rounding back to whole counts has no ties.
         self._steps = math.ceil(_NOISE_STEPS / gaussian) | 1
         self._noise_in_steps = calibrated(self._sensitivity(), privacy)
         require_drawable(self._noise_in_steps)
 
     def _sensitivity(self) -> Sensitivity:
-        """The worst input fills as few items as it can."""
+        """Return the norms of the worst input, which fills as few items as it can."""
         total = min(self.bound, self.universe * self.per_item)
         full, rest = divmod(total, self.per_item)
         return Sensitivity(
@@ -173,7 +175,7 @@ def _thinned(counts: NDArray[np.int64], bound: int) -> NDArray[np.int64]:
     if total <= bound:
         return counts
     start = int.from_bytes(entropy.random_bytes(16)) % total
-    # Python's integers, since the product can pass 64 bits.
+    # This takes Python's integers, since the product can pass 64 bits.
     marks = (np.cumsum(counts).astype(object) * bound + start) // total
     kept: NDArray[np.int64] = np.diff(marks, prepend=0).astype(np.int64)
     return kept

@@ -19,7 +19,7 @@ _CHUNK = 2**10
 
 
 def items_of(value: object) -> Collection[Any]:
-    """A Series gives its values. A table is refused, since it would give its column names."""
+    """Return the items of a collection. A table is refused, since it would give its headings."""
     if has_labels(value) and not is_pandas(value, "Series"):
         raise InputError(f"expected a set or list of items, not a labelled {type(value).__name__}")
     if hasattr(value, "tolist"):

@@ -35,14 +35,14 @@ class Template(NamedTuple):
     rebuild: Builder
     by_label: bool = True
     unlabelled: "Template | None" = None
-    """How the first release read it, if that was otherwise."""
+    """How version 0.1.0 read it, which was by position, if it holds pandas objects."""
 
     @classmethod
     def of(cls, like: object, by_label: bool = True) -> "Template":
         tensors, rebuild = flatten(like, by_label=by_label)
         if not tensors:
             raise InputError("the input holds no tensors")
-        # Sorted, so that the order of a mapping's keys does not matter.
+        # The paths are sorted, so that the order of a mapping's keys does not matter.
         leaves = {path: read(path, tensors[path])[0] for path in sorted(tensors, key=json.dumps)}
         if any(leaf.series for leaf in leaves.values()):
             with suppress(InputError):
@@ -71,7 +71,7 @@ class Layout:
         try:
             return Layout(template, self._settings, self.clip, first_defaults=True)
         except UsageError:
-            return self  # the first release refused these settings, so it saved no client of them
+            return self  # version 0.1.0 refused these settings, so it saved no client of them
 
     @property
     def summary(self) -> dict[str, object]:

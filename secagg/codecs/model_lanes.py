@@ -17,7 +17,7 @@ from secagg.codecs.rows import RowSketch
 from secagg.codecs.widths import Ranges, Width
 from secagg.crypto.wide import WIDE_BITS
 
-# Of a tensor's range, what a change may use. The rest takes up the clients' rounding.
+# The share of a tensor's range that a change may use. The rest takes up the clients' rounding.
 USABLE = 1 - 2**-10
 _CHECK = Segment(1, WIDE_BITS)
 
@@ -34,7 +34,7 @@ class ModelLanes:
         self.steps = self.most_weight * np.ldexp(
             outline.reaches(widths), 1 - np.array(bits)[widths]
         )
-        """Of weight x change."""
+        """The step of each tensor's lanes, which hold weight x change."""
         self.limits = outline.reaches(np.where(self.checked, np.uint8(Width.ROOMY), widths))
         """The largest change that one client may send."""
         self.limits *= USABLE * (widths != Width.FROZEN)
@@ -56,16 +56,16 @@ class ModelLanes:
         ]
 
     def tables_in(self, batch: ReceivedBatch) -> Iterator[tuple[int, RowSketch]]:
-        """Yield the sketch of each of its tensors that has one, by its place in the batch."""
+        """Yield the position in `batch` and the sketch of each tensor that is sent by rows."""
         for position in range(len(batch.sizes) if self.sketches else 0):
             if sketch := self.sketches.get(batch.places.start + position):
                 yield position, sketch
 
 
 class ClientLanes:
-    """One client's lanes. A tensor that has `passed` its limit is random.
+    """One client's lanes. Those of a tensor that has `passed` its limit are random.
 
-    A clipped change would show what was cut off, once the round is repeated.
+    They are not clipped, because once the round is repeated that would show what was cut off.
     """
 
     def __init__(self, lanes: ModelLanes, weight: float, change: Change, passed: Flags) -> None:
@@ -82,7 +82,7 @@ class ClientLanes:
                 if (chosen := group[batch.places]).any():
                     yield from self._whole(batch, chosen, segment, checksum)
             if checksum and self._passed[group].any():
-                # Or it would be the checksum of the others' sum.
+                # It is random too, or the server would get the checksum of the others' sum.
                 yield from _CHECK.filled(random=True)
             elif checksum:
                 yield wide.from_integers([checksum.total])

@@ -39,12 +39,16 @@ class Diverged(InputError):
 class ModelMean(Codec[Weighted]):
     """The mean of `Weighted(trained model, weight)` inputs, where every client received `model`.
 
-    The result is within a few float32 roundings of each tensor's largest value, in the model's
-    dtypes. A weight is any number from 0. A tensor that a client leaves out counts as unchanged,
-    and one that all leave out is left out of the result. A model that has diverged, to NaN or by
-    more than 2^40 times, is an `InputError`. In a lone round a value takes 128 bits. In a
-    `Series` that is under way it takes 32, or 43 with a stated dropout. Without one, a table in
-    which few rows change is sent as those rows.
+    This is the codec for federated averaging, and it has nothing to tune. The result is a
+    `Weighted` of the mean and the total weight. The mean is within a few float32 roundings of each
+    tensor's largest value, in the model's dtypes.
+
+    A weight is any number from 0. A tensor that a client leaves out counts as unchanged, and one
+    that all leave out is left out of the result. A model that has diverged, to NaN or by more than
+    2^40 times, is an `InputError`.
+
+    In a lone round a value takes 128 bits. In a `Series` that is under way it takes 32, or 43 with
+    a stated dropout. With no dropout, a table in which few rows change is sent as only those rows.
 
     >>> import secagg
     >>> model = {"w": np.zeros(2, np.float32), "mask": np.array([0, -np.inf])}
@@ -139,7 +143,7 @@ class _ModelEncoding(Encoding[Weighted]):
         yield wide.from_integers([round(weight / _WEIGHT_STEP)])
         passed = change.largest > self._lanes.limits
         flags = np.concatenate([change.sent, change.kept, passed])
-        # A uniform number, so that the sum tells whether anyone raised a flag and not how many did.
+        # A raised flag is uniform, so the sum tells whether anyone raised it and not how many did.
         yield np.frombuffer(entropy.random_bytes(8 * flags.size), "<u8") * flags
         yield from ClientLanes(self._lanes, weight, change, passed).pieces()
 
@@ -147,7 +151,7 @@ class _ModelEncoding(Encoding[Weighted]):
         self, weight: float, contributors: int, peaks: Floats, largest: Floats
     ) -> Flags:
         lanes = self._lanes
-        # In steps: the clients' dither adds up to five deviations, or they all round the same way.
+        # The error in steps is five deviations of the dither, or that of all rounding the same way.
         dither = 5 * math.sqrt(contributors)
         rounding = np.where(lanes.checked, dither, max(dither, contributors / 2))
         errors = rounding * lanes.steps / weight * (lanes.widths != Width.FROZEN)

@@ -26,7 +26,7 @@ from secagg.errors import InputError
 _WHOLE_BITS, _FRACTION_BITS, _ROW_BITS = 128, 192, 48
 # A lane holds a digit, a loan times the base, and the sum of these over 2^30 clients.
 _DIGIT_BITS, _LOAN_BYTES = 16, 10
-# Of the count, the sum and the sum of squares.
+# How many digits the count, the sum and the sum of squares have.
 _DIGITS = [1, *((_ROW_BITS + k * (_WHOLE_BITS + _FRACTION_BITS)) // _DIGIT_BITS for k in (1, 2))]
 _HALF_RING = 2 ** (WIDE_BITS - 1)
 
@@ -43,9 +43,11 @@ class Moments:
     """How many values were not missing."""
     mean: float
     variance: float
+    """The sum of squared deviations, divided by the count less the codec's `ddof`."""
 
     @property
     def std(self) -> float:
+        """The standard deviation, which is the square root of `variance`."""
         return math.sqrt(self.variance)
 
 
@@ -124,7 +126,7 @@ def _power_sums(column: Floats) -> tuple[int, int, int]:
 
 
 def _digits(number: int, length: int) -> Iterator[int]:
-    """The last digit takes whatever is left, with the sign."""
+    """Yield a number's digits with their loans. The last takes whatever is left, and the sign."""
     for _ in range(length - 1):
         loan = int.from_bytes(entropy.random_bytes(_LOAN_BYTES))
         number, digit = divmod(number, 2**_DIGIT_BITS)

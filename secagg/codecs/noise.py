@@ -26,10 +26,10 @@ _HEADROOM_STEPS = 32
 
 @dataclass(frozen=True)
 class Noise(ABC):
-    """Noise of deviation `std`, or more, on every value of the sum.
+    """Noise of deviation `std`, or more, on every value of the sum. Use `Skellam` or `Gaussian`.
 
-    Each client adds variance std^2 / plan.honest, so the target holds with the worst dropout and
-    collusion that the threat allows. With fewer of those the sum is noisier.
+    Each client adds a variance of std^2 divided by `Plan.honest`. So the sum has enough noise even
+    with the worst dropout and collusion that the threat allows, and with less of those it has more.
 
     >>> Gaussian(1.0).client_deviation(step=0.01, setting=Setting(10, honest=4, salt=b""))
     50.0
@@ -43,7 +43,7 @@ class Noise(ABC):
         object.__setattr__(self, "std", positive_number("the noise's std", self.std))
 
     def client_deviation(self, step: float, setting: Setting) -> float:
-        """Return one client's deviation in steps, if the sampler is faithful there."""
+        """Return one client's deviation in steps, or raise `UsageError` if it cannot be drawn."""
         deviation = self.std / step / math.sqrt(setting.honest)
         low, high = self._STEP_RANGE
         if not low <= deviation <= high:
@@ -60,18 +60,19 @@ class Noise(ABC):
         return self.std / self._STEP_RANGE[1]
 
     def headroom(self, step: float, setting: Setting) -> int:
-        """Return the steps to leave free at each end of the ring."""
+        """Return how many steps to leave free at each end of the lanes' range for this noise."""
         total = self.client_deviation(step, setting) * math.sqrt(
             setting.committee or setting.clients
         )
         return math.ceil(_HEADROOM_DEVIATIONS * total) + _HEADROOM_STEPS
 
     def in_steps(self, step: float) -> "Noise":
+        """Return the same noise, with its deviation measured in steps of this size."""
         return type(self)(self.std / step)
 
     @abstractmethod
     def sample(self, source: np.random.Generator, deviation: float, size: int) -> NDArray[np.int64]:
-        """Draw one client's part, in steps."""
+        """Draw `size` values of one client's part from `source`. `deviation` is in steps."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def skellam_draws(deviation: float) -> int:
 def calibrated(sensitivity: Sensitivity, privacy: Privacy) -> Skellam:
     """Return the noise, in steps, at which an input costs no more than a round of `privacy` may."""
     fraction, exponent = math.frexp(sensitivity.deviation_for(privacy.rho))
-    # Rounded up to few digits, since parties compare it, and their logarithms may differ slightly.
+    # Parties compare the deviation, and their logarithms may differ slightly, so it is rounded up.
     return Skellam(math.ldexp(math.ceil(fraction * 2**16), exponent - 16))
 
 
@@ -137,7 +138,7 @@ def require_drawable(noise: Skellam) -> None:
 
 
 class NoiseRun(NamedTuple):
-    """So many lanes in a row, and their noise with its deviation in steps.
+    """So many `lanes` in a row, and the `noise` on their sum, with its deviation in steps.
 
     >>> NoiseRun(100, Skellam(2.0).in_steps(0.5))
     NoiseRun(lanes=100, noise=Skellam(std=4.0))
@@ -150,7 +151,7 @@ class NoiseRun(NamedTuple):
 def with_own_noise(
     pieces: Iterable[Lanes], noise: Noise | None, setting: Setting
 ) -> Iterator[Lanes]:
-    """Add a client's part of `noise`, which is in steps. With a committee, a client has none."""
+    """Add a client's part of `noise`, which is in steps. A committee round's sender adds none."""
     if noise is None or setting.committee:
         return iter(pieces)
     source, deviation = secret_generator(), noise.client_deviation(1, setting)

@@ -31,7 +31,7 @@ _LEAST_RADIUS = 2**8
 
 
 class NoisySet(set[int]):
-    """The items that passed, with `counts`: the noisy total weight of each.
+    """What `NoisyUnion` gives: the set of the items whose noisy weight passed the threshold.
 
     >>> import secagg
     >>> codec = NoisyUnion(9, Privacy(epsilon=1e6, delta=1e-6))
@@ -41,6 +41,7 @@ class NoisySet(set[int]):
     """
 
     counts: dict[int, float]
+    """The noisy total weight of each item in the set."""
     threshold: float
     """The weight that an item had to pass."""
 
@@ -49,7 +50,8 @@ class NoisyUnion(Codec[NoisySet]):
     """The integers below `universe` that enough clients hold, with differential privacy.
 
     A client with k items gives each a weight of 1 / sqrt(k). An item is kept if its noisy total
-    passes a threshold, at which a round admits `false_items` that nobody holds, on average.
+    passes a threshold. The threshold is set so that, on average, a round admits `false_items` items
+    that nobody holds. The result is a `NoisySet`.
 
     >>> import secagg
     >>> codec = NoisyUnion(100, Privacy(epsilon=20, delta=1e-6), false_items=1e-9)

@@ -26,7 +26,7 @@ class NormSearch(NamedTuple):
     evidence: float = 0.0
 
     def after(self, below: float, deviation: float) -> Self:
-        """`below` is the noised share of inputs within the norm, and `deviation` its noise."""
+        """Return the next state, from the noised share of inputs `below` the norm."""
         excess = min(max(below, 0.0), 1.0) - 0.5
         if self.searching:
             if below < _FOUND_BELOW:

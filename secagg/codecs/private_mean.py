@@ -27,15 +27,16 @@ _MEMORY = "private mean"
 
 
 class Clipping(NamedTuple):
-    """How the inputs of a round were clipped.
+    """How the inputs of a `PrivateMean` round were clipped.
 
     >>> print(Clipping(max_norm=0.25, share=0.5))
     the norm was 0.25, and clipped about 50% of the changes
     """
 
     max_norm: float
+    """The norm to which longer inputs were scaled down."""
     share: float | None
-    """The noised share of inputs that were longer. Under a stated norm it is not measured."""
+    """The noised share of inputs that were longer. It is None if the clients state the norm."""
 
     def __str__(self) -> str:
         text = f"the norm was {self.max_norm:.3g}"
@@ -45,12 +46,15 @@ class Clipping(NamedTuple):
 
 
 class PrivateMean(ClippedMean):
-    """Like a `ClippedMean` with an epsilon, but the server of a run chooses the norm and the cost.
+    """Like a `ClippedMean` with an epsilon, but the server chooses the norm and each round's cost.
 
-    The result is the mean and its `Clipping`. The norm follows the inputs' median size, by one more
-    noised value that takes a tenth of the cost. It starts far too small, and triples each round
-    until it is near. The server says with `in_turns` how many inputs share a client's epsilon.
-    A client that states `max_norm` or `rounds` accepts no other.
+    The result is a pair of the mean and its `Clipping`. The codec runs only in a series or in
+    committee rounds, whose server first calls `in_turns` to say how many rounds share a client's
+    `epsilon`. A client that states `max_norm` or `rounds` accepts no other value.
+
+    The norm follows the median size of the inputs. To find it, each client adds a noised vote to
+    its input, which takes a tenth of the round's cost. The norm starts far too small, and triples
+    each round until it is near.
 
     >>> import secagg
     >>> codec, memory = PrivateMean(np.zeros(2), epsilon=50, delta=1e-6).in_turns(12), {}
@@ -89,7 +93,10 @@ class PrivateMean(ClippedMean):
         )
 
     def in_turns(self, turns: int) -> Self:
-        """On a server: let a round cost one of so many equal shares, unless `rounds` is stated."""
+        """Return the server's codec for a run in which each client gives up to `turns` inputs.
+
+        Each input then costs an equal share of the epsilon. A stated `rounds` overrides `turns`.
+        """
         own = copy.copy(self)
         own._turns = self._stated_rounds or replace(self._target, rounds=turns).rounds
         return own

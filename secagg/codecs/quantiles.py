@@ -19,7 +19,7 @@ _MAX_BINS, _MAX_VALUES = 2**24, 2**32
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """What `PooledQuantiles` gives for one column: `counts[i]` values lie from `edges[i]` on.
+    """What `PooledQuantiles` gives for one column: a histogram of all clients' values.
 
     >>> ages = Distribution(np.array([0, 10, 20]), np.array([1, 3]), below=0, above=1)
     >>> ages.count, ages.quantile(0.5), ages.error, ages.quantile(1)
@@ -27,9 +27,13 @@ class Distribution:
     """
 
     edges: Floats
+    """The bins' edges. Bin i runs from `edges[i]` to `edges[i + 1]`."""
     counts: NDArray[np.int64]
+    """How many values lie in each bin."""
     below: int
+    """How many values lie below the first edge."""
     above: int
+    """How many values lie above the last edge."""
 
     @property
     def count(self) -> int:

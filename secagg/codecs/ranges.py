@@ -60,7 +60,7 @@ def _fault(field: Field, least: float, most: float, clip: bool) -> str | None:
     low, high = field.accepted
     if low <= least and most <= high:
         return None
-    # 2^32 is this library's limit and not the caller's, so `clip` is no leave to cut there.
+    # 2^32 is this library's limit and not the caller's, so `clip` does not allow a cut there.
     has_own_bound = field.bound is not None and field.bound <= MAX_INTEGER
     if not field.is_float and not has_own_bound and max(-least, most) > MAX_INTEGER:
         return (

@@ -31,7 +31,7 @@ def padded_length(size: int) -> int:
 
 
 def rotate(values: NDArray[np.float64], salt: bytes) -> NDArray[np.float64]:
-    """`values` has a padded length, and is overwritten."""
+    """Return the rotation of `values`, which must have a padded length and is overwritten."""
     pairs = values.view(np.complex128)
     pairs *= _turns(salt, len(pairs))
     return np.fft.fft(pairs, norm="ortho").view(np.float64)

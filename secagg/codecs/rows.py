@@ -23,12 +23,12 @@ Rows = NDArray[np.int64]
 
 
 def cells_for(rows: int) -> int:
-    """Four hashes need 1.3 cells a row, so these hold half as many rows again."""
+    """Return cells for half as many `rows` again, at the 1.3 cells a row that four hashes need."""
     return HASHES * (rows // 2 + 64)
 
 
 class RowSketch:
-    """The segments are the keys of the cells, and their lanes."""
+    """The sketch of one table. Its two segments hold the cells' keys and the cells' lanes."""
 
     def __init__(self, rows: int, columns: int, cells: int, bits: int, salt: bytes) -> None:
         self.shape, self._cells = (rows, columns), cells

@@ -31,7 +31,7 @@ class Kind(NamedTuple):
 class TensorList(NamedTuple):
     arrays: Sequence[NDArray[Any]]
     leaves: Sequence[Leaf] | None
-    """None if all are bare: their arrays and one library then describe them."""
+    """None if all the tensors are bare, since their arrays and one library then describe them."""
     kinds: Sequence[Kind]
     kind: NDArray[np.intp]
     """Each tensor's place in `kinds`."""
@@ -87,7 +87,7 @@ class TensorList(NamedTuple):
             return np.ascontiguousarray(arrays[0]).reshape(-1)
         if len(self.kinds_in(places)) > 1:
             return np.concatenate(arrays, axis=None, dtype=np.float64)
-        # Several times as fast as concatenating them.
+        # Joining their bytes is several times as fast as concatenating them.
         return np.frombuffer(b"".join(map(np.ndarray.tobytes, arrays)), arrays[0].dtype)
 
     def __repr__(self) -> str:
@@ -109,7 +109,7 @@ class Arrangement(NamedTuple):
 # Training changes only the values, so every round asks for the same.
 @lru_cache(maxsize=4)
 def arranged(paths: tuple[Path, ...], shapes: tuple[Shape, ...]) -> Arrangement:
-    # Each path's JSON, from one call. No string in it holds a bare NUL.
+    # One call gives every path's JSON. It can be split at NULs, since JSON escapes them in strings.
     texts = json.dumps(paths, separators=("\0", ":"))[2:-1].split("\0[")
     order = sorted(range(len(paths)), key=texts.__getitem__)
     in_order = [paths[at] for at in order], [shapes[at] for at in order]
@@ -127,7 +127,7 @@ def arranged(paths: tuple[Path, ...], shapes: tuple[Shape, ...]) -> Arrangement:
 
 
 def _torch_arrays(torch: Any, tensors: Sequence[Any]) -> list[NDArray[Any]]:
-    """torch takes longer to hand over a small tensor than to join it to others of its form."""
+    """Return tensors as arrays. Small ones of one form are joined first, which is faster."""
     forms, form = _numbered(map(attrgetter("shape", "dtype"), tensors))
     order, arrays = np.argsort(form), list[NDArray[Any]]()
     for (shape, _), places in zip(forms, np.split(order, np.bincount(form).cumsum()), strict=False):

@@ -25,7 +25,7 @@ MAX_WEIGHT = 2**32
 
 
 class Weighted(NamedTuple):
-    """An input with its weight, or a mean with the total weight.
+    """A client's `value` with its `weight`, or as a result, the mean with the total weight.
 
     >>> value, weight = Weighted(np.zeros(2), weight=600)
     """
@@ -66,7 +66,7 @@ class _Tensors(Codec[Any]):
         return self._layout.fields
 
     def with_first_defaults(self) -> Self:
-        """Return the codec that the first release built from the same arguments."""
+        """Return the codec that version 0.1.0 built from the same arguments."""
         first = copy.copy(self)
         first._adopt(self._layout.with_first_defaults())
         return first
@@ -90,16 +90,19 @@ class _Tensors(Codec[Any]):
 class Sum(_Tensors):
     """The sum of inputs that have the structure, shapes and dtypes of `like`.
 
-    - `bound`: the largest magnitude of a float value. A larger one is an `InputError`, or with
-      `clip` is clipped. Integer tensors are exact up to 2^32 and heed only a bound of their own.
-    - `precision`: the largest error per input; by default bound / 2^40, or as fine as 64 bits and
-      the noise's sampler allow.
-    - `max_norm`: scale an input down to this Euclidean norm if it is longer.
-    - `noise`: `Gaussian` or `Skellam`, added by the clients.
+    An input is an array, a tensor, a number or a pandas object, or nested lists and mappings of
+    them. pandas objects are matched by label. Integer sums come back as int64, and half-precision
+    ones as float32.
 
-    Each may be a mapping by tensor name or pattern, with a default under "*"; `max_norm` then
-    limits each tensor alone. Integer sums come back as int64 and half-precision ones as float32.
-    pandas objects are matched by label.
+    - `bound` is the largest magnitude of a float value. A larger one is an `InputError`, or with
+      `clip` is clipped. Integer tensors are exact up to 2^32, and heed only a bound given by name.
+    - `precision` is the largest error that one input adds. By default it is bound / 2^40, or as
+      fine as 64 bits and the noise's sampler allow.
+    - `max_norm` scales an input down to this Euclidean norm if it is longer.
+    - `noise` is `Gaussian` or `Skellam` noise, which the clients add.
+
+    Each of the four may be a mapping by tensor name or pattern, with a default under "*".
+    `max_norm` then limits each tensor alone.
 
     >>> import secagg
     >>> inputs = [{"w": np.array([0.5, -1.0]), "steps": np.array(5_000)}] * 3
@@ -112,7 +115,9 @@ class Sum(_Tensors):
 
 
 class Mean(_Tensors):
-    """The plain mean, in the dtypes given; that of Python or pandas ints is a float. See `Sum`.
+    """The unweighted mean of inputs like `like`. It takes the settings of `Sum`.
+
+    The result has the inputs' dtypes, except that the mean of Python or pandas integers is a float.
 
     >>> import secagg
     >>> secagg.simulate(Mean(np.zeros(1)), [np.array([x]) for x in (1.0, 2.0, 6.0)]).value
@@ -124,11 +129,14 @@ class Mean(_Tensors):
 
 
 class WeightedMean(_Tensors):
-    """The mean of `Weighted` inputs. Weights are whole numbers, and only their total is revealed.
+    """The mean of `Weighted` inputs, whose weights are whole numbers up to `max_weight`.
 
-    Floats are dithered, so that a weight cannot be factored out of the sum. The mean is within
-    `precision`, whatever the weights are, plus a few roundings of the inputs' dtype. There is no
-    privacy noise: the total weight would be exact.
+    The result is a `Weighted` of the mean and the total weight. The other settings are those of
+    `Sum`, but there is no `noise`, since the total weight would stay exact.
+
+    Each client adds about one rounding of secret noise to its floats, so that the server cannot
+    factor a weight out of the sum. The mean is within `precision`, whatever the weights are, plus a
+    few roundings of the inputs' dtype.
 
     >>> import secagg
     >>> inputs = [Weighted(np.array([x]), w) for x, w in [(1.0, 1), (2.0, 1), (4.5, 2)]]
@@ -207,7 +215,7 @@ class _TensorEncoding(Encoding[Any]):
             raise RoundAborted("the included clients all have weight 0, so there is no mean")
         results = self._results(sums, total_weight if averages else None)
         tensors = {
-            # Copied, so that tensors of one batch share no memory.
+            # Each is copied, so that the tensors of one batch share no memory.
             field.path: field.leaf.wrap(own.copy() if len(batch.fields) > 1 else own, averages)
             for batch, values in zip(self._batches, results, strict=True)
             for field, own in batch.split(values)

@@ -83,7 +83,7 @@ def flatten(tree: object, *, by_label: bool = True) -> tuple[dict[Path, Any], Bu
     """Return the tensors by path, and a function that puts others in their places.
 
     A DataFrame is a mapping of its columns, and None holds no tensor. Without `by_label`, pandas
-    objects are bare arrays, as they were to the first release.
+    objects are bare arrays, as they were to version 0.1.0.
     """
     leaves: dict[Path, Any] = {}
     return leaves, partial(_build, _walk(tree, (), leaves, by_label))
@@ -227,7 +227,7 @@ def _build(part: Builder | Path, new: Mapping[Path, Any]) -> Any:
 
 
 def _walk(node: Any, path: Path, leaves: dict[Path, Any], by_label: bool) -> Builder | Path:
-    """A tensor gives only its path: a function for each would keep the garbage collector busy."""
+    """Return how to rebuild `node`. A tensor gives just its path, which is cheaper to collect."""
     if len(path) > MAX_DEPTH:
         raise InputError(f"the input is nested more than {MAX_DEPTH} deep")
     if type(node) not in _SURE_LEAVES and (build := _walk_container(node, path, leaves, by_label)):

@@ -13,7 +13,7 @@ _LANE_BYTES = WIDE_BITS // 8
 
 
 def from_floats(whole: NDArray[np.float64]) -> Lanes:
-    """The floats must be whole, and below 2^128 in size."""
+    """Return the lanes of floats that are whole, and below 2^128 in size."""
     size = np.abs(whole)
     high = np.floor(size * (1 / _WORD))
     lanes = np.empty(2 * len(whole), np.uint64)

@@ -20,7 +20,7 @@ from secagg.crypto.wide import WIDE_BITS
 from secagg.errors import Refusal
 
 _HEADER, _TABLE = struct.Struct("<b"), struct.Struct("<II")
-# The exponent of the total weight before it is known: where a round can be repeated, and where not.
+# The exponents assumed for an unknown total weight, if a round can be repeated and if it cannot.
 _LIKELY_WEIGHT, _ANY_WEIGHT = 24, 40
 _WEIGHT_EXPONENTS = range(-64, 81)
 # The smallest tensors are always wide, up to this many values or this share of the model.
@@ -28,13 +28,15 @@ _SMALL_VALUES, _SMALL_SHARE = 2**12, 1 / 200
 _WARY_ROUNDS, _REMEMBERED_WEIGHTS = 10, 20
 # Beside checked lanes, the largest total weight is two to this power times the usual one.
 _WEIGHT_ROOM = 13
-# They are chosen only with this much room beyond all recent weights and the last change.
+# Checked lanes are chosen only with this much room beyond all recent weights and the last change.
 _MARGIN = 2**5
 # The largest ratio of two total weights that roomy lanes serve, and that wide ones do.
 _ROOMY_SPREAD, _WIDE_SPREAD = 2**12, 2**24
 
 
 class Width(IntEnum):
+    """How many bits a tensor's lanes get. The specification gives the range of each."""
+
     FROZEN = 0
     """No lanes: the tensor is expected not to change."""
     NARROW = 1
@@ -74,6 +76,8 @@ class Outline(NamedTuple):
 
 
 class Ranges(NamedTuple):
+    """The server's choice of lanes for one round, which travels as the codec's tuning."""
+
     weight_exponent: int
     """The total weight may be up to two to this power."""
     widths: Sequence[int]

@@ -107,7 +107,7 @@ def _at_bound(claim: Claim, over: int = 0) -> list[int]:
 
 
 def _wrapping(claim: Claim) -> list[int]:
-    # Lanes inside the window, where there are enough, so that only their sums give them away.
+    # If there are enough lanes, each stays inside the window, so that only their sums show it.
     total = claim.field.prime + 5
     small = min(total // claim.window**2, claim.lanes - LEAST_LANES)
     return [claim.window] * small + lanes_totalling(total - small * claim.window**2)
@@ -146,7 +146,10 @@ CHEATS = tuple(_CHEATS)
 def cheating_message(
     cheat: str, call: bytes, identity: Identity, codec: codecs.Codec[Any], *, context: bytes = b""
 ) -> bytes:
-    """Return the message of a sender on the roster that answers `call` with one of the `CHEATS`.
+    """Return the false answer to `call` with which a sender tries one of the `CHEATS`.
+
+    `identity` must be on the round's roster. Raises `UsageError` unless the round is a proved one
+    of at least 16 values.
 
     >>> from secagg import Privacy
     >>> from secagg.testing import CommitteeParties

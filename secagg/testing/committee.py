@@ -9,9 +9,11 @@ from secagg.testing.cheats import cheating_message
 
 
 class CommitteeParties:
-    """A fresh `server`, its `members`, and by their places the `senders` that do not stay away.
+    """The parties of one committee round, which `check_transport` gives to your function.
 
-    A driver that calls the senders itself can take `codec`, `values` and their `identities`.
+    `server` is a fresh `CommitteeServer`, and `members` lists its committee members. `senders` maps
+    the place of each sender that does not stay away to its `Sender`. A driver that calls the
+    senders itself can take `codec`, `values` and their `identities`.
 
     >>> from secagg.testing import Scenario
     >>> scenario = Scenario("bitmap union", [{1}] * 4, universe=9, drop={0: "input"}, committee=2)

@@ -33,9 +33,13 @@ def check_aggregator(
 ) -> Counter[str]:
     """Check a function, plain or async, that aggregates a `Scenario` with its dropouts.
 
-    It returns a `secagg.Result` or a pair (value, included clients), or raises `RoundAborted`.
-    A wrong answer raises `Nonconformance` with the smallest round found; otherwise the outcomes are
-    counted. `narrowing` takes the options of `scenarios`. `seed=None` tries new rounds each time.
+    `aggregate` returns a `secagg.Result` or a pair (value, included clients), or raises
+    `RoundAborted`. It is given `examples` generated rounds. If all are right, the check returns a
+    count of their outcomes. A wrong answer raises `Nonconformance`, with the smallest failing round
+    that was found unless `shrink` is off.
+
+    `seed=None` tries new rounds each time. `exact_dtypes=False` lets the result have other dtypes
+    than the library's. Any other keyword is an option of `scenarios`.
 
     >>> def unite(scenario):
     ...     alive = scenario.survivors
@@ -88,9 +92,9 @@ def check_transport(
 ) -> Counter[str]:
     """Check a function, plain or async, that carries the messages between `Parties`.
 
-    It keeps back what `parties.drop` silences, and returns the server's result or lets its
-    `RoundAborted` through. The options are those of `check_aggregator`. With `committee` it
-    is given `CommitteeParties`.
+    `run` keeps back the messages of the clients that `parties.drop` silences. It returns the
+    server's result, or lets its `RoundAborted` through. With `committee`, it is given
+    `CommitteeParties`. The options and the outcome are those of `check_aggregator`.
 
     >>> def run(parties):
     ...     server = parties.server

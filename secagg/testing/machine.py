@@ -19,10 +19,11 @@ _WAITS = st.sampled_from([0, 1, 2, 3, 4, 5])
 
 
 class ProtocolMachine(RuleBasedStateMachine):
-    """Drops, delays, duplicates, reorders, corrupts, replays and misroutes; restarts clients.
+    """A Hypothesis state machine that plays rounds over a `Network`, and chooses the faults.
 
-    Subclass it to narrow `scenarios` or `actions`, or to override `set_up` or `restart`. Assign its
-    `TestCase` to a name in a test module, or run it:
+    It drops, delays, duplicates, reorders, corrupts, replays and misroutes messages, and restarts
+    clients. Subclass it to narrow `scenarios` or `actions`, or to override `set_up` or `restart`.
+    Assign its `TestCase` to a name in a test module, or run it:
 
     >>> from hypothesis import settings
     >>> from hypothesis.stateful import run_state_machine_as_test
@@ -48,9 +49,10 @@ class ProtocolMachine(RuleBasedStateMachine):
 
     @initialize(scenario=st.runner().flatmap(lambda machine: machine.scenarios))
     def connect(self, scenario: Scenario) -> None:
+        """Set up the network for a drawn scenario. Hypothesis calls this first."""
         self.network = Network(scenario, set_up=self.set_up, restart=self.restart)
 
-    # One rule for all actions: Hypothesis switches rules off at random, and charges for each.
+    # One rule serves all actions, since Hypothesis switches rules off at random.
     @rule(
         wait=_WAITS,
         action=st.runner().flatmap(lambda machine: one_from(tuple(machine.actions))),
@@ -58,12 +60,14 @@ class ProtocolMachine(RuleBasedStateMachine):
         detail=DETAILS,
     )
     def disturb(self, wait: int, action: str, client: int, detail: int) -> None:
+        """Play `wait` steps and then inject one fault. Hypothesis calls this again and again."""
         assert self.network is not None
         for _ in range(wait):
             self.network.step()
         self.network.inject(action, client, detail)
 
     def teardown(self) -> None:
+        """Play the last round to its end, so that its outcome is judged too."""
         if self.network is not None and self.network.playing:
             self.network.play()
 

@@ -9,7 +9,9 @@ from secagg import Plan, UsageError
 from secagg.testing.scenario import PHASES, phases_of
 
 HARMLESS = ("duplicate", "reorder", "resend", "restart")
+"""The actions that must not cost any client its place."""
 ACTIONS = (*HARMLESS, "drop", "delay", "corrupt", "replay", "misroute")
+"""All that a `Fault` can do to a message or a client."""
 LEGS = ("request", "reply")
 
 DETAILS = st.integers(0, 2**16 - 1)
@@ -40,7 +42,7 @@ class Fault:
 def faults(
     plan: Plan, *, actions: Sequence[str] = ACTIONS, max_size: int = 6
 ) -> st.SearchStrategy[list[Fault]]:
-    """Faults for one round. Those in `HARMLESS` must not cost any client its place.
+    """Return a strategy for lists of up to `max_size` faults, for one round with this `plan`.
 
     >>> import hypothesis, secagg
     >>> drawn = hypothesis.find(faults(secagg.plan(4), actions=["drop"], max_size=1), bool)

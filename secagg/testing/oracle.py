@@ -16,7 +16,7 @@ from secagg.testing.scenario import TENSOR_KINDS, Scenario
 
 
 class Nonconformance(SecAggError, AssertionError):
-    """The code under test got a round wrong. `scenario` is that round.
+    """The code under test got a round wrong. `scenario` is that round, and `problem` says how.
 
     >>> scenario = Scenario("bitmap union", [{1}, {2}, {3}], universe=9)
     >>> Nonconformance("3 is missing", scenario).scenario.inputs

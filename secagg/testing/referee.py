@@ -22,14 +22,14 @@ class _Record:
 
 
 class Referee:
-    """Each `judge_` method returns what was done wrong, or None."""
+    """Judges one lone round. Each `judge_` method returns what was done wrong, or None."""
 
     def __init__(self, plan: Plan, phases: Sequence[str], invitations: set[bytes]) -> None:
         self.lost: dict[int, str] = {}
         self._plan = plan
         self._phases = phases
         self._invitations = invitations
-        """Those of every round so far, to which this one's are added."""
+        """The invitations of every round so far, to which this one's are added."""
         self._turn = 0
         self._records = [_Record() for _ in range(plan.clients)]
 
@@ -46,7 +46,7 @@ class Referee:
             self._invitations.add(request)
 
     def judge_client(self, client: int, request: bytes, frames: list[bytes] | None) -> str | None:
-        """`frames` is None for a refusal."""
+        """Judge a client's answer to `request`. `frames` is None if it refused."""
         record = self._records[client]
         answered = len(record.replies)
         if record.astray:

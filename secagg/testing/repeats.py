@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Odd, so that a piece which is out of place by a power of two shows.
+# The period is odd, so that a piece which is out of place by a power of two shows.
 PERIOD = 3
 
 

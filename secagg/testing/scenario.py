@@ -30,6 +30,7 @@ from secagg.testing.seats import Seat
 PHASES = ("keys", "shares", "input", "confirm", "unmask")
 TENSOR_KINDS = ("sum", "mean", "weighted mean")
 KINDS = (*TENSOR_KINDS, "bitmap union", "sketch union", "histogram")
+"""The kinds of aggregate that a `Scenario` can have. Each is the codec of that name."""
 
 _LINE = 72
 # Only noised sums are proved. This noise changes a count with a chance of about 10^-18.
@@ -59,7 +60,7 @@ class Parties:
     series: Series | None = None
 
     def next_round(self) -> "Parties":
-        """Start another round of the series, with the same members and inputs and a new context."""
+        """Return the parties of the series' next round, with the same inputs and a new context."""
         seats = [client for client in self.clients if isinstance(client, Seat)]
         if self.series is None or not seats:
             raise UsageError("only the parties of a scenario with series=True have a next round")
@@ -79,13 +80,17 @@ class Parties:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scenario:
-    """What is aggregated, under which threat, and who drops out. Its repr is code that rebuilds it.
+    """One round as plain data: what is aggregated, under which threat, and who drops out.
 
-    `kind` is one of `KINDS`. The settings are those of the codec of that name. Tensor kinds always
-    have a `precision`: bound / 2^20 unless you give one, whatever the codec would choose. With
-    `series` it is a round of a `Series`, which has another plan. With a `committee` of so many
-    members the clients are its senders, of whom `min_senders` must send, and `threat` is not used.
-    `cheats` maps senders of a histogram to names in `CHEATS`, and makes the round a proved one.
+    `kind` is one of `KINDS`, and `inputs` has one value for each client. `drop` maps a client's
+    index to the phase from which it is silent. The settings from `bound` to `max_length` are those
+    of the codec of that kind. A tensor kind always has a `precision`, which is bound / 2^20 unless
+    you give one, whatever the codec would choose. The repr is code that rebuilds the scenario.
+
+    With `series` it is a round of a `Series`, which has another plan. With a `committee` of so many
+    committee members, the clients are its senders, of whom `min_senders` must send, and `threat` is
+    not used. `cheats` maps senders of a histogram to names in `CHEATS`, and makes the round a
+    proved one.
 
     >>> scenario = Scenario("bitmap union", [{1}, {2}, {3}, {4}], universe=9, drop={3: "input"})
     >>> scenario.survivors, scenario.must_succeed
@@ -131,15 +136,17 @@ class Scenario:
 
     @property
     def clients(self) -> int:
+        """How many clients the round has."""
         return len(self.inputs)
 
     @property
     def plan(self) -> Plan:
+        """The plan that the threat gives for so many clients."""
         return plan(self.clients, self.threat, series=self.series)
 
     @property
     def phases(self) -> tuple[str, ...]:
-        """All that the round can have. Where everyone is needed there are only two."""
+        """The phases that the round can have. A round that needs everyone has only two."""
         if self.committee:
             return ("keys", "input", *["verify"] * bool(self.cheats), "unmask")
         lone = self.threat.server == "malicious" and self.threat.dropout == 0
@@ -195,7 +202,11 @@ class Scenario:
 
     @property
     def must_abort(self) -> bool:
-        """Whether too many drop out. Between the two, as on a sparse graph, either is right."""
+        """Whether so many drop out that the round must abort.
+
+        On a sparse graph both this and `must_succeed` can be false, and then either outcome is
+        right.
+        """
         if self.committee:
             return not self.must_succeed
         if self.plan.complete:

@@ -1,4 +1,4 @@
-"""A member of a series, seated in one round so that it answers as a `Client` does."""
+"""A series client with its policy and input, so that it answers one round as a `Client` does."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,17 +24,17 @@ class Seat:
     context: bytes
 
     def respond(self, request: bytes) -> bytes:
-        """Return the member's reply."""
+        """Return the `Member`'s reply to `request`."""
         return b"".join(self.stream(request))
 
     def stream(self, request: bytes) -> Iterator[bytes]:
-        """Return the member's reply in frames."""
+        """Return the `Member`'s reply in frames."""
         return self.member.stream(request, self.policy, lambda: self.value, context=self.context)
 
     def save(self) -> bytes:
-        """Return the member's state."""
+        """Return the `Member`'s state."""
         return self.member.save()
 
     def restored(self, saved: bytes) -> Self:
-        """Return this seat with the member that `saved` holds."""
+        """Return this seat with the `Member` that `saved` holds."""
         return replace(self, member=Member.restore(saved, self.identity))

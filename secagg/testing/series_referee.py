@@ -13,7 +13,7 @@ from secagg.testing.scenario import PHASES
 
 
 class SeriesReferee:
-    """It has the calls of `Referee`, and serves every round of one series."""
+    """Judges every round of one series, through the same calls as `Referee`."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -23,7 +23,7 @@ class SeriesReferee:
         self._arrived: dict[tuple[int, bytes], int] = {}
         """The round in which each frame was accepted."""
         self._strayed: dict[int, int] = {}
-        """The last round in which each member got a request that was not its due."""
+        """The last round in which each client got a request that was not its due."""
         self._digest = b""
         self.lost: dict[int, str] = {}
         self.open_phase("keys", ())
@@ -38,7 +38,7 @@ class SeriesReferee:
         self._replies: dict[int, list[bytes]] = {}
 
     def is_astray(self, client: int) -> bool:
-        """A member acts on stale requests, which may cost it this round and the next."""
+        """Say whether the client acted on a stale request, which may cost it two rounds."""
         return self._strayed.get(client, -2) >= self._round - 1
 
     def asked(self, client: int, request: bytes) -> None:

@@ -35,7 +35,7 @@ def tensor_settings(
     dtypes: Sequence[str],
     clients: int,
 ) -> tuple[TensorSettings, ...]:
-    """Only those whose sums fit in 64 bits, lest the code under test be blamed for a refusal."""
+    """Return the settings whose sums fit in 64 bits, since the codec rightly refuses others."""
     bounds = _BOUNDS if bound is None else (positive_number("bound", bound),)
     precision = None if precision is None else positive_number("precision", precision)
     weights = pinned("max_weight", max_weight, MAX_WEIGHT, _MAX_WEIGHTS)

@@ -58,7 +58,9 @@ class Narrowing(TypedDict, total=False):
 def threats_for(
     clients: int, threats: Sequence[str | Threat] = THREATS, *, series: bool = False
 ) -> st.SearchStrategy[Threat]:
-    """Threats for so many clients: "malicious", "curious", "sparse" or "everyone".
+    """Return a strategy for the threats that so many `clients` can withstand.
+
+    `threats` narrows it to some of the families that `scenarios` describes.
 
     >>> from hypothesis import find
     >>> plan(8, find(threats_for(8, ["sparse"]), lambda threat: True)).complete
@@ -71,7 +73,9 @@ def threats_for(
 def dropouts(
     draw: st.DrawFn, plan: Plan, *, phases: Sequence[str] = PHASES, aborts: bool = True
 ) -> dict[int, str]:
-    """Schedules for `drop=`, mostly near the threshold. With `aborts=False`, never past it.
+    """Return a strategy for `drop=` schedules, most of which are near what `plan` tolerates.
+
+    Clients drop out in one of `phases`. With `aborts=False`, no schedule can end the round.
 
     >>> from hypothesis import find
     >>> find(dropouts(plan(4), phases=["input"]), bool)
@@ -115,7 +119,7 @@ def scenarios(
     capacity: int | None = None,
     max_length: int | None = None,
 ) -> st.SearchStrategy[Scenario]:
-    """Whole rounds: a kind with its settings, inputs, a threat and dropouts.
+    """Return a strategy for `Scenario`s: a kind with its settings, inputs, a threat and dropouts.
 
     - `kinds`: any of `KINDS`.
     - `threats`: "malicious", "curious" (on the complete graph), "sparse", "everyone" (malicious,
@@ -123,11 +127,14 @@ def scenarios(
     - `phases`: where clients may drop out; empty for no dropouts.
     - `aborts`: False leaves out every round that may end without a result.
     - `series`: True gives rounds of a `Series`, with its plans.
-    - `committee`: so many members, from 2 up, give committee rounds, which have no threat.
+    - `committee`: a number of committee members, from 2 up, gives committee rounds.
     - `cheats`: True makes a committee's histograms proved rounds, in which some senders cheat.
-    - `dtypes`, `structures`: of tensors; "array", "list", "mapping" or "nested".
+    - `min_clients`, `max_clients`: how many clients a round has.
+    - `dtypes`: the names of the NumPy dtypes that tensors may have.
+    - `structures`: how tensors are held, as an "array", "list", "mapping" or "nested".
+    - `min_weight`: 1 keeps weights of 0 out of weighted means.
     - `clip`: True adds rounds whose values pass the bound, to be clipped.
-    - `min_size`, `max_size`: of the longest tensor, a set or its universe. Most rounds are tiny.
+    - `min_size`, `max_size`: the size of the longest tensor, a set or its universe. Most are tiny.
     - `max_items`: caps one client's set or histogram, whatever the size.
     - `bound`, `precision`, `max_weight`, `universe`, `capacity`, `max_length`: a value pins that
       setting in every kind that has it.

@@ -41,9 +41,10 @@ def tensor_inputs(
     min_size: int = 0,
     max_size: int = MAX_SIZE,
 ) -> list[Any]:
-    """One input for each client, alike in structure, shapes and dtypes, with floats up to `bound`.
+    """Return a strategy for lists of one input for each client, with floats up to `bound`.
 
-    Now and then one tensor is long, with up to `max_size` values. `min_size` makes it always so.
+    The inputs of a list are alike in structure, shapes and dtypes. Now and then one tensor is long,
+    with up to `max_size` values, and with a `min_size` it always is.
 
     >>> from hypothesis import find
     >>> inputs = find(tensor_inputs(structures=["array"], dtypes=["int8"]), lambda inputs: True)
@@ -66,7 +67,7 @@ def tensor_inputs(
 
 @st.composite
 def per_client(draw: st.DrawFn, inputs: st.SearchStrategy[Any], least: int, most: int) -> list[Any]:
-    """Often all the same: only then does a sum reach the end of its range."""
+    """Draw each client's input. Often all are the same, so that the sum reaches its range's end."""
     # Left to itself a list is mostly as short as it may be, and three clients cannot spare one.
     clients = draw(one_from(tuple(range(least, most + 1))))
     if draw(one_from((False, True, True))):
