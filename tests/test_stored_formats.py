@@ -109,6 +109,38 @@ def test_a_ledger_entry_still_bars_its_task(tmp_path):
     assert "same task" in str(caught.value.__cause__)
 
 
+@pytest.mark.parametrize(
+    ("owner", "names"),
+    [
+        pytest.param(
+            secagg.Identity._from_seed(bytes(32)),
+            "86e1aaf9395381a512e4da44d62e0cfed3ae47fef1ed04f7f76284f1ac31818c "
+            "adf086726e55e36136e35092060018ef96b495017687d73ca016e117c8620833",
+            id="identity",
+        ),
+        pytest.param(
+            b"7",
+            "5b2b81ab61d0cf77edf5f2da0a3f00c06fa50e87dcb0a7dee6db74ec1b23f02f "
+            "dfb4c90b727e27e24fc5d4a5078f29ad01f2212cb05d0a70b70f755aad33289b",
+            id="no identity",
+        ),
+    ],
+)
+def test_a_senders_entries_in_the_default_folder_allow_only_their_own_call(
+    tmp_path, monkeypatch, owner, names
+):
+    """Version 0.2.0 wrote these files for one answer to this task and call."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    (folder := tmp_path / ".local/state/secagg").mkdir(parents=True)
+    for name in names.split():
+        (folder / name).write_text("secagg-ledger-1\n")
+    ledger = Ledger(None, owner)
+    with pytest.raises(secagg.Refusal, match="same task"):
+        ledger.enter("codec", b"context", b"another call", members_can_differ=True)
+    ledger.enter("codec", b"context", b"call", members_can_differ=True)
+
+
 def test_a_saved_committee_member_opens_and_answers_once():
     stored = STORED_3["committee_member"]
     (case,) = (case for case in load("committee") if case["name"] == stored["round"])
@@ -122,10 +154,12 @@ def test_a_saved_committee_member_opens_and_answers_once():
         member.respond(request)
 
 
-def test_a_budget_file_is_found_and_keeps_what_was_spent(tmp_path):
+@pytest.mark.parametrize("has_identity", [True, False], ids=["identity", "no identity"])
+def test_a_budget_file_is_found_and_keeps_what_was_spent(tmp_path, has_identity):
     stored = STORED_3["budget"]
-    (tmp_path / stored["name"]).write_bytes(zlib.decompress(bytes.fromhex(stored["zlib"])))
-    ledger = Ledger(tmp_path, secagg.Identity.load(stored["identity"]))
+    name = stored["name"] if has_identity else "client.budget"
+    (tmp_path / name).write_bytes(zlib.decompress(bytes.fromhex(stored["zlib"])))
+    ledger = Ledger(tmp_path, secagg.Identity.load(stored["identity"]) if has_identity else None)
     budget = ledger.budget(secagg.Privacy(stored["epsilon"], stored["delta"]))
     for account, round_id, rho in stored["charges"]:
         assert not budget.account(account).charge(round_id.encode(), rho)

@@ -236,9 +236,9 @@ def test_a_rejected_sender_gives_up_its_place():
 
 
 def test_exactly_the_tenth_that_corrupts_its_upload_is_left_out():
-    round, generator = Proving(Lanes(20), senders=1_000), np.random.default_rng(0)
-    liars, total = sorted(generator.choice(1_000, 100, replace=False).tolist()), 0
-    for sender in range(1_000):
+    round, generator = Proving(Lanes(20), senders=600), np.random.default_rng(0)
+    liars, total = sorted(generator.choice(600, 60, replace=False).tolist()), 0
+    for sender in range(600):  # two full batches, and a part of one
         value = generator.integers(-400, 400, 20)
         if sender not in liars:
             message, total = round.honest(sender, value), total + value
@@ -250,5 +250,5 @@ def test_exactly_the_tenth_that_corrupts_its_upload_is_left_out():
         round.verify(full=True)
         assert len(round.server._intake.pending) < round.server.terms.batch_size
     result = round.finish()
-    assert sorted(result.left_out) == liars and len(result.included) == 900
+    assert sorted(result.left_out) == liars and len(result.included) == 540
     assert (result.value == total).all()

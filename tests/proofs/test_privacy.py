@@ -7,7 +7,6 @@ apart. In each control one protection is removed, and the same test then does te
 
 import numpy as np
 import pytest
-from scipy.stats import ks_2samp
 
 from secagg.crypto.agreement import KeyPair
 from secagg.protocol.client_state import read_secrets
@@ -59,8 +58,13 @@ def views(value):
 
 
 def tells_apart():
-    tests = ks_2samp(*map(views, INPUTS), method="asymp")
-    return tests.statistic.max() > 0.7  # by chance below 10^-9, over all the values
+    """Take each value's Kolmogorov-Smirnov statistic, without SciPy's slow p-values."""
+    pooled = np.vstack(list(map(views, INPUTS)))
+    order = np.argsort(pooled, axis=0)
+    lead = np.cumsum(np.where(order < TRIALS, 1, -1), axis=0)[:-1]
+    ends_a_tie = np.diff(np.take_along_axis(pooled, order, axis=0), axis=0) != 0
+    statistic = np.abs(lead * ends_a_tie).max() / TRIALS
+    return statistic > 0.7  # by chance below 10^-9, over all the values
 
 
 def test_the_view_is_independent_of_the_input():
