@@ -6,6 +6,7 @@ import os
 import textwrap
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -27,13 +28,13 @@ from secagg.cli.settings import CodecOptions, Kind, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import FileTask, Reading, load_task
 from secagg.crypto.identity import Identity, PublicIdentity
-from secagg.drivers.http.listener import DEFAULT_PORT
 from secagg.errors import RoundAborted, SecAggError, UsageError
 from secagg.net import Courier, Hub, Offer, Session
 from secagg.parties import keyfiles
 from secagg.parties.patience import checked_patience
 from secagg.parties.rosters import OwnRoster
 from secagg.parties.signed_roster import SignedRoster
+from secagg.parties.trust import Trust
 from secagg.protocol.policy import Policy
 from secagg.protocol.result import Result
 from secagg.protocol.series import Series
@@ -97,24 +98,19 @@ app.command()(rosters.remove)
 
 
 @app.command()
+@o.grouped
 def serve(
-    kind: o.Kind,
+    settings: CodecOptions,
+    rules: TrustOptions,
+    listening: o.Listening,
     out: Annotated[Path, Option(help="A new file for the result.")],
-    roster: Annotated[Path | None, o.ROSTER] = None,
+    roster: o.Roster = None,
     like: Annotated[
         Path | None, Option(help="A file with the inputs' labels, or shapes and dtypes.")
     ] = None,
     columns: o.Columns = None,
     ignore: o.Ignore = None,
     share: Annotated[bool, Option("--share", help="Send the result to its contributors.")] = False,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="0 picks a free one.")] = DEFAULT_PORT,
-    certificate: Annotated[Path | None, Option("--tls-cert", help="A PEM certificate.")] = None,
-    key: Annotated[Path | None, Option("--tls-key", help="The certificate's key.")] = None,
-    proxy_certificate: Annotated[
-        Path | None, Option("--proxy-cert", help="The certificate of a proxy that ends TLS.")
-    ] = None,
-    allow_plaintext: o.Plaintext = False,
     wait: Annotated[float, Option(help="Seconds after which to go on without latecomers.")] = 600,
     patience: Annotated[
         float | None, Option(help="Seconds to wait for a party that is needed; by default --wait.")
@@ -122,24 +118,7 @@ def serve(
     deadline: Annotated[
         float | None, Option(help="Seconds for each reply; by default 60, or 600 for large ones.")
     ] = None,
-    bound: o.Bound = None,
-    precision: o.Precision = None,
-    clip: o.Clip = False,
-    capacity: o.Capacity = None,
-    max_length: o.MaxLength = None,
-    universe: o.Universe = None,
-    max_norm: o.MaxNorm = None,
-    epsilon: o.Epsilon = None,
-    delta: o.Delta = None,
-    rounds: o.Rounds = None,
-    min_senders: o.MinSenders = None,
-    server: o.Server = None,
-    colluding: o.Colluding = None,
-    colluders: o.Colluders = None,
-    dropout: o.Dropout = None,
-    fewest: o.Fewest = None,
     committee: o.Committee = None,
-    max_weight: o.MaxWeight = None,
     label: o.Label = "",
     database: o.Database = None,
     wanted: o.Wanted = None,
@@ -148,39 +127,17 @@ def serve(
     place: o.Place = None,
 ) -> None:
     """Run one round as its server, and write the result."""
-    status = ServeStatus()
+    status, kind = ServeStatus(), settings.kind
     with told_if_interrupted(status), ExitStack() as stack:
         if kind is Kind.union:
             forbid("a union", like=like, column=columns)
-        settings = CodecOptions(
-            kind,
-            bound,
-            precision,
-            clip,
-            capacity,
-            max_length,
-            universe,
-            max_norm,
-            epsilon,
-            delta,
-            rounds,
-            max_weight,
-        )
-        rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
         reading = Reading(columns=columns or (), ignore=ignore or (), shapes_only=True)
         task = load_task(settings, like, reading)
         clients = None if roster is None else keyfiles.read_roster(roster)
         task.check_output(out)
         status.out = stack.enter_context(Reservation(out, task.result_room))
-        door: dict[str, Any] = {
-            "host": host,
-            "port": port,
-            "certificate": certificate,
-            "key": key,
-            "proxy_certificate": proxy_certificate,
-            "allow_plaintext": allow_plaintext,
-            "limits": stored.limits_of(deadline=deadline, senders=at_once, place=place),
-        }
+        limits = stored.limits_of(deadline=deadline, senders=at_once, place=place)
+        hub_options = vars(listening) | {"limits": limits}
         common: dict[str, Any] = {
             "context": task.context(label),
             "wait": positive_number("--wait", wait),
@@ -190,17 +147,17 @@ def serve(
             forbid("a round with no committee", place_seconds=place, **unused)
             if clients is None:
                 raise UsageError("serve needs --roster, or --committee for a committee round")
-            threat, fewest = rules.among_clients(task.codec)
-            Series(clients, threat=threat, min_contributors=fewest).start(task.codec)  # fail early
-            common |= {"threat": threat, "min_contributors": fewest, "share": share}
+            common |= {"trust": _checked_trust(rules, clients, task), "share": share}
             common["patience"] = checked_patience(wait if patience is None else patience)
             serving: Callable[..., Coroutine[Any, Any, Result[Any]]]
-            serving = partial(parties.serve, Hub(clients, **door), clients)
+            serving = partial(parties.serve, Hub(clients, **hub_options), clients)
         else:
             forbid(_SENDERS_LEAVE, share=share)
             forbid("a committee round, which waits for its members anyway", patience=patience)
             common |= stored.sender_counts(rules.with_committee(task.codec), wanted, clients)
-            service = stored.CommitteeService(committee, clients, admit, database, out, **door)
+            service = stored.CommitteeService(
+                committee, clients, admit, database, out, **hub_options
+            )
             serving = service.serve
         if like is not None:
             _describe(task, like)
@@ -212,11 +169,13 @@ def serve(
 
 
 @app.command()
+@o.grouped
 def join(
-    kind: o.Kind,
+    settings: CodecOptions,
+    rules: TrustOptions,
     file: Annotated[Path, Argument(help="Your input: .csv, .npy, .safetensors, or ids.")],
     key: o.Key,
-    roster: Annotated[Path | None, o.ROSTER] = None,
+    roster: o.Roster = None,
     url: o.Url = o.LOCAL_SERVER,
     weight: Annotated[int | None, Option(help="Your input's weight in a mean.")] = None,
     columns: o.Columns = None,
@@ -233,44 +192,12 @@ def join(
     ledger: Annotated[
         Path | None, Option(help="The record and the budget; by default beside the key.")
     ] = None,
-    bound: o.Bound = None,
-    precision: o.Precision = None,
-    clip: o.Clip = False,
-    capacity: o.Capacity = None,
-    max_length: o.MaxLength = None,
-    universe: o.Universe = None,
-    max_norm: o.MaxNorm = None,
-    epsilon: o.Epsilon = None,
-    delta: o.Delta = None,
-    rounds: o.Rounds = None,
-    min_senders: o.MinSenders = None,
-    server: o.Server = None,
-    colluding: o.Colluding = None,
-    colluders: o.Colluders = None,
-    dropout: o.Dropout = None,
-    fewest: o.Fewest = None,
     committee: o.Committee = None,
-    max_weight: o.MaxWeight = None,
     label: o.Label = "",
 ) -> None:
     """Contribute FILE to one round."""
-    status = JoinStatus()
+    status, kind = JoinStatus(), settings.kind
     with told_if_interrupted(status), ExitStack() as stack:
-        settings = CodecOptions(
-            kind,
-            bound,
-            precision,
-            clip,
-            capacity,
-            max_length,
-            universe,
-            max_norm,
-            epsilon,
-            delta,
-            rounds,
-            max_weight,
-        )
-        rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
         task = load_task(settings, file, Reading(weight, columns or (), ignore or (), decimal))
         identity = keyfiles.read_identity(key)
         codec = task.codec
@@ -301,15 +228,13 @@ def join(
             # The server may bring the signed roster that admits this party.
             if identity.public not in peers and not isinstance(peers, SignedRoster):
                 raise UsageError(f"the public key of {key} is not in {roster}")
-            threat, fewest = rules.among_clients(codec)
-            Series(peers, threat=threat, min_contributors=fewest).start(codec)  # fail early
+            trust = _checked_trust(rules, peers, task)
 
             def policy(now: Mapping[PublicIdentity, str]) -> Policy:
                 if now != peers:
                     introduce("the authority's new roster", now)
                 record.among(now)
-                # Fixed, or the server could pick the victim and two of its friends.
-                return Policy(now, codec, threat=threat, min_contributors=fewest, fixed_roster=True)
+                return replace(trust, roster=tuple(now)).policy(codec)
 
             joining = partial(parties.join, Session(url, identity, roster=roster, **link), policy)
         if codec.privacy:
@@ -319,7 +244,7 @@ def join(
             status.out = stack.enter_context(Reservation(out, task.result_room))
         timeout = positive_number("--timeout", timeout)
         # A sender learns only from the call whether it is one that it has answered, which is free.
-        record.check(members_can_differ=bool(dropout) and not codec.privacy)
+        record.check(members_can_differ=bool(rules.dropout) and not codec.privacy)
         if codec.privacy:
             stack.enter_context(
                 spending.reported(record.budget(codec.privacy), codec, adds_noise=not committee)
@@ -345,7 +270,9 @@ for _command in stored.member, stored.worker, stored.status, stored.abandon:
 
 
 @app.command()
+@o.grouped
 def plan(
+    rules: TrustOptions,
     clients: Annotated[int, Argument(help="How many take part, or may send.")],
     members: Annotated[int | None, Option(help="The size of a committee.")] = None,
     values: Annotated[int | None, Option(help="Floats in an input; by default 100,000.")] = None,
@@ -358,41 +285,33 @@ def plan(
     epsilon: o.Epsilon = None,
     delta: o.Delta = None,
     rounds: o.Rounds = None,
-    min_senders: o.MinSenders = None,
-    server: o.Server = None,
-    colluding: o.Colluding = None,
-    colluders: o.Colluders = None,
-    dropout: o.Dropout = None,
-    fewest: o.Fewest = None,
 ) -> None:
     """Print a round's parameters, its traffic per client, and what it guarantees."""
     unites = (capacity, universe, max_length) != (None, None, None)
     kind = Kind.union if unites else Kind.sum
     bound = 8.0 if bound is None and not unites and max_norm is None else bound
-    settings = CodecOptions(
-        kind,
-        bound,
-        precision,
-        False,
-        capacity,
-        max_length,
-        universe,
-        max_norm,
-        epsilon,
-        delta,
-        rounds,
-    )
+    union = {"capacity": capacity, "max_length": max_length, "universe": universe}
+    noise = {"max_norm": max_norm, "epsilon": epsilon, "delta": delta, "rounds": rounds}
+    given: dict[str, Any] = union | noise
+    settings = CodecOptions(kind, bound, precision, **given)
     codec, what = planning.model_codec(settings, values)
-    rules = TrustOptions(server, colluding, colluders, dropout, fewest, min_senders)
     if members is None:
-        lines = planning.report(
-            planning.model_terms(clients, *rules.among_clients(codec), codec), what
-        )
+        terms = planning.model_terms(clients, rules.among_clients(codec), codec)
+        lines = planning.report(terms, what)
     else:
         lines = committee_planning.report(
             clients, members, rules.with_committee(codec), codec, what
         )
     print("\n".join(textwrap.fill(line, 88) for line in lines))
+
+
+def _checked_trust(
+    rules: TrustOptions, roster: Mapping[PublicIdentity, str], task: FileTask
+) -> Trust:
+    """Set up a round that is never run, so that impossible terms fail before anyone connects."""
+    trust = rules.among_clients(task.codec)
+    Series(roster, threat=trust.threat, min_contributors=trust.min_contributors).start(task.codec)
+    return trust
 
 
 def _describe(task: FileTask, file: Path) -> None:

@@ -19,7 +19,6 @@ from secagg.drivers.http import log
 from secagg.drivers.http.committee import operations
 from secagg.drivers.http.committee.admission import admission_hook
 from secagg.drivers.http.committee.wire import DEFAULT_NAME
-from secagg.drivers.http.listener import DEFAULT_PORT
 from secagg.errors import UsageError
 from secagg.net import CommitteeHub, Limits, Progress, serve_as_member
 from secagg.parties import keyfiles
@@ -27,6 +26,7 @@ from secagg.protocol.committee.effort import MAX_VALUES, MAX_WORK
 from secagg.protocol.committee.terms import roster_or_none
 from secagg.protocol.messages import Phase
 from secagg.protocol.result import Result
+from secagg.protocol.threat import MAX_CLIENTS
 
 Names = Mapping[PublicIdentity, str]
 Stored = Annotated[
@@ -105,7 +105,7 @@ class CommitteeService:
 def sender_counts(least: int, wanted: int | None, senders: Names | None) -> dict[str, int]:
     if wanted is None and senders is None:
         raise UsageError("a round with no --roster needs --wanted, the most senders")
-    enrolled = len(senders) if senders else 10**7
+    enrolled = len(senders) if senders else MAX_CLIENTS
     wanted = whole_number("--wanted", enrolled if wanted is None else wanted, 1, enrolled)
     return {"min_senders": whole_number("--min-senders", least, 1, wanted), "wanted": wanted}
 
@@ -166,38 +166,20 @@ def member(
     asyncio.run(serve_every_hub())
 
 
+@o.grouped
 def worker(
     database: Stored,
+    listening: o.Listening,
     committee: Annotated[Path, Option(help="The public keys of the committee's members.")],
     roster: Annotated[Path | None, Option(help="The senders' public keys.")] = None,
     admit: o.Admit = None,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="0 picks a free one.")] = DEFAULT_PORT,
-    certificate: Annotated[Path | None, Option("--tls-cert", help="A PEM certificate.")] = None,
-    key: Annotated[Path | None, Option("--tls-key", help="The certificate's key.")] = None,
-    proxy_certificate: Annotated[
-        Path | None, Option("--proxy-cert", help="The certificate of a proxy that ends TLS.")
-    ] = None,
-    allow_plaintext: o.Plaintext = False,
     at_once: o.AtOnce = None,
     place: o.Place = None,
 ) -> None:
     """Help to serve the committee rounds in a database, until stopped."""
-    service = CommitteeService(
-        committee,
-        None if roster is None else keyfiles.read_roster(roster),
-        admit,
-        database,
-        None,
-        host=host,
-        port=port,
-        certificate=certificate,
-        key=key,
-        proxy_certificate=proxy_certificate,
-        allow_plaintext=allow_plaintext,
-        limits=limits_of(senders=at_once, place=place),
-    )
-    asyncio.run(service.work())
+    senders = None if roster is None else keyfiles.read_roster(roster)
+    serving = vars(listening) | {"limits": limits_of(senders=at_once, place=place)}
+    asyncio.run(CommitteeService(committee, senders, admit, database, None, **serving).work())
 
 
 def status(database: Stored) -> None:

@@ -1,23 +1,51 @@
-"""The options that several commands share."""
+"""The options that several commands share, singly or in groups."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from enum import StrEnum
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from secagg.cli import settings
-from secagg.cli.rules import ThreatName
 from secagg.drivers.http.listener import DEFAULT_PORT
+
+
+class ThreatName(StrEnum):
+    malicious = "malicious"
+    curious = "curious"
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Let `command` take a dataclass as a parameter, whose fields Typer then shows as options."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        if is_dataclass(kind := parameter.annotation) and isinstance(kind, type):
+            groups[parameter.name] = kind
+            flat += inspect.signature(kind).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        command(**given)
+
+    signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])
+    run.__signature__ = signature  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in flat}
+    return run
 
 
 def _agreed(help: str, *names: str) -> Any:
     return Option(*names, help=help, rich_help_panel="Terms, which all parties give alike")
 
 
-Kind = Annotated[
-    settings.Kind, Argument(help="sum or mean of tables or arrays, or union of lists of ids.")
-]
-ROSTER = _agreed("The parties' or senders' public keys.", "--roster")
+Roster = Annotated[Path | None, _agreed("The parties' or senders' public keys.")]
 Bound = Annotated[float | None, _agreed("The largest magnitude of a float in any input.")]
 Precision = Annotated[float | None, _agreed("Largest error per input; by default bound / 2^40.")]
 Clip = Annotated[bool, _agreed("Clip to --bound or --max-norm; otherwise an error.", "--clip")]
@@ -73,3 +101,17 @@ AtOnce = Annotated[int | None, _stored("The most uploads held at once; by defaul
 Place = Annotated[
     float | None, _stored("How long a place is kept; by default 60.", "--place-seconds")
 ]
+
+
+@dataclass(frozen=True)
+class Listening:
+    """Where and how a server listens. The fields are arguments of both kinds of hub."""
+
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1"
+    port: Annotated[int, Option(help="0 picks a free one.")] = DEFAULT_PORT
+    certificate: Annotated[Path | None, Option("--tls-cert", help="A PEM certificate.")] = None
+    key: Annotated[Path | None, Option("--tls-key", help="The certificate's key.")] = None
+    proxy_certificate: Annotated[
+        Path | None, Option("--proxy-cert", help="The certificate of a proxy that ends TLS.")
+    ] = None
+    allow_plaintext: Plaintext = False

@@ -13,10 +13,10 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.errors import Reason, Refusal, RoundAborted, SecAggError, UsageError
 from secagg.net import Courier, Disconnected, Hub, Progress, Receipt, Session
 from secagg.parties import keyfiles
+from secagg.parties.trust import Trust
 from secagg.protocol.messages import Phase
 from secagg.protocol.policy import Policy
 from secagg.protocol.result import Result
-from secagg.protocol.threat import Threat
 
 
 def say(text: str) -> None:
@@ -44,9 +44,8 @@ async def serve(
     out: Reservation,
     status: ServeStatus,
     *,
-    threat: Threat,
+    trust: Trust,
     context: bytes,
-    min_contributors: int,
     share: bool,
     wait: float,
     patience: float,
@@ -77,9 +76,9 @@ async def serve(
         result = await hub.run(
             task.codec,
             share=save,
-            threat=threat,
+            threat=trust.threat,
             context=context,
-            min_contributors=min_contributors,
+            min_contributors=trust.min_contributors,
             on_progress=show,
             patience=patience,
         )

@@ -15,12 +15,13 @@ from secagg.codecs.clipped import ClippedEncoding
 from secagg.crypto.hashing import DIGEST_BYTES
 from secagg.crypto.identity import PUBLIC_KEY_BYTES, PublicIdentity
 from secagg.crypto.shamir import ELEMENT_BYTES
+from secagg.parties.trust import Trust
 from secagg.protocol import messages as m
 from secagg.protocol.framing import write_frame
 from secagg.protocol.packing import packed_size
 from secagg.protocol.round import Group
 from secagg.protocol.terms import Terms, context_digest
-from secagg.protocol.threat import Plan, Threat, plan
+from secagg.protocol.threat import Plan, plan
 
 
 class Traffic(NamedTuple):
@@ -42,7 +43,8 @@ def model_codec(settings: CodecOptions, values: int | None) -> tuple[Codec[Any],
     return codec, f"{size:,} floats within {field.bound:g}, to a precision of {field.precision:.3g}"
 
 
-def model_terms(clients: int, threat: Threat, min_contributors: int, codec: Codec[Any]) -> Terms:
+def model_terms(clients: int, trust: Trust, codec: Codec[Any]) -> Terms:
+    threat, min_contributors = trust.threat, trust.min_contributors
     listed = range(clients if plan(clients, threat, series=True).malicious else 0)
     roster = [PublicIdentity(index.to_bytes(PUBLIC_KEY_BYTES)) for index in listed]
     terms = Terms(Group(roster or clients, threat, min_contributors, series=True).new_setup())

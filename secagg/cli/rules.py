@@ -1,36 +1,34 @@
 """The options that say whom a round trusts, and who may be missing from it."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
+from secagg.cli import options as o
 from secagg.cli.settings import forbid
 from secagg.codecs import Codec
 from secagg.errors import UsageError
 from secagg.parties.settings import stated_threat
+from secagg.parties.trust import Trust
 from secagg.protocol.committee.terms import least_senders
 from secagg.protocol.threat import MALICIOUS, MIN_CONTRIBUTORS, Threat, for_noised_sums
 
 
-class ThreatName(StrEnum):
-    malicious = "malicious"
-    curious = "curious"
-
-
 @dataclass(frozen=True)
 class TrustOptions:
-    server: ThreatName | None
-    colluding: float | None
-    colluders: int | None
-    dropout: float | None
-    min_contributors: int | None
-    min_senders: int | None
+    min_senders: o.MinSenders = None
+    server: o.Server = None
+    colluding: o.Colluding = None
+    colluders: o.Colluders = None
+    dropout: o.Dropout = None
+    min_contributors: o.Fewest = None
 
-    def among_clients(self, codec: Codec[Any]) -> tuple[Threat, int]:
-        """Return the threat and the fewest inputs of a round with no committee."""
+    def among_clients(self, codec: Codec[Any]) -> Trust:
+        """Return the settings of a round with no committee."""
         forbid("a round with no committee", min_senders=self.min_senders)
         threat = for_noised_sums(self._threat) if codec.privacy else self._threat
-        return threat, MIN_CONTRIBUTORS if self.min_contributors is None else self.min_contributors
+        fewest = MIN_CONTRIBUTORS if self.min_contributors is None else self.min_contributors
+        # The roster is fixed, or the server could pick a victim and two of its own friends.
+        return Trust(threat=threat, min_contributors=fewest, fixed_roster=True)
 
     def with_committee(self, codec: Codec[Any]) -> int:
         """Return the fewest senders."""
@@ -46,7 +44,7 @@ class TrustOptions:
 
     @property
     def _threat(self) -> Threat:
-        curious = self.server is ThreatName.curious
+        curious = self.server is o.ThreatName.curious
         if self.colluders is not None and (self.colluding is not None or curious):
             raise UsageError(
                 "--colluders takes the place of --colluding, against a malicious server"

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Argument
 
 from secagg import codecs
 from secagg._checks import whole_number
 from secagg.cli import arrays
+from secagg.cli import options as o
 from secagg.errors import UsageError
 from secagg.parties.settings import stated_privacy
 from secagg.privacy import Privacy
@@ -31,18 +34,20 @@ def forbid(what: str, **options: object) -> None:
 
 @dataclass(frozen=True)
 class CodecOptions:
-    kind: Kind
-    bound: float | None = None
-    precision: float | None = None
-    clip: bool = False
-    capacity: int | None = None
-    max_length: int | None = None
-    universe: int | None = None
-    max_norm: float | None = None
-    epsilon: float | None = None
-    delta: float | None = None
-    rounds: int | None = None
-    max_weight: int | None = None
+    kind: Annotated[
+        Kind, Argument(help="sum or mean of tables or arrays, or union of lists of ids.")
+    ]
+    bound: o.Bound = None
+    precision: o.Precision = None
+    clip: o.Clip = False
+    capacity: o.Capacity = None
+    max_length: o.MaxLength = None
+    universe: o.Universe = None
+    max_norm: o.MaxNorm = None
+    epsilon: o.Epsilon = None
+    delta: o.Delta = None
+    rounds: o.Rounds = None
+    max_weight: o.MaxWeight = None
 
     def __post_init__(self) -> None:
         if self.privacy is None:
