@@ -212,7 +212,7 @@ async def test_a_client_that_dies_while_it_trains_is_not_waited_for():
             session = await Session(relay.url, group.identities[3]).__aenter__()
             running, clients = asyncio.create_task(group.run(hub)), group.start(range(3), hub.url)
             await session.next_offer()
-            await hub._board.wait_until(lambda: hub._board.members[group.roster[3]].requests, 60)
+            await hub._board.wait_until(lambda: hub._board.clients[group.roster[3]].requests, 60)
         report, *_ = await asyncio.gather(running, clients, session.__aexit__())
     assert report.dropped == {3: "not connected in phase 'keys'"}
 

@@ -1,7 +1,7 @@
 """What every hub's ASGI app has: errors that name their cause, health, metrics and downloads."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cache, partial
 
 import msgspec
@@ -12,7 +12,8 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from secagg.drivers.http import log
-from secagg.drivers.http.errors import ErrorResponse
+from secagg.drivers.http.bodies import PIECE_BYTES, in_pieces
+from secagg.drivers.http.errors import ErrorResponse, failed
 from secagg.errors import BadMessage
 
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -22,7 +23,6 @@ LONGEST_HOLD = 25.0
 
 _BINARY = "application/octet-stream"
 _NO_STORE = {"cache-control": "no-store"}
-_CHUNK_BYTES = 2**18
 _WAIT = re.compile(r"\bwait=([0-9]{1,9}(\.[0-9]{1,9})?)")
 
 
@@ -74,14 +74,10 @@ class _Counted:
 
 def binary(body: bytes, headers: Mapping[str, str] = _NO_STORE) -> Response:
     """Respond with bytes. Large ones go in pieces, so that no connection holds a copy."""
-    if len(body) <= _CHUNK_BYTES:
+    if len(body) <= PIECE_BYTES:
         return Response(body, 200, headers, _BINARY)
-
-    async def pieces() -> AsyncIterator[bytes]:
-        for start in range(0, len(body), _CHUNK_BYTES):
-            yield body[start : start + _CHUNK_BYTES]
-
-    return StreamingResponse(pieces(), 200, {**headers, "content-length": str(len(body))}, _BINARY)
+    sized = {**headers, "content-length": str(len(body))}
+    return StreamingResponse(in_pieces(body), 200, sized, _BINARY)
 
 
 def json(message: object, headers: Mapping[str, str] = _NO_STORE) -> Response:
@@ -103,20 +99,20 @@ async def _respond(endpoint: Endpoint, request: Request) -> Response:
     try:
         return await endpoint(request)
     except ErrorResponse as error:
-        return _error(error.status, error.cause, str(error))
+        return _error(error)
     except BadMessage as error:
-        return _error(400, "bad-message", str(error))
+        return _error(ErrorResponse(400, "bad-message", str(error)))
     except ClientDisconnect:
-        return _error(400, "cut-short", "the body was cut short")
+        return _error(ErrorResponse(400, "cut-short", "the body was cut short"))
     except Exception:
         log.exception("a request failed")
-        return _error(500, "failed", "the server failed; its log says why")
+        return _error(failed())
 
 
 async def _no_endpoint(_: Request) -> Response:
-    return _error(404, "no-endpoint", "the server has no such path and method")
+    raise ErrorResponse(404, "no-endpoint", "the server has no such path and method")
 
 
-def _error(status: int, cause: str, text: str) -> Response:
-    log.debug("refused a request with %d: %s", status, text)
-    return JSONResponse({"cause": cause, "message": text}, status, _NO_STORE)
+def _error(error: ErrorResponse) -> Response:
+    log.debug("refused a request with %d: %s", error.status, str(error))
+    return JSONResponse({"cause": error.cause, "message": str(error)}, error.status, _NO_STORE)

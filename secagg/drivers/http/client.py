@@ -7,7 +7,7 @@ import re
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import aclosing
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +19,7 @@ from secagg._checks import flag, positive_number
 from secagg._files import File
 from secagg.crypto.identity import Identity
 from secagg.drivers.http import log, tls
+from secagg.drivers.http.bodies import PIECE_BYTES, in_pieces
 from secagg.drivers.http.errors import Disconnected, ErrorResponse, Finished, NotAdmitted
 from secagg.drivers.http.signing import body_digest, signed_headers
 from secagg.errors import BadMessage, UsageError
@@ -26,7 +27,7 @@ from secagg.errors import BadMessage, UsageError
 M = TypeVar("M")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-_SMALL_BODY, _CHUNK_BYTES = 2**16, 2**18
+_SMALL_BODY = 2**16
 _HEADER = re.compile(r"[A-Za-z0-9_-]+:[ -~]*")
 _NEW_SCHEMES = {"ws": "http", "wss": "https"}
 _NEVER_VERIFIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx wants one for http:// too
@@ -122,7 +123,7 @@ class HttpClient:
                     raise
                 give_up = None
             except _TryAgain as cause:
-                problem = f"cannot reach {self.url}: {_printable(str(cause))}"
+                problem = f"cannot reach {self.url}: {printable(str(cause))}"
                 if give_up is None:
                     give_up, forever = time.monotonic() + self._patience, self._patience == math.inf
                     span = "until stopped" if forever else f"for {self._patience:g} seconds"
@@ -141,12 +142,13 @@ class HttpClient:
     ) -> Reply:
         # A bare transport has no cookies or redirects, and does not log every request.
         self._transport = self._transport or httpx.AsyncHTTPTransport(self._tls, proxy=self._proxy)
-        large = len(body) > _CHUNK_BYTES
+        # `silence` limits each write, so a large body goes in pieces that a slow link can manage.
+        large = len(body) > PIECE_BYTES
         request = httpx.Request(
             method,
             self.url + target,
             headers={**headers, "content-length": str(len(body))} if large else headers,
-            content=_pieces(body) if large else body,
+            content=in_pieces(body) if large else body,
             extensions={"timeout": httpx.Timeout(self._silence).as_dict()},
         )
         try:
@@ -168,7 +170,7 @@ class HttpClient:
             error = reply.json(_Error)
         except BadMessage:
             error = _Error("no-endpoint", f"it answered HTTP {status}")
-        text = _printable(error.message)
+        text = printable(error.message)
         if status >= 500 or status == 408:
             raise _TryAgain(text)
         if error.cause == "no-endpoint" and status != 429:
@@ -237,12 +239,6 @@ def _proxy_for(address: httpx.URL) -> httpx.Proxy | None:
     )
 
 
-async def _pieces(body: bytes) -> AsyncIterator[bytes]:
-    """`silence` limits each write, and a slow link must not run into it."""
-    for start in range(0, len(body), _CHUNK_BYTES):
-        yield body[start : start + _CHUNK_BYTES]
-
-
 async def _read(response: httpx.Response, most: int) -> list[bytes]:
     stated = response.headers.get("content-length", "")
     pieces, size = [], 0
@@ -262,6 +258,6 @@ def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationEr
     return error
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """The server's words reach a terminal, so they must hold no control characters."""
     return "".join(letter if letter.isprintable() else "?" for letter in text[:300])

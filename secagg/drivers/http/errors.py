@@ -33,10 +33,19 @@ class ErrorResponse(Disconnected):
         super().__init__(text)
         self.status, self.cause = status, cause
 
+    def copy(self) -> "ErrorResponse":
+        """Return it without a traceback, which would keep every request that met it in memory."""
+        return ErrorResponse(self.status, self.cause, str(self))
+
 
 def not_admitted(text: str = "this identity is not on the server's roster") -> ErrorResponse:
     """The client raises `NotAdmitted`."""
     return ErrorResponse(403, "not-admitted", text)
+
+
+def failed() -> ErrorResponse:
+    """Answer for a fault in the server, whose details stay in its log."""
+    return ErrorResponse(500, "failed", "the server failed; its log says why")
 
 
 def finished() -> ErrorResponse:

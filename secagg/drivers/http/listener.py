@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import socket
+import ssl
 import time
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
@@ -28,28 +29,23 @@ _connection_log.setLevel(logging.ERROR)
 
 
 class Listener:
-    """One address of a hub."""
+    """The address of a hub. With a `port` of None it serves nothing, for a hub that is mounted."""
 
     def __init__(
         self,
         host: str,
-        port: int,
+        port: int | None,
         certificate: File | None,
         key: File | None,
         allow_plaintext: bool,
         limits: Limits,
     ) -> None:
-        if (certificate is None) != (key is None):
-            raise UsageError("TLS needs both a certificate and its key")
-        allow_plaintext = flag("allow_plaintext", allow_plaintext)
-        if certificate is None and not (tls.is_loopback(host) or allow_plaintext):
-            raise UsageError(
-                f"listening on {host!r} needs a TLS certificate and key, or allow_plaintext=True"
-            )
-        self._tls = None
-        if certificate is not None and key is not None:
-            self._tls = tls.server_context(certificate, key)
-        self._host, self._port = host, whole_number("port", port, 0, 65_535)
+        self._host, self._port, self._tls = host, None, None
+        if port is not None:
+            self._tls = _tls_for(host, certificate, key, allow_plaintext)
+            self._port = whole_number("port", port, 0, 65_535)
+        elif certificate is not None or key is not None:
+            raise UsageError("a hub with no port speaks no TLS; give it a proxy_certificate")
         self._limits = limits
         self._server: _Server | None = None
         self.expected = 0
@@ -57,13 +53,15 @@ class Listener:
 
     @property
     def url(self) -> str:
+        if self._port is None:
+            raise UsageError("a hub with no port has the address of the app that mounts it")
         host = f"[{self._host}]" if ":" in self._host else self._host
         return f"{'https' if self._tls else 'http'}://{host}:{self._port}"
 
     async def open(self, app: ASGIApp) -> None:
         """Begin to serve, or raise `OSError` if the address cannot be had."""
-        if self._server is not None:
-            raise UsageError("a hub listens once; make a new one")
+        if self._port is None:
+            return
         sockets, context = self._bound_sockets(), self._tls
         config = uvicorn.Config(
             app,
@@ -83,7 +81,8 @@ class Listener:
 
     async def close(self, within: float = 1.0) -> None:
         """Stop. Requests that are under way have `within` seconds, so end held ones first."""
-        assert self._server is not None
+        if self._server is None:
+            return
         self._server.should_exit = True
         if not (await asyncio.wait([self._serving], timeout=within + 0.2))[0]:
             self._server.force_exit = True
@@ -110,19 +109,18 @@ class Listener:
         return sockets
 
 
-def listener_at(
-    host: str,
-    port: int | None,
-    certificate: File | None,
-    key: File | None,
-    allow_plaintext: bool,
-    limits: Limits,
-) -> Listener | None:
-    """Return None for a hub that is mounted in another app."""
-    if port is not None:
-        return Listener(host, port, certificate, key, allow_plaintext, limits)
+def _tls_for(
+    host: str, certificate: File | None, key: File | None, allow_plaintext: bool
+) -> ssl.SSLContext | None:
+    allow_plaintext = flag("allow_plaintext", allow_plaintext)
+    if certificate is not None and key is not None:
+        return tls.server_context(certificate, key)
     if certificate is not None or key is not None:
-        raise UsageError("a hub with no port speaks no TLS; give it a proxy_certificate")
+        raise UsageError("TLS needs both a certificate and its key")
+    if not (tls.is_loopback(host) or allow_plaintext):
+        raise UsageError(
+            f"listening on {host!r} needs a TLS certificate and key, or allow_plaintext=True"
+        )
     return None
 
 

@@ -16,18 +16,16 @@ from starlette.requests import ClientDisconnect, Request
 
 from secagg.crypto.identity import PUBLIC_KEY_BYTES, Identity, PublicIdentity
 from secagg.drivers.http import tls
+from secagg.drivers.http.bodies import in_thread_if_large
 from secagg.drivers.http.errors import ErrorResponse, busy, not_admitted
 from secagg.drivers.http.limits import Limits
 
 _PURPOSE = "http-request"
 _HEADERS = "secagg-identity", "secagg-host", "secagg-digest", "secagg-signature"
-_THREADED_BYTES = 2**20
 
 
 async def body_digest(body: bytes) -> bytes:
-    if len(body) < _THREADED_BYTES:
-        return hashlib.sha256(body).digest()
-    return (await asyncio.to_thread(hashlib.sha256, body)).digest()
+    return (await in_thread_if_large(len(body), hashlib.sha256, body)).digest()
 
 
 def signed_headers(
@@ -55,13 +53,6 @@ class Signed(NamedTuple):
 
     async def unchecked_body(self, most: int) -> bytes:
         """For an endpoint with a digest of its own, which it must pass to `require_digest`."""
-        return b"".join(await self._pieces(most))
-
-    def require_digest(self, digest: bytes) -> None:
-        if digest != self.digest:
-            raise ErrorResponse(400, "wrong-digest", "the body is not the one that was signed")
-
-    async def _pieces(self, most: int) -> list[bytes]:
         stated, size = self.request.headers.get("content-length", ""), 0
         if stated.isdecimal() and (len(stated) > 20 or int(stated) > most):
             raise _too_large(most)
@@ -79,7 +70,11 @@ class Signed(NamedTuple):
             size, more = size + len(pieces[-1]), message.get("more_body", False)
             if size > most:
                 raise _too_large(most)
-        return pieces
+        return b"".join(pieces)
+
+    def require_digest(self, digest: bytes) -> None:
+        if digest != self.digest:
+            raise ErrorResponse(400, "wrong-digest", "the body is not the one that was signed")
 
 
 class SignatureCheck:

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from secagg.drivers.http import log
 from secagg.drivers.http.committee.stored_senders import Standing, Standings
-from secagg.drivers.http.errors import ErrorResponse
+from secagg.drivers.http.errors import ErrorResponse, failed
 
 J = TypeVar("J")
 
@@ -74,10 +74,10 @@ class Batcher(Generic[J]):
         try:
             outcome = await self._run({who: self._jobs.pop(who) for who in identities})
         except ErrorResponse as error:
-            outcome = ErrorResponse(error.status, error.cause, str(error))  # holds no uploads
+            outcome = error.copy()
         except Exception:
             log.exception("a batch failed")
-            outcome = ErrorResponse(500, "failed", "the server failed; its log says why")
+            outcome = failed()
         for who in identities:
             self.outcomes.pop(who).set_result(
                 (outcome.of[who], outcome.contributors) if isinstance(outcome, tuple) else outcome

@@ -31,7 +31,7 @@ from secagg.drivers.http.committee.worker import Worker
 from secagg.drivers.http.errors import ErrorResponse, finished
 from secagg.drivers.http.inputs import checked_bytes
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.http.listener import DEFAULT_PORT, listener_at
+from secagg.drivers.http.listener import DEFAULT_PORT, Listener
 from secagg.drivers.http.reports import Progress
 from secagg.drivers.http.signing import SignatureCheck
 from secagg.errors import RoundAborted, UsageError
@@ -101,7 +101,7 @@ class CommitteeHub:
         self._worker = worker = Worker(
             Database(database), checked_committee(committee), roster_or_none(senders), limits
         )
-        self._listener = listener_at(host, port, certificate, key, allow_plaintext, limits)
+        self._listener = Listener(host, port, certificate, key, allow_plaintext, limits)
         check = SignatureCheck(limits, tls.host_names(proxy_certificate or certificate))
         self._rounds = ServedRounds(worker)
         self._members = MemberEndpoints(worker, self._rounds, check)
@@ -128,9 +128,8 @@ class CommitteeHub:
             stack.push_async_callback(self._rounds.finish)
             for chore in worker.watch, worker.recover:
                 stack.callback(asyncio.create_task(chore()).cancel)
-            if self._listener:
-                await self._listener.open(self.app)
-                stack.push_async_callback(self._listener.close)
+            await self._listener.open(self.app)
+            stack.push_async_callback(self._listener.close)
             worker.stopped, self._stack = None, stack.pop_all()
         return self
 
@@ -151,8 +150,6 @@ class CommitteeHub:
     @property
     def url(self) -> str:
         """The address that the hub listens on, with the real port once it is listening."""
-        if self._listener is None:
-            raise UsageError("a hub whose port is None has no address of its own")
         return self._listener.url
 
     async def run(
@@ -270,10 +267,9 @@ class _RoundMetrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         worker = self._worker
-        newest = {round.name: round for round in worker.view.rounds.values()}
         senders = GaugeMetricFamily("secagg_round_senders", "Senders", labels=["name", "kind"])
         states = GaugeMetricFamily("secagg_round_state", "1 if so", labels=["name", "state"])
-        for name, round in newest.items():
+        for name, round in worker.view.newest.items():
             for kind in "wanted", "accepted", "rejected":
                 senders.add_metric([name, kind], getattr(round, kind))
             for state in State:

@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from secagg.codecs.base import Segment
-from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import app, log
+from secagg.drivers.http.bodies import in_pieces
 from secagg.drivers.http.committee import stored_duties, stored_rounds
 from secagg.drivers.http.committee.database import Unavailable
 from secagg.drivers.http.committee.schema import State
@@ -28,8 +28,6 @@ from secagg.protocol.committee.totals import answer_blocks
 from secagg.protocol.framing import read_frames, write_frame
 from secagg.protocol.messages import InputBlock, MaskKey, SenderList
 from secagg.protocol.vector import StagedInput
-
-_CHUNK_BYTES = 2**18
 
 
 class MemberEndpoints:
@@ -94,8 +92,8 @@ class MemberEndpoints:
         while rows := await self._headers_after(round, after):
             frame = write_frame(SenderList(memoryview(b"".join(rows))), 0, round.terms.digest)
             after, rows = rows[-1], ()
-            for start in range(0, len(frame), _CHUNK_BYTES):
-                yield frame[start : start + _CHUNK_BYTES]
+            async for piece in in_pieces(frame):
+                yield piece
 
     async def _headers_after(self, round: ServedRound, after: bytes) -> Sequence[bytes]:
         """Wait out a fault of the database, since the response has begun and can name no error."""
@@ -173,10 +171,7 @@ class MemberEndpoints:
         return stored
 
     def _signed(self, request: Request) -> Signed:
-        return self._check(request, self._is_member)
-
-    def _is_member(self, who: PublicIdentity) -> bool:
-        return who in self._worker.committee
+        return self._check(request, lambda who: who in self._worker.committee)
 
 
 def _staged(answer: bytes, blocks: Sequence[Segment]) -> StagedInput:

@@ -49,7 +49,7 @@ def _abandon_unused(db: Connection) -> bool:
 
 def _status(db: Connection) -> Iterator[str]:
     view = read_view(db)
-    for round in {round.name: round for round in view.rounds.values()}.values():
+    for round in view.newest.values():
         yield f"round '{round.name}' ({round.id[:8]}): phase {round.state}"
         yield (
             f"  {round.accepted:,} of {round.wanted:,} inputs are in the sum, {round.least:,} "

@@ -12,6 +12,7 @@ from starlette.responses import Response
 from secagg.crypto.hashing import digest
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import app
+from secagg.drivers.http.bodies import in_thread_if_large
 from secagg.drivers.http.committee import stored_senders
 from secagg.drivers.http.committee.admission import Admit
 from secagg.drivers.http.committee.batching import Outcome
@@ -24,8 +25,6 @@ from secagg.drivers.http.errors import ErrorResponse, busy, not_admitted
 from secagg.drivers.http.signing import SignatureCheck, Signed
 from secagg.errors import BadMessage
 from secagg.protocol.committee.intake import WholeUpload
-
-_THREADED_BYTES = 2**18
 
 
 class SenderEndpoints:
@@ -109,9 +108,7 @@ class SenderEndpoints:
         self._arriving_bytes += round.upload_bytes
         try:
             body = await self._newest_body(signed, round, own)
-            small = len(body) < _THREADED_BYTES
-            read = round.check.read
-            upload = read(body) if small else await asyncio.to_thread(read, body)
+            upload = await in_thread_if_large(len(body), round.check.read, body)
         finally:
             self._arriving -= 1
             self._arriving_bytes -= round.upload_bytes
@@ -154,7 +151,7 @@ class SenderEndpoints:
         if not pending.done():
             raise busy("the server has no verdict yet", "not-verified")
         if isinstance(outcome := pending.result(), ErrorResponse):
-            raise ErrorResponse(outcome.status, outcome.cause, str(outcome))
+            raise outcome.copy()
         standing, contributors = outcome
         if standing is Standing.NO_ROOM:
             raise busy("every place is taken for now, or a member is away", "no-room")

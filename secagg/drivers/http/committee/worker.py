@@ -50,6 +50,11 @@ class View(NamedTuple):
     def under_way(self) -> list[Row[Any]]:
         return [round for round in self.rounds.values() if round.state in UNDER_WAY]
 
+    @property
+    def newest(self) -> dict[str, Row[Any]]:
+        """The newest round of each name."""
+        return {round.name: round for round in self.rounds.values()}
+
     def duties_in(self, round: Row[Any]) -> list[Row[Any]]:
         return [duty for duty in self.duties.values() if duty.round == round.number]
 
@@ -87,8 +92,8 @@ class Worker:
         self._looked = self._duties_changed = time.monotonic()
 
     def require_open(self) -> None:
-        if (why := self.stopped) is not None:
-            raise ErrorResponse(why.status, why.cause, str(why))
+        if self.stopped is not None:
+            raise self.stopped.copy()
 
     def has_keys_of(self, terms: CommitteeTerms) -> bool:
         own = self.committee, roster_digest(self.senders)

@@ -36,7 +36,7 @@ class Ending:
 class Board:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.members: dict[PublicIdentity, Presence] = {}
+        self.clients: dict[PublicIdentity, Presence] = {}
         self.restarted: set[PublicIdentity] = set()
         """Who may have lost the keys that were prepared for the next round."""
         self.runner: RoundRunner[Any] | None = None
@@ -45,25 +45,25 @@ class Board:
         self._attendance = asyncio.Event()
 
     def admit(self, roster: Iterable[PublicIdentity]) -> None:
-        before, self.members = self.members, {}
+        before, self.clients = self.clients, {}
         for who in roster:
             known = before.pop(who, None)
-            self.members[who] = known or Presence(self.limits, partial(self._changed, who))
+            self.clients[who] = known or Presence(self.limits, partial(self._changed, who))
         self.restarted.update(before)
-        for who, member in before.items():
+        for who, presence in before.items():
             if self.runner:
                 self.runner.expel(who, Silence("taken off the roster"))
-            member.close_session()
+            presence.close_session()
         self._attendance.set()
 
     def open_session(self, who: PublicIdentity, number: int) -> None:
-        member = self.members[who]
-        if member.session:
+        presence = self.clients[who]
+        if presence.session:
             self.restarted.add(who)
         if self.runner:
             self.runner.restarted(who)
-        member.session, member.session_is_open = number, True
-        member.news.set()
+        presence.session, presence.session_is_open = number, True
+        presence.news.set()
 
     def news_for(self, who: PublicIdentity, heard: wire.Heard) -> wire.News | None:
         head, runner = wire.Head(finished=self.finished), self.runner
@@ -81,8 +81,8 @@ class Board:
         return None if head == wire.Head() else wire.News(head, shared, payload, frames)
 
     def announce(self) -> None:
-        for member in self.members.values():
-            member.news.set()
+        for presence in self.clients.values():
+            presence.news.set()
 
     async def wait_until(self, attended: Callable[[], bool], timeout: float | None) -> None:
         with suppress(TimeoutError):

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from secagg.crypto import entropy
 from secagg.drivers.http.app import binary, hold_seconds, json, nothing_yet, service_app
+from secagg.drivers.http.bodies import PIECE_BYTES, in_thread_if_large
 from secagg.drivers.http.errors import ErrorResponse, finished, not_admitted
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.board import Board
@@ -24,8 +25,6 @@ from secagg.drivers.http.signing import SignatureCheck, Signed
 from secagg.protocol.framing import Frame, read_frames
 
 Q = TypeVar("Q", bound=wire.Query)
-
-_PIECE_BYTES = 2**18
 
 
 class Endpoints:
@@ -37,7 +36,7 @@ class Endpoints:
     def app(self) -> ASGIApp:
         registry, board = CollectorRegistry(), self._board
         clients = Gauge("secagg_clients", "Clients that are connected", registry=registry)
-        clients.set_function(lambda: sum(map(Presence.is_here, board.members.values())))
+        clients.set_function(lambda: sum(map(Presence.is_here, board.clients.values())))
         rounds = Gauge("secagg_rounds_ended", "Rounds that have ended", registry=registry)
         rounds.set_function(lambda: board.ending.round if board.ending else 0)
         endpoints = [
@@ -52,7 +51,7 @@ class Endpoints:
 
     async def _name_session(self, request: Request) -> Response:
         """A name does nothing until it is signed, so a recorded request displaces nobody."""
-        self._check(request, self._board.members.__contains__)
+        self._check(request, self._board.clients.__contains__)
         if self._board.finished:
             raise finished()
         self._sessions += 1
@@ -60,16 +59,16 @@ class Endpoints:
 
     async def _open_session(self, request: Request) -> Response:
         signed, query = self._read(request, wire.Query)
-        if (number := self._number(query)) > self._board.members[signed.who].session:
+        if (number := self._number(query)) > self._board.clients[signed.who].session:
             self._board.open_session(signed.who, number)
         with self._member(signed, query).visit():
             return nothing_yet()
 
     async def _close_session(self, request: Request) -> Response:
         signed, query = self._read(request, wire.Query)
-        member = self._board.members[signed.who]
-        if self._number(query) == member.session and member.session_is_open:
-            member.close_session()
+        presence = self._board.clients[signed.who]
+        if self._number(query) == presence.session and presence.session_is_open:
+            presence.close_session()
         return nothing_yet()
 
     async def _decline(self, request: Request) -> Response:
@@ -99,16 +98,16 @@ class Endpoints:
             return await self._held(signed, wire.Heard(part.session, part.round, part.step))
 
     async def _held(self, signed: Signed, heard: wire.Heard) -> Response:
-        member, loop = self._member(signed, heard), asyncio.get_running_loop()
+        presence, loop = self._member(signed, heard), asyncio.get_running_loop()
         until = time.monotonic() + hold_seconds(signed.request)
-        alarm = loop.call_later(until - time.monotonic(), member.news.set)
-        watcher = asyncio.create_task(_call_when_cut(signed.request, member.news.set))
+        alarm = loop.call_later(until - time.monotonic(), presence.news.set)
+        watcher = asyncio.create_task(_call_when_cut(signed.request, presence.news.set))
         try:
             while (news := self._board.news_for(signed.who, heard)) is None:
                 if time.monotonic() >= until - 0.02:  # a timer may be early by the clock's tick
                     return nothing_yet()
-                member.news.clear()
-                await member.news.wait()
+                presence.news.clear()
+                await presence.news.wait()
                 if watcher.done():
                     raise ClientDisconnect
                 self._member(signed, heard)
@@ -116,15 +115,15 @@ class Endpoints:
             alarm.cancel()
             watcher.cancel()
         pieces, last = news.pieces(), news.head.finished
-        if sum(map(len, pieces)) > _PIECE_BYTES:
-            return _Download(pieces, member, last)
+        if sum(map(len, pieces)) > PIECE_BYTES:
+            return _Download(pieces, presence, last)
         if last:
-            member.close_session()
+            presence.close_session()
         return binary(b"".join(pieces))
 
     def _read(self, request: Request, kind: type[Q]) -> tuple[Signed, Q]:
-        signed = self._check(request, self._board.members.__contains__)
-        self._board.members[signed.who].require_room()
+        signed = self._check(request, self._board.clients.__contains__)
+        self._board.clients[signed.who].require_room()
         try:
             return signed, msgspec.convert(dict(request.query_params), kind, strict=False)
         except msgspec.ValidationError as error:
@@ -137,30 +136,30 @@ class Endpoints:
         return int(number)
 
     def _member(self, signed: Signed, query: wire.Query) -> Presence:
-        member, number = self._board.members.get(signed.who), self._number(query)
-        if member is None:
+        presence, number = self._board.clients.get(signed.who), self._number(query)
+        if presence is None:
             raise not_admitted()
-        if number < member.session:
+        if number < presence.session:
             raise ErrorResponse(409, "replaced", "another client has connected with this identity")
         # A hub that has finished repeats its last news to a client that missed it.
-        if number > member.session or not (member.session_is_open or self._board.finished):
+        if number > presence.session or not (presence.session_is_open or self._board.finished):
             raise _unknown_session()
-        return member
+        return presence
 
 
 class _Download(Response):
     """Large news, in pieces, so that all clients share one copy of a payload."""
 
-    def __init__(self, pieces: list[bytes], member: Presence, last: bool) -> None:
+    def __init__(self, pieces: list[bytes], presence: Presence, last: bool) -> None:
         super().__init__(None, headers=binary(b"").headers)
         self.headers["content-length"] = str(sum(map(len, pieces)))
-        self._pieces, self._member, self._last = pieces, member, last
+        self._pieces, self._member, self._last = pieces, presence, last
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with suppress(ClientDisconnect), self._member.visit():
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             rest = deque(memoryview(piece) for piece in self._pieces)
-            while piece := wire.take_bytes(rest, _PIECE_BYTES):
+            while piece := wire.take_bytes(rest, PIECE_BYTES):
                 if await Request(scope, receive).is_disconnected():
                     raise ClientDisconnect
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
@@ -172,8 +171,7 @@ class _Download(Response):
 
 async def _signed_frames(signed: Signed) -> list[Frame]:
     body = await signed.unchecked_body(wire.MAX_PART_BYTES)
-    small, reading = len(body) <= wire.SMALL_PAYLOAD_BYTES, read_frames(body)
-    frames = list(reading) if small else await asyncio.to_thread(lambda: list(reading))
+    frames = await in_thread_if_large(len(body), lambda: list(read_frames(body)))
     signed.require_digest(wire.digest_of(frame.checksum for frame in frames))
     return frames
 

@@ -1,4 +1,4 @@
-"""The server of a series: it admits the members of its roster, and runs rounds among them."""
+"""The server of a series: it admits the clients of its roster, and runs rounds among them."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http import log, tls
 from secagg.drivers.http.inputs import checked_bytes
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.http.listener import DEFAULT_PORT, listener_at
+from secagg.drivers.http.listener import DEFAULT_PORT, Listener
 from secagg.drivers.http.reports import Progress
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.board import Board, Ending
@@ -71,7 +71,7 @@ class Hub:
         limits: Limits | None = None,
     ) -> None:
         self._limits = limits = limits or Limits()
-        self._listener = listener_at(host, port, certificate, key, allow_plaintext, limits)
+        self._listener = Listener(host, port, certificate, key, allow_plaintext, limits)
         self._board = Board(limits)
         self.app = Endpoints(self._board, tls.host_names(proxy_certificate or certificate)).app()
         """The hub as an ASGI app. It must be served on the event loop that runs the rounds."""
@@ -83,11 +83,10 @@ class Hub:
     async def __aenter__(self) -> Self:
         if self._opened:
             raise UsageError("a hub listens once; make a new one")
-        if self._listener:
-            await self._listener.open(self.app)
+        await self._listener.open(self.app)
         self._opened = True
-        for member in self._board.members.values():
-            member.seen_at = time.monotonic()
+        for presence in self._board.clients.values():
+            presence.seen_at = time.monotonic()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -100,20 +99,17 @@ class Hub:
             await self._see_off(time.monotonic() + within)
         finally:
             self._tidy()
-            if self._listener:
-                await self._listener.close(self._limits.reconnect if not interrupted else 1.0)
+            await self._listener.close(1.0 if interrupted else self._limits.reconnect)
 
     @property
     def url(self) -> str:
         """The address that the hub listens on, with the real port once it is listening."""
-        if self._listener is None:
-            raise UsageError("a hub with no port has the address of the app that mounts it")
         return self._listener.url
 
     @property
     def connected(self) -> tuple[PublicIdentity, ...]:
-        """The members that are there now, in the roster's order."""
-        return tuple(who for who, member in self._board.members.items() if member.is_here())
+        """The clients that are there now, in the roster's order."""
+        return tuple(who for who, presence in self._board.clients.items() if presence.is_here())
 
     def set_roster(self, roster: File | Iterable[PublicIdentity]) -> None:
         """Replace the roster. Whoever is left out loses its session and its place at once."""
@@ -122,18 +118,17 @@ class Hub:
 
     def _admit(self) -> None:
         self._board.admit(self._roster.identities)
-        if self._listener:
-            self._listener.expected = 2 * len(self._board.members)
+        self._listener.expected = 2 * len(self._board.clients)
 
     async def wait_for_clients(
         self, count: int | None = None, *, timeout: float | None = 600.0
     ) -> tuple[PublicIdentity, ...]:
-        """Return `connected` once it has `count` members (by default all) or the time is up."""
+        """Return `connected` once it has `count` clients (by default all) or the time is up."""
         board = self._board
         if self._roster.refresh():
             self._admit()
         await board.wait_until(
-            lambda: len(self.connected) >= (len(board.members) if count is None else count), timeout
+            lambda: len(self.connected) >= (len(board.clients) if count is None else count), timeout
         )
         return self.connected
 
@@ -170,7 +165,7 @@ class Hub:
         def invited() -> tuple[PublicIdentity, ...]:
             if self._roster.refresh():
                 self._admit()
-            return tuple(self._board.members) if chosen is None else chosen
+            return tuple(self._board.clients) if chosen is None else chosen
 
         def lacks(away: Iterable[PublicIdentity]) -> bool:
             return len(set(away) - set(self.connected)) > self._series.dropouts
@@ -202,9 +197,9 @@ class Hub:
                 self._rounds += 1
                 begin = wire.Begin(self._rounds, codec.description, bound.hex(), len(payload))
                 begin.roster, begin.repeats = self._roster.relayed, roster == failed
-                members = self._presence_of(roster)
+                clients = self._presence_of(roster)
                 runner = RoundRunner(
-                    round, members, begin, payload, self._limits, self._worker, on_progress
+                    round, clients, begin, payload, self._limits, self._worker, on_progress
                 )
                 try:
                     return await self._play(runner, lineup, codec, share, waiting)
@@ -241,31 +236,30 @@ class Hub:
         context: bytes,
     ) -> tuple[SeriesRound[T], bytes]:
         """Return the round and the digest of its context."""
-        members = self._presence_of(roster).values()
-        if len(payload) > wire.SMALL_PAYLOAD_BYTES or not all(map(Presence.is_here, members)):
+        clients = self._presence_of(roster).values()
+        if len(payload) > wire.SMALL_PAYLOAD_BYTES or not all(map(Presence.is_here, clients)):
             self._board.announce()
         if self._series.continues(lineup):
             # Whether the prepared keys are still good shows only when whoever just left is back.
-            for member, since in [(m, m.away_from) for m in members if not m.is_here()]:
+            for presence, since in [(m, m.away_from) for m in clients if not m.is_here()]:
                 left = since + self._limits.reconnect - time.monotonic()
-                await self._board.wait_until(member.is_here, left)
+                await self._board.wait_until(presence.is_here, left)
         returned = set(self._board.restarted)
         restarted = not returned.isdisjoint(roster)
 
         def start() -> tuple[SeriesRound[T], bytes]:
             bound = task_context(payload, context)
-            return self._series.start(lineup, codec, bound, restarted=restarted), context_digest(
-                bound
-            )
+            round = self._series.start(lineup, codec, bound, restarted=restarted)
+            return round, context_digest(bound)
 
         started = await asyncio.get_running_loop().run_in_executor(self._worker, start)
         self._board.restarted -= returned
         return started
 
     def _presence_of(self, roster: tuple[PublicIdentity, ...]) -> dict[PublicIdentity, Presence]:
-        if not all(who in self._board.members for who in roster):
+        if not all(who in self._board.clients for who in roster):
             raise UsageError("a round's clients must all be on the hub's roster")
-        return {who: self._board.members[who] for who in roster}
+        return {who: self._board.clients[who] for who in roster}
 
     async def _play(
         self,
@@ -302,14 +296,14 @@ class Hub:
 
     async def _see_off(self, until: float) -> None:
         """Wait for each client that is there to fetch its last news, unless it has gone silent."""
-        for member in list(self._board.members.values()):
-            while member.is_here():
-                silent = member.seen_at + self._limits.reconnect
-                left = (until if member.requests else min(until, silent)) - time.monotonic()
+        for presence in list(self._board.clients.values()):
+            while presence.is_here():
+                silent = presence.seen_at + self._limits.reconnect
+                left = (until if presence.requests else min(until, silent)) - time.monotonic()
                 if left <= 0:
                     break
                 await self._board.next_change(left)
-            member.close_session()
+            presence.close_session()
 
     def _tidy(self) -> None:
         if self._board.finished and not self._busy:

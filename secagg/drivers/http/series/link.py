@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from secagg.drivers.http import log
-from secagg.drivers.http.client import HttpClient
+from secagg.drivers.http.client import HttpClient, printable
 from secagg.drivers.http.errors import Disconnected, ErrorResponse, Finished
 from secagg.drivers.http.reports import Receipt
 from secagg.drivers.http.series import wire
@@ -100,9 +100,8 @@ class Link:
         if mailbox.ending is not None:
             return False
         listen = part.last and self._listening is None
-        target = wire.Part(mailbox.session, mailbox.begin.round, step, number, listen).at(
-            wire.REPLY
-        )
+        query = wire.Part(mailbox.session, mailbox.begin.round, step, number, listen)
+        target = query.at(wire.REPLY)
         if listen:
             self._listen(target, part)
         return listen or await self._while_open(mailbox, self._post(target, part))
@@ -230,5 +229,4 @@ def _is_passed_over(error: Exception) -> bool:
 def _ending_of(end: wire.End, shared: bytes) -> Receipt | RoundAborted:
     if not end.abort:
         return Receipt(end.included, end.contributors, shared)
-    reason = "".join(letter if letter.isprintable() else "?" for letter in end.reason)
-    return _ABORTS.get(end.abort, RoundAborted)(reason)
+    return _ABORTS.get(end.abort, RoundAborted)(printable(end.reason))

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator
 
 from secagg.crypto.identity import PublicIdentity
+from secagg.drivers.http.bodies import in_thread_if_large
 from secagg.drivers.http.errors import Finished
 from secagg.drivers.http.inputs import Input, checked_bytes, task_of
 from secagg.drivers.http.reports import Receipt
@@ -135,8 +136,7 @@ class Offer:
         if not isinstance(policy, Policy):
             raise UsageError(f"a client needs a Policy, not {type(policy).__name__}")
         task, begin = (self._payload, checked_bytes("context", context)), self._mailbox.begin
-        small = len(self._payload) <= wire.SMALL_PAYLOAD_BYTES
-        bound = task_context(*task) if small else await asyncio.to_thread(task_context, *task)
+        bound = await in_thread_if_large(len(self._payload), task_context, *task)
         offered = bytes.fromhex(begin.context)
         check_task(begin.codec, offered, policy.codec.description, context_digest(bound))
         return bound

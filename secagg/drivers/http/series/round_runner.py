@@ -35,7 +35,7 @@ def not_awaited() -> ErrorResponse:
 @dataclass
 class _Seat:
     index: int
-    member: Presence
+    presence: Presence
     request: bytes | None = None
     """Set while a reply is due."""
     parts: dict[int, int] = field(default_factory=dict)
@@ -51,14 +51,14 @@ class RoundRunner(Generic[T]):
     def __init__(
         self,
         round: SeriesRound[T],
-        members: Mapping[PublicIdentity, Presence],
+        clients: Mapping[PublicIdentity, Presence],
         begin: wire.Begin,
         payload: bytes,
         limits: Limits,
         worker: Executor,
         on_progress: Callable[[Progress], object] | None,
     ) -> None:
-        """`members` are the round's clients, in the order of their indices."""
+        """`clients` are the round's clients, in the order of their indices."""
         self.begin, self.payload = begin, payload
         self._round = round
         self._limits = limits
@@ -67,7 +67,7 @@ class RoundRunner(Generic[T]):
         self._jobs = 0
         """How many calls the thread may still be at. One that failed or was cut counts for good."""
         self._loop = asyncio.get_running_loop()
-        self._seats = {who: _Seat(i, members[who]) for i, who in enumerate(members)}
+        self._seats = {who: _Seat(i, clients[who]) for i, who in enumerate(clients)}
         self._step, self._phase = 0, round.phase
         self._phases: set[Phase] = set()
         self._dropped: dict[int, str] = {}
@@ -101,7 +101,7 @@ class RoundRunner(Generic[T]):
         return wire.Request(self._step, len(seat.request)), seat.request
 
     def presence_changed(self, who: PublicIdentity) -> None:
-        if (seat := self._seats.get(who)) and not seat.member.is_here():
+        if (seat := self._seats.get(who)) and not seat.presence.is_here():
             seat.changed.set()
 
     def restarted(self, who: PublicIdentity) -> None:
@@ -184,7 +184,7 @@ class RoundRunner(Generic[T]):
         deadline = seat.heard_at + self._limits.deadline_of(self._phase)
         if self._phase is Phase.INPUT and not seat.parts:
             deadline += self._limits.deadline_of(Phase.KEYS)
-        seat.member.news.set()
+        seat.presence.news.set()
         while seat.request is not None:
             if seat.expelled:
                 return seat.expelled
@@ -202,7 +202,7 @@ class RoundRunner(Generic[T]):
     def _next_limit(self, seat: _Seat, deadline: float) -> tuple[float, str]:
         limits = [
             (min(deadline, self._grace_ends), "no reply"),
-            (seat.member.away_from + self._limits.reconnect, "not connected"),
+            (seat.presence.away_from + self._limits.reconnect, "not connected"),
         ]
         if self._queued and seat.parts:
             limits.append((seat.heard_at + self._limits.stall, "stalled"))

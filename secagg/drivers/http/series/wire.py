@@ -42,8 +42,7 @@ class Query(Struct, forbid_unknown_fields=True):
     session: Token
 
     def at(self, path: str) -> str:
-        stated = {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}
-        return f"{path}?{urlencode(stated)}"
+        return f"{path}?{urlencode(msgspec.structs.asdict(self))}"
 
 
 class InRound(Query):
