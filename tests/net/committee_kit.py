@@ -14,11 +14,34 @@ from secagg.drivers.http.signing import signed_headers
 from secagg.net import CommitteeHub, Courier, Limits, serve_as_member
 from secagg.parties.admission import task_context
 from secagg.privacy import MemoryLedger
+from tests.proofs.kit import Lanes
 
 MEMBERS = [secagg.Identity.generate() for _ in range(2)]
 SENDERS = [MEMBERS[0], *(secagg.Identity.generate() for _ in range(4))]
 COMMITTEE, ROSTER = [me.public for me in MEMBERS], [me.public for me in SENDERS]
-CODEC, CONTEXT = Sum(0), task_context(b"", b"")
+CODEC, PROVED, CONTEXT = Sum(0), Lanes(16), task_context(b"", b"")
+
+
+class Clock:
+    """A hub's clock, which only the test moves."""
+
+    def __init__(self):
+        self.now, self._readings = 0.0, 0
+
+    def __call__(self):
+        self._readings += 1
+        return self.now
+
+    async def advance(self, seconds):
+        """Move it while a list is open. The hub has stored one reading when it takes the next."""
+        await self._read_twice()
+        self.now += seconds
+        await self._read_twice()
+
+    async def _read_twice(self):
+        before = self._readings
+        while self._readings < before + 2:
+            await asyncio.sleep(0.01)
 
 
 @asynccontextmanager
@@ -91,7 +114,10 @@ class ByHand:
 async def placed(hub, place):
     me = SENDERS[place] if isinstance(place, int) else place
     sender = await ByHand(hub.url, me).fetch()
-    assert await sender.place() == "placed"
+    # On a loaded machine a member may count as away, or SQLite as locked, for a moment.
+    while (outcome := await sender.place()) in [(429, "no-room"), (503, "no-storage")]:
+        await asyncio.sleep(0.02)
+    assert outcome == "placed"
     return sender
 
 

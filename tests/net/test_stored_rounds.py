@@ -16,7 +16,7 @@ from sqlalchemy import create_engine, text
 import secagg
 from secagg.cli.app import run
 from secagg.drivers.http.committee import database as storage
-from secagg.drivers.http.committee import stored_senders, worker
+from secagg.drivers.http.committee import stored_rounds, stored_senders, worker
 from secagg.drivers.http.committee.operations import status_lines
 from secagg.net import CommitteeHub, Courier, Disconnected
 from secagg.privacy import MemoryLedger
@@ -25,8 +25,10 @@ from tests.net.committee_kit import (
     CODEC,
     COMMITTEE,
     MEMBERS,
+    PROVED,
     ROSTER,
     ByHand,
+    Clock,
     committee,
     courier,
     outcome_of,
@@ -35,9 +37,7 @@ from tests.net.committee_kit import (
     start,
 )
 from tests.net.kit import make_certificate
-from tests.proofs.kit import Lanes
 
-PROVED = Lanes(16)
 ON_POSTGRES = bool(os.environ.get("SECAGG_TEST_POSTGRES"))
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it forks and kills processes")
 
@@ -95,7 +95,8 @@ async def test_a_round_outlasts_its_server_and_its_members(database, tmp_path, c
             with pytest.raises(secagg.UsageError, match="other terms and 2 inputs"):
                 await start(hub, codec, wanted=4, context=b"other")
             round, paid.url = start(hub, codec, wanted=4), hub.url
-            assert await paid.upload(paid.message(codec, [100] if codec is PROVED else 100))
+            message = paid.message(codec, [100] if codec is PROVED else 100)
+            assert await paid.upload(message, wait=25) == "included"
             await send(hub, codec, 1, 3)
             assert np.ravel((await round).value)[0] == 1111
             raise KeyboardInterrupt  # before the result is saved
@@ -104,6 +105,51 @@ async def test_a_round_outlasts_its_server_and_its_members(database, tmp_path, c
         round = start(hub, codec, wanted=4)
         await send(hub, codec, 1, 2, 3, 0)
         assert (await round).included == [0, 1, 2, 3]
+
+
+def stored_names(database):
+    """Return the name of each round, once it is clear that no other round has left rows behind."""
+    with connected(database) as db:
+        rounds = dict(db.execute(text("SELECT number, name FROM secagg_rounds")).all())
+        for table in "senders", "parts", "duties":
+            assert set(db.scalars(text(f"SELECT round FROM secagg_{table}"))) <= rounds.keys()
+    return [rounds[number] for number in sorted(rounds)]
+
+
+async def sum_under(hub, name):
+    round = start(hub, name=name, wanted=1, payload=b"a model")
+    await courier(hub, 1, name=name).send(CODEC, 7)
+    assert (await round).value == 7
+
+
+async def test_a_new_name_each_day_does_not_grow_the_database(database, monkeypatch):
+    monkeypatch.setattr(stored_rounds, "KEPT_NAMES", 1)
+    async with committee(database=database, clock=(clock := Clock())) as hub:
+        for day in range(4):
+            await sum_under(hub, f"day-{day}")
+            clock.now += 86_400
+        assert stored_names(database) == ["day-2", "day-3"] and list(hub._returned) == ["day-3"]
+
+
+async def test_no_old_name_loses_a_paid_round_or_a_result_that_may_not_be_stored(
+    database, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stored_rounds, "KEPT_NAMES", 0)
+    with pytest.raises(KeyboardInterrupt):
+        async with committee(database=database, state=tmp_path, clock=(clock := Clock())) as hub:
+            await sum_under(hub, "stored")
+            clock.now += 3_000
+            await sum_under(hub, "unsaved")
+            round = start(hub, name="paid", wanted=2)
+            await courier(hub, 1, name="paid").send(CODEC, 1)
+            await interrupted(round)
+            assert stored_names(database) == ["stored", "unsaved", "paid"]
+            clock.now += 3_000
+            raise KeyboardInterrupt
+    async with committee(database=database, state=tmp_path) as hub:
+        await sum_under(hub, "new")
+        assert stored_names(database) == ["unsaved", "paid", "new"]
+        assert (await start(hub, name="unsaved", wanted=1, payload=b"a model")).value == 7
 
 
 async def test_a_member_with_the_wrong_state_delays_a_round_and_loses_nothing(database, tmp_path):

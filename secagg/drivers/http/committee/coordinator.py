@@ -50,6 +50,7 @@ class Coordinator(Generic[T]):
         self.stored = stored = await self.patiently(
             lambda: worker.write(stored_rounds.begin, name, new, payload, wait, time.time())
         )
+        await self.patiently(lambda: worker.database.write(stored_rounds.remove_old_names))
         self._terms = terms = stored_rounds.terms_of(stored)
         encoding = new.encoding_of(terms)
         while not await self.patiently(lambda: self._step(stored.id)):

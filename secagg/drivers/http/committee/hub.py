@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self, TypeVar
 
@@ -43,6 +43,9 @@ from secagg.protocol.result import Result
 from secagg.protocol.threat import MALICIOUS
 
 T = TypeVar("T")
+
+# A program that has lived this long since `run` returned has had the time to store the result.
+_STORING_SECONDS = 3600.0
 
 
 class CommitteeHub:
@@ -114,7 +117,8 @@ class CommitteeHub:
         self._clock = clock
         self._memory: dict[str, dict[str, Any]] = {}
         self._running: dict[str, asyncio.Event] = {}
-        self._returned: dict[str, int] = {}
+        self._returned: dict[str, tuple[int, float]] = {}
+        """By name, the round whose result the caller may not have stored yet, and since when."""
         self._opened = self._has_run = False
 
     async def __aenter__(self) -> Self:
@@ -142,9 +146,8 @@ class CommitteeHub:
         async with self._stack:
             for ended in list(self._running.values()):
                 await ended.wait()
-            for name in [] if failure else list(self._returned):
-                with suppress(Unavailable):
-                    await self._mark_collected(name)
+            with suppress(Unavailable):
+                await self._mark_collected(() if failure else self._returned)
             await self._members.wait_until_told(1.0)
 
     @property
@@ -204,7 +207,7 @@ class CommitteeHub:
     async def _coordinate(
         self, coordinator: Coordinator[T], name: str, payload: bytes, wait: float
     ) -> Result[T]:
-        await coordinator.patiently(lambda: self._mark_collected(name))
+        await coordinator.patiently(lambda: self._mark_collected([name]))
         try:
             result = await coordinator.run(name, payload, wait)
         except BaseException as error:
@@ -213,7 +216,7 @@ class CommitteeHub:
                 self._explain(error, kept)
             raise
         assert coordinator.stored is not None
-        self._returned[name] = coordinator.stored.number
+        self._returned[name] = coordinator.stored.number, self._clock()
         log.info("the round ended with %d inputs", len(result.included))
         return result
 
@@ -247,10 +250,15 @@ class CommitteeHub:
             advice = "The round is still stored: run it again to go on, or call abandon()."
             error.args = (f"{error}\n{advice}",)
 
-    async def _mark_collected(self, name: str) -> None:
-        if name in self._returned:
-            await self._worker.database.write(stored_rounds.mark_collected, self._returned[name])
-            del self._returned[name]
+    async def _mark_collected(self, names: Container[str]) -> None:
+        """Record that the caller has stored the results of `names`, and any from long ago."""
+        long_ago = self._clock() - _STORING_SECONDS
+        for name, (number, since) in list(self._returned.items()):
+            if name in names or since < long_ago:
+                await self._worker.database.write(stored_rounds.mark_collected, number)
+                # Another call may have run this name meanwhile.
+                if self._returned.get(name) == (number, since):
+                    del self._returned[name]
 
     async def _check_health(self) -> None:
         if self._worker.stopped:

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, Row, bindparam, func, or_, select
 
 from secagg.crypto import entropy
 from secagg.crypto.hashing import digest
@@ -29,6 +29,8 @@ from secagg.protocol.messages import Summons, write_table
 
 _PART_BYTES = 2**23
 _ORPHAN_SECONDS = 300
+KEPT_NAMES = 32
+"""How many names that are no longer in use keep their rounds, for senders that lack a receipt."""
 
 COUNTS = rounds.c[
     "number", "id", "name", "state", "least", "wanted", "accepted", "rejected", "elapsed", "wait"
@@ -129,9 +131,7 @@ def begin(
                 "inputs; give the same terms to finish it, or call abandon()"
             )
     for old in earlier[1:]:  # the last one stays, for senders that have not had their receipts
-        for table in senders, parts, duties:
-            db.execute(table.delete().where(table.c.round == old.number))
-        db.execute(rounds.delete().where(rounds.c.number == old.number))
+        _remove(db, old.number)
     row = {
         "id": summons.round_id.hex(),
         "name": name,
@@ -151,6 +151,24 @@ def begin(
     write_parts(db, round.number, "payload", pieces)
     add_duties(db, round.number, State.KEYS, [b""] * new.terms.parties, now)
     return round
+
+
+def remove_old_names(db: Connection) -> None:
+    """Remove the rounds of names that are out of use, but for the newest `KEPT_NAMES` of those.
+
+    A name is in use while its newest round is under way, or has a result that nobody has collected.
+    Rounds are locked from the newest down, as everywhere, so that workers cannot deadlock.
+    """
+    has_ended = or_(rounds.c.collected, rounds.c.state == State.ABORTED.value).label("has_ended")
+    by_name: dict[str, list[Row[Any]]] = {}
+    listed = select(rounds.c.number, rounds.c.name, has_ended).order_by(rounds.c.number.desc())
+    for round in db.execute(listed):
+        by_name.setdefault(round.name, []).append(round)
+    out_of_use = [named for named in by_name.values() if named[0].has_ended]
+    old = (round.number for named in out_of_use[KEPT_NAMES:] for round in named)
+    for number in sorted(old, reverse=True):
+        lock(db, number)
+        _remove(db, number)
 
 
 def open_list(db: Connection, number: int, terms: CommitteeTerms) -> None:
@@ -225,6 +243,12 @@ def abandon_named(db: Connection, name: str) -> bool:
 
 def mark_collected(db: Connection, number: int) -> None:
     change(db, number, collected=True)
+
+
+def _remove(db: Connection, number: int) -> None:
+    for table in senders, parts, duties:
+        db.execute(table.delete().where(table.c.round == number))
+    db.execute(rounds.delete().where(rounds.c.number == number))
 
 
 def _enter(db: Connection, number: int, state: State, **values: object) -> None:
