@@ -20,9 +20,11 @@ from tests.net.committee_kit import (
     COMMITTEE,
     CONTEXT,
     MEMBERS,
+    PROVED,
     ROSTER,
     SENDERS,
     ByHand,
+    Clock,
     committee,
     courier,
     outcome_of,
@@ -32,9 +34,6 @@ from tests.net.committee_kit import (
 )
 from tests.net.crowd import crowd
 from tests.net.kit import LOOPBACK, Relay
-from tests.proofs.kit import Lanes
-
-PROVED = Lanes(16)
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +70,7 @@ async def test_a_sender_that_refuses_its_task_gives_its_place_back():
         round = start(hub, payload=b"2", wanted=1)  # a payload that it does not use
         with pytest.raises(secagg.Refusal, match="same task before"):
             await courier(hub, 1, ledger=None).send(CODEC, 7)
-        await (await placed(hub, 2)).upload(b"")
+        assert await (await ByHand(hub.url, SENDERS[2]).fetch()).place() == "placed"
         await courier(hub, 2).send(CODEC, 5)
         assert (await round).value == 5
 
@@ -112,30 +111,23 @@ async def test_of_120_senders_for_30_places_those_who_paid_are_those_who_were_su
 
 
 async def test_places_expire_by_the_hubs_clock_and_the_list_waits_for_them():
-    now = [0.0]
-
-    async def after(seconds):
-        now[0] += seconds
-        await asyncio.sleep(0.3)
-
-    async with committee(clock=lambda: now[0]) as hub:
+    async with committee(clock=(clock := Clock())) as hub:
         round = start(hub, wanted=2, wait=100)
         gone, slow = await placed(hub, 0), await placed(hub, 1)
         waiting = await ByHand(hub.url, SENDERS[2]).fetch()
         assert await waiting.place() == (429, "no-room")
-        await after(70)
+        await clock.advance(70)
         assert await waiting.place() == "placed"
         assert await slow.upload(slow.message(CODEC, 1)) == "included"  # there was a free place
         assert await gone.upload(gone.message(CODEC, 100)) == (429, "no-room")
-        await after(40)
+        await clock.advance(40)
         assert await gone.place() == "late" and not round.done()
         assert await waiting.upload(waiting.message(CODEC, 10)) == "included"
         assert (await round).value == 11
 
 
 async def test_no_place_is_given_and_no_time_passes_while_a_member_is_away(tmp_path):
-    now = [0.0]
-    options = {"limits": {"reconnect": 0.5}, "clock": lambda: now[0]}
+    options = {"limits": {"reconnect": 0.5}, "clock": (clock := Clock())}
     async with committee(MEMBERS[:1], **options) as hub:
         async with serving(hub.url, MEMBERS[1:], state=tmp_path):
             round = start(hub, PROVED, wanted=2, wait=10)
@@ -145,8 +137,7 @@ async def test_no_place_is_given_and_no_time_passes_while_a_member_is_away(tmp_p
             "not-verified",
         )
         assert await (await ByHand(hub.url, SENDERS[1]).fetch()).place() == (429, "no-room")
-        now[0] += 1000
-        await asyncio.sleep(0.2)
+        await clock.advance(1000)
         async with serving(hub.url, MEMBERS[1:], state=tmp_path):
             assert await first.upload(message) == "included"
             assert (await courier(hub, 1).send(PROVED, [10])).included
@@ -206,7 +197,8 @@ async def test_bad_requests_name_their_cause_and_change_nothing():
             (stranger, "POST", f"{own.round}/place", (403, "not-admitted")),
         ]:
             assert outcome_of(await asker.ask(method, target)) == expected
-        assert await own.upload(message) == await other.upload(other.message(CODEC, 5))
+        assert await own.upload(message) == "included"
+        assert await other.upload(other.message(CODEC, 5)) == "included"
         assert (await round).value == 12
 
 
@@ -239,7 +231,7 @@ async def test_with_no_roster_the_hook_admits_one_upload_for_each_account():
     def send(place, token, value):
         return courier(hub, place, headers={"authorization": token}).send(PROVED, [value])
 
-    async with committee(roster=None, admit=admit) as hub:
+    async with committee(roster=None, admit=admit, clock=(clock := Clock())) as hub:
         with pytest.raises(secagg.UsageError, match="exact sum needs a roster"):
             await start(hub, wanted=2)
         round = start(hub, PROVED, min_senders=2, wanted=2)
@@ -252,10 +244,12 @@ async def test_with_no_roster_the_hook_admits_one_upload_for_each_account():
         result = await round
         assert result.value[0] == 1001
         assert {result.roster[place] for place in result.included} == {ROSTER[0], ROSTER[3]}
-        round = start(hub, PROVED, min_senders=2, wanted=2, wait=0.5)
+        round = start(hub, PROVED, min_senders=2, wanted=2, wait=10)
         await send(0, "Bearer a", 1)
+        moving = asyncio.create_task(clock.advance(11))  # the round may end before it returns
         with pytest.raises(secagg.TooFewClients, match="only 1 sent; 2 are needed"):
             await round
+        moving.cancel()
     with pytest.raises(secagg.UsageError, match="no port speaks no TLS"):
         CommitteeHub(COMMITTEE, ROSTER, port=None, certificate="hub.pem", key="hub-key.pem")
     with pytest.raises(secagg.UsageError, match="admit must be"):
@@ -280,7 +274,7 @@ async def test_two_rounds_run_at_once_in_a_mounted_app():
     await listener.close()
 
 
-async def test_a_member_that_is_cut_off_resends_without_answering_twice(monkeypatch):
+async def test_a_member_that_is_cut_off_resends_without_answering_twice():
     codec = secagg.codecs.Sum(value := np.arange(5_000))
     async with committee(MEMBERS[:1]) as hub, Relay(hub.url) as relay:
         cuts = []

@@ -210,7 +210,9 @@ async def test_a_client_that_dies_while_it_trains_is_not_waited_for():
     async with Hub(group.roster, port=0, limits=Limits(reconnect=1)) as hub:
         async with Relay(hub.url) as relay:
             session = await Session(relay.url, group.identities[3]).__aenter__()
-            running, clients = asyncio.create_task(group.run(hub)), group.start(range(3), hub.url)
+            clients = group.start(range(3), hub.url)
+            await hub.wait_for_clients()  # so that the short limit falls on the dead one alone
+            running = asyncio.create_task(group.run(hub))
             await session.next_offer()
             await hub._board.wait_until(lambda: hub._board.clients[group.roster[3]].requests, 60)
         report, *_ = await asyncio.gather(running, clients, session.__aexit__())

@@ -114,16 +114,17 @@ def test_idle_stalled_and_endless_requests_are_cut():
             writer.close()
 
     async def main():
-        async with echo(idle=0.2, stall=0.2) as url:
+        async with echo(idle=1, stall=0.2) as url:
             sent = "", "POST /ec", head + "content-length: 9\r\n\r\nabc", head + "a: " + "b" * 2**16
             responses = await asyncio.gather(*(response_to(url, each) for each in sent))
             assert responses == [b"", b"", b"408", b"400"]
         async with echo(idle_connections=2) as url:
-            oldest, *others = [asyncio.create_task(response_to(url, "")) for _ in range(2)]
-            await asyncio.sleep(0.05)
+            port = httpx.URL(url).port
+            idle = [await asyncio.open_connection("127.0.0.1", port) for _ in range(2)]
             assert await post(url) == b"hello"
-            assert await oldest == b""
-        await asyncio.gather(*others)
+            assert await asyncio.wait_for(idle[0][0].read(), 10) == b""
+        for _, writer in idle:
+            writer.close()
 
     asyncio.run(main())
 

@@ -225,13 +225,13 @@ async def test_only_a_payload_that_the_client_reads_makes_a_new_task(reads):
     assert last.value[0] == 2222 if reads else isinstance(last, secagg.TooFewClients)
 
 
-async def test_a_ledger_in_memory_stays_there():
-    group, ledger = Group(dropout=0.25), MemoryLedger()
+async def test_a_ledger_in_memory_stays_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    group, ledgers = Group(dropout=0.25), [MemoryLedger() for _ in range(4)]
     async with Hub(group.roster, port=0) as hub:
-        await asyncio.gather(
-            group.run(hub), group.client(0, hub.url, ledger=ledger), group.start([1, 2, 3], hub.url)
-        )
-    assert ledger._tasks
+        clients = (group.client(i, hub.url, ledger=own) for i, own in enumerate(ledgers))
+        await asyncio.gather(group.run(hub), *clients)
+    assert all(own._tasks for own in ledgers) and not list(tmp_path.iterdir())
 
 
 async def test_the_ledger_goes_where_the_session_says(tmp_path):

@@ -18,6 +18,7 @@ from tests.net.committee_kit import (
     CODEC,
     COMMITTEE,
     CONTEXT,
+    PROVED,
     SENDERS,
     committee,
     courier,
@@ -25,7 +26,6 @@ from tests.net.committee_kit import (
     start,
 )
 from tests.net.kit import LOOPBACK, Relay
-from tests.proofs.kit import Lanes
 
 
 def page(name):
@@ -57,7 +57,7 @@ async def test_a_sender_that_follows_the_interface(monkeypatch):
 async def test_the_service_in_a_website(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    names, codec, results = page("service.md"), Lanes(16), asyncio.Queue()
+    names, codec, results = page("service.md"), PROVED, asyncio.Queue()
     app = names["website"](COMMITTEE, codec, {"a": "ann", "b": "bo"}, results.put_nowait)
     listener = Listener(LOOPBACK, 0, None, None, False, Limits())
     await listener.open(app)
