@@ -211,7 +211,7 @@ def join(
             "max_payload": task.largest_result,
             "ledger": record,
         }
-        # Not an option, since other users can read a command line.
+        # The token is not an option, since other users can read a command line.
         if token := os.environ.get("SECAGG_AUTHORIZATION"):
             link["headers"] = {"authorization": token}
         if committee is not None:

@@ -1,4 +1,4 @@
-"""The commands of committee rounds: the server's side of `serve`, and four of their own."""
+"""The server's side of a committee round, and `member`, `worker`, `status` and `abandon`."""
 
 import asyncio
 import logging
@@ -73,7 +73,9 @@ class CommitteeService:
             if progress.phase is not Phase.KEYS:
                 status.inputs_asked_for = True
             if progress.phase is not Phase.INPUT:
-                return say(f"phase {progress.phase}: waiting for {progress.waiting} members")
+                return say(
+                    f"phase {progress.phase}: waiting for {progress.waiting} committee members"
+                )
             if progress.answered:
                 say(f"going on with the stored round, which has {progress.answered:,} inputs")
             wanted = progress.answered + progress.waiting
@@ -128,8 +130,8 @@ def member(
     ledger: Annotated[
         Path | None, Option(help="The record of spent keys; never restore it from a backup.")
     ] = None,
-    max_values: Annotated[int, Option(help="The most lanes in a round.")] = MAX_VALUES,
-    max_work: Annotated[int, Option(help="About the most lanes times senders.")] = MAX_WORK,
+    max_values: Annotated[int, Option(help="The most integers in one input.")] = MAX_VALUES,
+    max_work: Annotated[int, Option(help="About the most integers times senders.")] = MAX_WORK,
     ca: o.Authority = None,
     allow_plaintext: o.Plaintext = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""What `secagg serve`, `join` and `member` do once their options have been checked."""
+"""What `secagg serve` and `secagg join` do once their options have been checked."""
 
 import asyncio
 import sys

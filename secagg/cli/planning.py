@@ -75,7 +75,7 @@ def traffic(terms: Terms) -> Traffic:
             closing = [(m.Survivors(names), m.EarlyReveal(signature, shares))]
         else:
             closing = [(m.Unmask(names, b""), m.Reveal(shares))]
-    # Twice, since a hub always prepares its next round.
+    # The set-up counts twice, since a hub always prepares its next round.
     requests, replies = zip(*set_up, *set_up, *closing, strict=True)
     return Traffic(
         sum(map(frame_bytes, replies)) + upload_bytes(terms.vector.blocks),
@@ -109,7 +109,7 @@ def aligned(rows: dict[str, str]) -> Iterator[str]:
 
 
 def noise_rows(codec: Codec[Any], encoding: Encoding[Any], shares: float) -> dict[str, str]:
-    """`shares` is how many times the needed variance a sum holds when all add their part."""
+    """Describe the noise, which with everyone's part has `shares` times the needed variance."""
     if codec.privacy is None:
         return {}
     source = codec if isinstance(codec, NoisyUnion) else encoding

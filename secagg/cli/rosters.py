@@ -14,7 +14,7 @@ from secagg.parties import keyfiles
 from secagg.parties.rosters import OwnRoster
 from secagg.parties.signed_roster import SignedRoster
 
-Members = dict[PublicIdentity, str]
+Names = dict[PublicIdentity, str]
 Signed = Annotated[Path, Argument(help="The signed roster, which is rewritten.")]
 AuthorityKey = Annotated[Path, Option("--key", help="The authority's private key.")]
 
@@ -26,16 +26,16 @@ def roster(
         Path | None, Option(help="The private key of an authority, which can then change it.")
     ] = None,
 ) -> None:
-    """Join public keys into a roster, and print its members and fingerprint."""
-    members = keyfiles.read_roster(*files)
+    """Join public keys into a roster, and print its parties and fingerprint."""
+    parties = keyfiles.read_roster(*files)
     if sign is not None:
         if out is None:
             raise UsageError("--sign needs --out, a new file for the signed roster")
-        members = SignedRoster.sign(members, keyfiles.read_identity(sign))
+        parties = SignedRoster.sign(parties, keyfiles.read_identity(sign))
     if out is not None:
         require_new(out)
-        write_new(out, keyfiles.roster_text(members).encode())
-    _show(members)
+        write_new(out, keyfiles.roster_text(parties).encode())
+    _show(parties)
 
 
 def admit(
@@ -43,45 +43,45 @@ def admit(
     files: Annotated[list[Path], Argument(help="The newcomers' .pub files.")],
     key: AuthorityKey,
 ) -> None:
-    """Add members to a signed roster, under its next number."""
+    """Add parties to a signed roster, under its next number."""
     newcomers = keyfiles.read_roster(*files)
 
-    def joined(members: Members) -> Members:
-        if listed := [members[who] for who in newcomers if who in members]:
+    def joined(parties: Names) -> Names:
+        if listed := [parties[who] for who in newcomers if who in parties]:
             raise UsageError(f"{roster} lists that identity already, as {listed[0]}")
-        return members | newcomers
+        return parties | newcomers
 
     _sign_next(roster, key, joined)
 
 
 def remove(
     roster: Signed,
-    names: Annotated[list[str], Argument(help="Members' names, or their public keys.")],
+    names: Annotated[list[str], Argument(help="The parties' names, or their public keys.")],
     key: AuthorityKey,
 ) -> None:
-    """Take members off a signed roster, under its next number."""
+    """Take parties off a signed roster, under its next number."""
 
-    def rest(members: Members) -> Members:
-        leaving = {_member(members, name) for name in names}
-        if len(members) - len(leaving) < 2:
-            raise UsageError("a roster needs at least two members")
-        return {who: name for who, name in members.items() if who not in leaving}
+    def rest(parties: Names) -> Names:
+        leaving = {_party(parties, name) for name in names}
+        if len(parties) - len(leaving) < 2:
+            raise UsageError("a roster needs at least two parties")
+        return {who: name for who, name in parties.items() if who not in leaving}
 
     _sign_next(roster, key, rest)
 
 
-def _member(members: Members, name: str) -> PublicIdentity:
-    found = [who for who, own in members.items() if name in (own, str(who))]
+def _party(parties: Names, name: str) -> PublicIdentity:
+    found = [who for who, own in parties.items() if name in (own, str(who))]
     if len(found) > 1:
-        raise UsageError(f"{len(found)} members are named {name!r}; give the public key instead")
+        raise UsageError(f"{len(found)} parties are named {name!r}; give the public key instead")
     if not found:
         # It may be a secret key in the wrong place.
         shown = "that key" if "secagg-" in name.lower() else f"the name {name!r}"
-        raise UsageError(f"no member has {shown}; secagg roster lists them")
+        raise UsageError(f"no party has {shown}; secagg roster lists them")
     return found[0]
 
 
-def _sign_next(path: Path, key: Path, change: Callable[[Members], Members]) -> None:
+def _sign_next(path: Path, key: Path, change: Callable[[Names], Names]) -> None:
     before, authority = keyfiles.read_roster(path), keyfiles.read_identity(key)
     if not isinstance(before, SignedRoster):
         raise UsageError(f"{path} is not signed; make a signed one with secagg roster --sign")
@@ -98,9 +98,9 @@ def _sign_next(path: Path, key: Path, change: Callable[[Members], Members]) -> N
     say(f"give {path} to the server, which relays it, and to any newcomer")
 
 
-def _show(members: Mapping[PublicIdentity, str]) -> None:
-    for identity, name in members.items():
+def _show(parties: Mapping[PublicIdentity, str]) -> None:
+    for identity, name in parties.items():
         print(keyfiles.roster_line(identity, name), end="")
-    if isinstance(members, SignedRoster):
-        print(f"# number {members.seal.number}, signed by {members.seal.authority}")
-    print(f"# {len(members)} members, fingerprint {keyfiles.fingerprint(members)}")
+    if isinstance(parties, SignedRoster):
+        print(f"# number {parties.seal.number}, signed by {parties.seal.authority}")
+    print(f"# {len(parties)} parties, fingerprint {keyfiles.fingerprint(parties)}")

@@ -16,9 +16,10 @@ _RISK = "a server that compares two rounds can work out the input of whoever is 
 
 
 class SentInputs(Ledger):
-    """The task is the label or, with none, the values and their layout.
+    """The ledger of `secagg join`. A task is its label or, with none, its values and their layout.
 
-    The record blocks only where members can differ, or where a signed roster has changed them.
+    It refuses a repeated task only where two sums could be over different parties: under a dropout,
+    with a committee, or after a signed roster has changed.
     """
 
     def __init__(
@@ -81,7 +82,7 @@ class SentInputs(Ledger):
         ]
 
     def _sent_by_first_release(self) -> bool:
-        """That release recorded no label, so its entries stand for any."""
+        """Say whether version 0.1.0 sent these values. It recorded no label, so any counts."""
         return any(self.holds(first_format) for _, first_format in self._earlier)
 
     def _values_sent(self) -> bool:

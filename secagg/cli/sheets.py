@@ -22,7 +22,7 @@ SUFFIXES = (".csv", ".tsv")
 MAX_BYTES = 2**28
 
 _SEPARATORS = "\t;|,"
-_HINT = re.compile(r'\A"?sep=(.)"?[^\w\n]*(?=\n)')  # Excel's
+_HINT = re.compile(r'\A"?sep=(.)"?[^\w\n]*(?=\n)')  # Excel writes this line first
 _PADDING = " \t\xa0\ufeff\u200b\x1a"
 _ROWS_TO_JUDGE = 100
 _CELLS_IN_A_BATCH = 2**16

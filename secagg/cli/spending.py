@@ -14,7 +14,11 @@ from secagg.privacy import Budget
 
 @contextmanager
 def reported(budget: Budget, codec: Codec[Any], *, adds_noise: bool) -> Iterator[None]:
-    """Tell the balance however the round ends. A committee's sender may resend on an empty one."""
+    """Print the budget's balance however the round ends.
+
+    A client that adds its own noise fails early if it cannot pay. A sender does not, because
+    sending again in a round that it has paid for is free.
+    """
     if adds_noise:
         secret_generator()  # a missing extra must show before the round is paid for
         if not budget.fits(codec.cost):

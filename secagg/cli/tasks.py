@@ -35,11 +35,14 @@ class Reading:
     ignore: Sequence[str] = ()
     decimal: Mark | None = None
     shapes_only: bool = False
-    """As on a server, whose file gives only the shapes or the labels."""
+    """Whether the file gives only the shapes or the labels, as a server's does."""
 
 
 class FileTask(ABC):
-    """`value` is this party's input. On a server it only gives the shapes."""
+    """A codec and the file that goes with it. `value` is this party's input.
+
+    On a server the file gives only the shapes or the labels of the inputs.
+    """
 
     codec: codecs.Codec[Any]
     value: Any
@@ -48,7 +51,7 @@ class FileTask(ABC):
     remarks: Sequence[str] = ()
     """What the party hears of its input before that is sent."""
     alike: str
-    """Another input with the same `layout`, in words."""
+    """How a message describes another input that has the same `layout`."""
     largest_result: int
     result_room: int
     """The disk space to hold for the result."""
@@ -215,7 +218,7 @@ class TensorTask(_NumericTask):
 
 
 class UnionTask(FileTask):
-    # Never .csv, since a spreadsheet would run another party's id as a formula.
+    # The result is no .csv file, since a spreadsheet would run another party's id as a formula.
     suffix = ".txt"
     alike = "another list of ids"
 

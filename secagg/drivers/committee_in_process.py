@@ -31,7 +31,10 @@ def run_committee(
     threads: int | None,
     tap: Callable[[int, Phase, bytes], object] | None,
 ) -> tuple[Result[T], Cost, int]:
-    """Run a round of the senders whose places come with `inputs`. Count the clipped values too."""
+    """Run a round, and return its result, its cost and the number of values that were clipped.
+
+    `inputs` pairs each value with its sender's place in `senders`.
+    """
     identities = [Identity.generate() for _ in range(members)]
     committee, hashed = [identity.public for identity in identities], context_digest(context)
     cost = Cost(PartyCost(), [PartyCost() for _ in senders], [PartyCost() for _ in identities])

@@ -32,6 +32,7 @@ class PartyCost(defaultdict[str, Usage]):
 
     @property
     def total(self) -> Usage:
+        """The party's usage in all phases together."""
         return _total(self.values())
 
 
@@ -42,10 +43,11 @@ class Cost:
     server: PartyCost
     clients: list[PartyCost]
     members: list[PartyCost] = field(default_factory=list)
-    """Of the committee, if the round had one."""
+    """The costs of the committee members, if the round had a committee."""
 
     @property
     def total(self) -> Usage:
+        """The usage of all parties together."""
         return _total(party.total for party in (self.server, *self.clients, *self.members))
 
     def __repr__(self) -> str:

@@ -38,7 +38,7 @@ _END = object()
 
 @dataclass(frozen=True)
 class Simulation(Result[T], Generic[T]):
-    """A `Result`, with what only a simulation can know.
+    """A `Result`, with two things that only a simulation can know: `cost` and `clipped`.
 
     >>> import secagg
     >>> done = secagg.secure_sum([1.0, 2.0, 99.0], bound=8, clip=True)
@@ -47,8 +47,9 @@ class Simulation(Result[T], Generic[T]):
     """
 
     cost: Cost = field(kw_only=True)
+    """The bytes and CPU time of each party in each phase, as in `cost.server["unmask"].cpu`."""
     clipped: int = field(kw_only=True)
-    """Values that the included clients clipped, in all."""
+    """How many values the included clients clipped, in all."""
 
 
 def simulate(
@@ -66,15 +67,24 @@ def simulate(
     context: bytes = b"",
     tap: Tap | None = None,
 ) -> Simulation[T]:
-    """Run one round of any codec in this process.
+    """Run one round of any codec with every party in this process, and return its result.
 
-    `drop={3: "input"}` silences client 3 from that phase on. Inputs are taken one at a time, so
-    with `clients` given a generator can supply more of them than memory holds. By default the
-    clients have new `identities`, and `policies` that accept the round; one that refuses it drops
-    out. `tap` is called with the index, phase and bytes of each frame that reaches the server.
+    It runs the real protocol, but it protects no one, since this process sees every input.
 
-    With `committee=m` the clients are the senders of a round with m members, and those that `drop`
-    names do not send.
+    - `inputs` holds one value for each client. They are taken one at a time, so if you state the
+      number of `clients`, a generator can supply more of them than memory holds.
+    - `threat`, `min_contributors` and `context` are those of a `Round`.
+    - `drop` maps a client's index to the phase from which it is silent, as in `{3: "input"}`.
+    - `committee=m` runs a committee round with m members. The clients are then its senders, and
+      those that `drop` names do not send.
+    - `identities` and `policies` are the clients' own. By default the clients get new identities
+      and accept the round. A client whose policy refuses the round drops out.
+    - `threads` limits the threads that each party uses.
+    - `tap` is called with the client's index, the phase and the bytes of each frame that a client
+      sends to the server.
+
+    It raises `InputError` if an input does not fit the codec, and `RoundAborted` if the round has
+    no result, as when too many clients drop out.
 
     >>> import secagg
     >>> done = simulate(secagg.codecs.BitmapUnion(9), [{1}, {2}, {3}, {4}], drop={3: "input"})
@@ -140,7 +150,10 @@ def simulate(
 
 
 def ideal_sum(round: Round[T], inputs: Iterable[object]) -> T:
-    """Add the integers that the protocol would add, with no cryptography. For sweeps and tests.
+    """Return what `round` would give for `inputs`, without running any cryptography.
+
+    It encodes and adds the same integers as the protocol, with the same rounding and noise, and so
+    suits tests and sweeps. It raises `InputError` if an input does not fit the codec.
 
     >>> import secagg
     >>> round = Round(3, secagg.codecs.BitmapUnion(9), threat=Threat.curious())
@@ -154,7 +167,9 @@ def ideal_sum(round: Round[T], inputs: Iterable[object]) -> T:
 
 
 def ideal_committee_sum(codec: Codec[T], inputs: Iterable[object], senders: int, members: int) -> T:
-    """Like `ideal_sum`, for up to so many senders. Each member's noise is added.
+    """Like `ideal_sum`, for a committee round with up to `senders` senders.
+
+    For a codec with an epsilon, it adds the noise of each of the committee's `members`.
 
     >>> import secagg
     >>> ideal_committee_sum(secagg.codecs.BitmapUnion(9), [{1}, {2}], senders=2, members=2)
@@ -220,7 +235,7 @@ def _snapshot(value: Any, depth: int = 0) -> Any:
 
 
 def _numbered(values: Iterator[object], count: int) -> Iterator[tuple[int, Any]]:
-    """Like `enumerate`, which would keep each input alive until the next has been made."""
+    """Number the inputs. `enumerate` would keep each one alive until the next has been made."""
     for index in range(count):
         yield index, _next_input(values, count)
     if next(values, _END) is not _END:

@@ -38,9 +38,20 @@ def secure_sum(
     delta: float | None = None,
     **options: Unpack[_RoundOptions],
 ) -> Simulation[Any]:
-    """Simulate the sum of arrays or tensors, or of lists or mappings of them.
+    """Simulate the secure sum of `inputs`: numbers, arrays or tensors, or lists or dicts of them.
 
-    See `codecs.Sum`, or with `max_norm`, which takes the place of `bound`, `codecs.ClippedSum`.
+    Every party runs in this process, so it protects no one. The sum is the result's `value`.
+
+    - `bound` is the largest magnitude of any float in an input. A larger one raises `InputError`,
+      or with `clip` is cut to the bound. `precision` is the largest rounding error for each input.
+      `codecs.Sum` describes all three.
+    - `max_norm` takes the place of `bound`, and scales each input down to that Euclidean norm, as
+      in `codecs.ClippedSum`.
+    - `epsilon` and `delta` add noise that makes this one result differentially private. They need
+      `max_norm`.
+    - `threat`, `drop`, `clients`, `committee` and `min_contributors` are those of `simulate`.
+
+    It raises `RoundAborted` if the round has no result, as when too many clients drop out.
 
     >>> import numpy as np
     >>> secure_sum([np.array([1.5, -2.0])] * 3, bound=8.0).value
@@ -64,7 +75,11 @@ def secure_mean(
     delta: float | None = None,
     **options: Unpack[_RoundOptions],
 ) -> Simulation[Any]:
-    """Simulate a mean. `weights` are whole numbers up to the public `max_weight`, and are masked.
+    """Simulate the secure mean of `inputs`.
+
+    `weights` gives each input a whole number up to `max_weight`. The weights are masked like the
+    inputs, and only `max_weight` is public. An epsilon allows no weights. The other arguments and
+    the errors are those of `secure_sum`.
 
     >>> import numpy as np
     >>> inputs = [np.array([1.0]), np.array([2.0]), np.array([4.5])]
@@ -105,10 +120,14 @@ def secure_union(
     delta: float | None = None,
     **options: Unpack[_RoundOptions],
 ) -> Simulation[set[Any]]:
-    """Simulate a union that hides who holds an item, and how many do.
+    """Simulate the union of `sets`, which hides who holds an item and how many do.
 
-    Give `universe` for integers below it, or `capacity` for up to that many ints, strings or bytes
-    of at most `max_length` bytes each. With an epsilon see `codecs.NoisyUnion`.
+    Give `universe` if the items are integers below it. For other integers, strings or bytes, give
+    `capacity`, the most items in the union, and `max_length`, the most bytes in an item. It raises
+    `CapacityExceeded` if the union turns out larger.
+
+    `epsilon` and `delta` need `universe`, and give a `codecs.NoisyUnion`, which can miss rare
+    items. The other options are those of `secure_sum`.
 
     >>> secure_union([{1, 2}, {2, 3}, {3}], universe=65_000).value
     {1, 2, 3}
@@ -135,7 +154,10 @@ def secure_histogram(
     delta: float | None = None,
     **options: Unpack[_RoundOptions],
 ) -> Simulation[dict[int, int]]:
-    """Simulate the sum of mappings from item to count. `bound` limits each client's total.
+    """Simulate the sum of `counts`, each a client's mapping from item to count.
+
+    Items are integers below `universe`, and `bound` limits the total of each client's counts, as in
+    `codecs.Histogram`. `epsilon`, `delta` and the other options are those of `secure_sum`.
 
     >>> secure_histogram([{7: 2}, {7: 1, 9: 4}, {}], universe=65_000, bound=100).value
     {7: 3, 9: 4}

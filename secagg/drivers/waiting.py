@@ -1,4 +1,4 @@
-"""`Patience` for a server that can sleep."""
+"""Waits for absent clients by sleeping, for servers that need no event loop."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ T = TypeVar("T")
 def patiently(
     attempt: Callable[[], T], seconds: float, sleep: Callable[[float], object] | None = None
 ) -> T:
-    """Call `attempt` again while it fails with someone `awaited`, for so many seconds."""
+    """Call `attempt` again, for up to `seconds`, while it fails because someone is away."""
     patience = Patience(seconds, time.monotonic)
     while True:
         try:
@@ -35,10 +35,12 @@ def run_patiently(
     context: bytes = b"",
     patience: float = DEFAULT_PATIENCE,
 ) -> Result[T]:
-    """Like `Series.run`, but while clients give no reply, try again for `patience` seconds.
+    """Run a round like `Series.run`, but try again while clients give no reply.
 
-    Once inputs have been asked for, only an exact sum of everyone is tried again. A member's
-    `value` is then called a second time, and should return what it has computed already.
+    After `patience` seconds it raises `TooFewClients`, whose `awaited` names those clients.
+
+    Once the server has asked for inputs, it tries again only for an exact sum of everyone. Each
+    client's `value` is then called a second time, and should return what it has computed already.
 
     >>> import secagg
     >>> series = Series(3, threat=secagg.Threat.curious())

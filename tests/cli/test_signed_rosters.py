@@ -102,7 +102,7 @@ def test_the_fingerprint_shows_another_authority(chair):
         ("admit signed.txt chair.pub --key ann.key", "not that of the roster's authority"),
         ("admit roster.txt chair.pub --key chair.key", "is not signed"),
         ("remove first.txt bo --key chair.key", "an old copy"),
-        ("remove signed.txt zed --key chair.key", "no member has the name 'zed'"),
+        ("remove signed.txt zed --key chair.key", "no party has the name 'zed'"),
         ("remove signed.txt ann bo cy --key chair.key", "at least two"),
         ("roster ann.pub --sign chair.key", "needs --out"),
         ("roster signed.txt --out own.txt --sign ann.key", "cannot also be on the roster"),

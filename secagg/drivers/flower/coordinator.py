@@ -18,13 +18,16 @@ T = TypeVar("T")
 
 
 class Coordinator:
-    """Runs rounds over a grid, with nodes whose handler calls `answer_round`.
+    """Runs rounds of any codec over a Flower grid, with nodes whose handler calls `answer_round`.
 
-    It asks each node once for its identity and terms, and uses the terms that most nodes have.
+    It asks each node once for its identity and terms, and uses the terms that most nodes have. Keep
+    one coordinator for all rounds, since each round prepares the keys of the next.
+
     With a `roster` it leaves out strangers, whom the other nodes would refuse to work with. It
-    reads a file anew for each round, and relays a signed roster.
-    `timeout` is in seconds, for each exchange. Keep one coordinator for all rounds, since each
-    round prepares the keys of the next.
+    reads a roster's file anew for each round, and relays a signed roster.
+
+    In each method, `message_type` names the nodes' handler, such as "query.union", and `timeout` is
+    how many seconds the nodes have for each exchange.
 
     >>> from flwr.clientapp import ClientApp
     >>> from flwr.serverapp import ServerApp
@@ -57,7 +60,11 @@ class Coordinator:
     def settings(
         self, nodes: Iterable[int], message_type: str, *, timeout: float | None = 3600
     ) -> tuple[bytes, list[int], dict[int, str]]:
-        """Return the `settings` that most nodes have, those nodes, and why any other is out."""
+        """Return the `settings` that most nodes give to `answer_round`.
+
+        With them come the ids of those nodes, and the reason for each node that is left out. It
+        raises `TooFewClients` if no node can take part.
+        """
         route = GridRoute(self._grid, message_type, timeout)
         present = self._rounds.introductions.attendance(nodes, route)
         terms = self._rounds.terms_of(present, route)
@@ -76,13 +83,18 @@ class Coordinator:
         group_id: str = "",
         ttl: float | None = None,
     ) -> Result[T]:
-        """Run one round, or raise `RoundAborted`. The result and the error hold node ids.
+        """Run one round of `codec` among `nodes`, and return a result that names them by node id.
 
         Each node builds its codec from `spec` and computes its input from `content`. Nodes that
-        were given different ones cannot complete a round together. With a `group`, only nodes with
-        those identities take part. Whoever is on the nodes' roster and not there is a dropout.
-        If the nodes name a committee, `nodes` are the senders, and any may stay away.
-        If the error has someone `awaited`, you can wait and call it again with the same task.
+        were given different ones cannot complete a round together. `group_id` and `ttl` are those
+        of Flower's messages.
+
+        With a `group`, only nodes with those identities take part. Anyone who is on the nodes'
+        roster and is not there counts as a dropout. If the nodes name a committee, `nodes` are the
+        senders, and any may stay away.
+
+        It raises `RoundAborted` if the round has no result. If that error names someone in
+        `awaited`, you can wait and call `run` again with the same task.
         """
         route = GridRoute(self._grid, message_type, timeout, group_id, ttl, content)
         group = frozenset(checked_identities(group))

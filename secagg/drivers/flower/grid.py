@@ -36,19 +36,20 @@ _FLOATS = ("float", "complex")
 
 
 class SecureGrid(Grid):
-    """Wrap the server's grid for nodes that use `SecureMod`, and give it to `strategy.start`.
+    """Wraps the server's grid, so that training and evaluation run as secure rounds.
 
-    The strategy gets one reply, with the weighted mean and the total weight, and an error for each
-    node that is not in it. After an abort it gets only errors. Queries pass through unchanged.
+    Give it to `strategy.start` in place of the grid. The nodes must use `SecureMod`. The strategy
+    then gets one reply, with the weighted mean and the total weight, and an error for each node
+    that is not in it. After a failed round it gets only errors. Queries pass through unchanged.
 
-    Give `num_rounds` as to `strategy.start`. Nodes that state an epsilon are then invited in turns
-    that spread it over the run. If the first training round fails, `RoundAborted` is raised.
-
-    A strategy that needs single updates is refused. So is one with aggregation code of its own,
-    unless you vouch for it with `needs_only_mean`. With a `roster`, other nodes are left out. Give
-    its path if it may change during the run; a signed one is relayed to the nodes.
-
-    A round waits `patience` seconds for nodes that it needs, and then raises `TooFewClients`.
+    - `num_rounds` is the same as for `strategy.start`. Nodes that state an epsilon are invited in
+      turns that spread it over so many rounds.
+    - `roster` leaves all other nodes out. Give its path if it may change during the run. A signed
+      roster is relayed to the nodes.
+    - `patience` is how many seconds a round waits for nodes that it needs.
+    - `needs_only_mean` is your word that a strategy with its own aggregation code works with one
+      reply that holds the mean. Without it such a strategy raises `UsageError`, as one that needs
+      each node's update always does.
 
     >>> from flwr.app import ArrayRecord
     >>> from flwr.serverapp import ServerApp
@@ -83,7 +84,11 @@ class SecureGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
-        """Run a secure round for a batch of like messages. `timeout` applies to each exchange."""
+        """Run a secure round for training or evaluation messages, and pass any others through.
+
+        `timeout` applies to each exchange. It raises `UsageError` if the messages differ between
+        nodes. It raises `RoundAborted` if the first training round fails, or if patience runs out.
+        """
         batch = list(messages)
         if not any(map(_is_secured, batch)):
             return self._grid.send_and_receive(batch, timeout=timeout)
@@ -107,29 +112,35 @@ class SecureGrid(Grid):
         return replies
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        """Push queries. A secure round has several phases, so it needs `send_and_receive`."""
+        """Push queries, or raise `UsageError`: a secure round needs `send_and_receive`."""
         batch = list(messages)
         if any(map(_is_secured, batch)):
             raise UsageError("secure training and evaluation need send_and_receive")
         return self._grid.push_messages(batch)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+        """Pull the replies to queries from the wrapped grid."""
         return self._grid.pull_messages(message_ids)
 
     def get_node_ids(self) -> Iterable[int]:
+        """Return the ids of the wrapped grid's nodes."""
         return self._grid.get_node_ids()
 
     def get_nodes(self) -> Iterable[NodeInfo]:
+        """Return what the wrapped grid knows of its nodes."""
         return self._grid.get_nodes()
 
     def create_message(self, *args: Any, **kwargs: Any) -> Message:
+        """Create a message, as the wrapped grid does."""
         return self._grid.create_message(*args, **kwargs)
 
     def set_run(self, run: Run) -> None:
+        """Set the wrapped grid's run."""
         self._grid.set_run(run)
 
     @property
     def run(self) -> Run:
+        """The wrapped grid's run."""
         return self._grid.run
 
     def _average(self, requests: dict[int, Message], timeout: float | None) -> list[Message]:
@@ -181,7 +192,7 @@ class SecureGrid(Grid):
             _LOG.warning("secagg: %s", text)
 
     def _invited(self, sample: Collection[int], route: GridRoute) -> Attendance:
-        """The strategy's sample if the nodes allow a sum of it, and otherwise all of them.
+        """Return the strategy's sample if the nodes allow a sum of it, and otherwise all nodes.
 
         Nodes with an epsilon are all returned, since they are invited in turns.
         """
@@ -204,17 +215,19 @@ class SecureGrid(Grid):
 
 
 def _turns_a_round(present: Attendance, sampled: int) -> int:
-    """As many as the strategy has sampled, if the nodes allow so few."""
+    """Return how many nodes to invite: as many as the strategy sampled, if they allow so few."""
     few = present.among(set(list(present.clients)[:sampled]))
     return len((few if _allows(few) else present).clients)
 
 
 def _allows(sample: Attendance) -> bool:
+    """Say whether the nodes' terms allow a sum of only this sample."""
     terms = sample.terms
     return bool(terms and (terms.threat.dropout or terms.committee_keys)) and _suffices(sample)
 
 
 def _suffices(present: Attendance) -> bool:
+    """Say whether enough nodes are present for a round on their terms."""
     terms, count = present.terms, len(present.clients)
     if terms and terms.committee_keys:
         return present.has_committee and count >= (terms.min_senders or 1)

@@ -27,22 +27,23 @@ _WEIGHTS = "secagg-weights"
 
 
 class SecureMod:
-    """Make a `ClientApp` send its training and evaluation results only within a weighted mean.
+    """A mod that lets a `ClientApp`'s training and evaluation results leave only within a mean.
 
-    Put it first in the app's own `mods`, so that it guards every handler. The node config names the
-    identity and the roster, and overrides any argument: `secagg-weight-key` for `weight_key`. In
-    Flower's simulation a node needs neither.
+    Put it first in the app's own `mods`, so that it guards every handler. The server needs a
+    `SecureGrid`. The node config names the node's identity and its roster, except in Flower's
+    simulation. It also overrides any argument, as `secagg-weight-key` does `weight_key`.
 
-    - `weight_key`: the metric that holds the weight.
-    - `max_norm`: give every node weight 1, and clip its change from the received model to this
-      norm. A value then takes about `bits` to upload.
-    - `epsilon`, `delta`: make all that the node ever sends differentially private. It sends no
-      metrics, and just under a third of the nodes may drop out. The server chooses the norm, and
+    - `weight_key` is the name of the metric that holds the node's weight.
+    - `max_norm` gives every node weight 1, and clips its change from the received model to this
+      norm. Each value then takes about `bits` to upload.
+    - `epsilon` and `delta` make all that the node ever sends differentially private. It then sends
+      no metrics, and just under a third of the nodes may drop out. The server chooses the norm, and
       how many rounds share the epsilon, unless the node states `max_norm` or `rounds`.
-    - `min_senders`: as in `Sender`, where the node config names a committee.
-    - `threat`, `min_contributors`, `fixed_roster`: as in `Policy`.
-    - `plain_queries`: message types, such as "query.status", that are answered in the clear.
-    - `clip`: cut finite floats to `bound`. The mean needs no range, so nothing else heeds `bound`.
+    - `min_senders` is as in `Sender`, where the node config names a committee.
+    - `threat`, `min_contributors` and `fixed_roster` are as in `Policy`.
+    - `plain_queries` lists message types, such as "query.status", that the node answers in the
+      clear. It refuses all other queries.
+    - `clip` cuts finite floats to `bound`. The mean needs no range, so `bound` has no other effect.
 
     >>> from flwr.clientapp import ClientApp
     >>> app = ClientApp(mods=[SecureMod()])
@@ -66,7 +67,7 @@ class SecureMod:
         bound: float = 1000.0,
     ) -> None:
         if not isinstance(weight_key, str):
-            raise UsageError("weight_key is the name of a metric")
+            raise UsageError("weight_key must be the name of a metric")
         trust = Trust(None, (), threat, min_contributors, fixed_roster, min_senders=min_senders)
         self._settings = NodeSettings(trust, max_norm, bits, epsilon, delta, rounds, clip, bound)
         self._flower_settings: dict[str, Any] = {

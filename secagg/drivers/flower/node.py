@@ -31,15 +31,18 @@ def answer_round(
     trust: Trust = _DEFAULT_TRUST,
     settings: bytes = b"",
 ) -> Message:
-    """Answer any message from a `Coordinator`, and refuse all others.
+    """Return a node's reply to any message from a `Coordinator`.
+
+    It raises nothing. If the node refuses the message or fails, the reply is an error with a fixed
+    reason, and the details stay in the node's log.
 
     - `codec` builds the round's codec from the server's `spec`. Take only shapes from there: the
-      bound, clip and noise must be the node's own. It must not touch private data. It may
-      raise `Refusal`, whose text stays in the node's log.
+      bound, clip and noise must be the node's own. It must not touch private data. It may raise
+      `Refusal`.
     - `value` computes the input from a message that holds the server's `content`. Its result is
       never stored. If it fails, the server learns only how many nodes did. It may raise `Refusal`
       to leave the round openly, for a reason that does not depend on private data.
-    - `trust` holds defaults, which the node config overrides.
+    - `trust` holds the node's default settings, which the node config overrides.
     - `settings` are public bytes that the server can read with `Coordinator.settings`.
 
     >>> from flwr.clientapp import ClientApp
@@ -74,7 +77,7 @@ def reply_to_round(
     if isinstance(request, Hello):
         payload = Node(trust, channel).introduce(request, _run_config(context), settings)
     else:
-        # Taken out, so that the app never sees the secrets, and a crash leaves none to use again.
+        # The secrets are taken out, so that the app never sees them and no crash can reuse them.
         saved = storage.take(context)
         try:
             if isinstance(request, MemberRequest):
@@ -87,7 +90,10 @@ def reply_to_round(
 
 
 def private_errors(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """A mod that keeps the text of a handler's exceptions in the node's log. `SecureMod` does too.
+    """A mod that keeps the text of a handler's exceptions in the node's log.
+
+    Flower would send that text to the server, and it may hold private data. `SecureMod` does the
+    same for the handlers that it guards.
 
     >>> from flwr.clientapp import ClientApp
     >>> app = ClientApp(mods=[private_errors])

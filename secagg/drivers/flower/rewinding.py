@@ -16,7 +16,7 @@ from flwr.proto.recorddict_pb2 import RecordDict as StoredRecords
 from secagg.parties.patience import MOST_INPUTS
 
 _UNDO = "undo"
-# As often as an honest server repeats a round. Any other could hold the app's counters still.
+# An honest server repeats a round no more often. With no limit, it could freeze the app's counters.
 _MOST_REPEATS = MOST_INPUTS - 1
 
 

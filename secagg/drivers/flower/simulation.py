@@ -20,7 +20,7 @@ from secagg.errors import UsageError
 from secagg.parties.trust import Trust
 
 _LOG = logging.getLogger("secagg.flower")
-# The caller in one of Ray's workers, and that of a backend in the engine's own process.
+# These modules call a simulated app: one in Ray's workers, and one in the engine's own process.
 _ENGINE = ("flwr.simulation.ray_transport.ray_actor", "flwr.server.superlink.fleet.vce.vce_api")
 _ENGINE_CONFIG = {"partition-id", "num-partitions"}
 

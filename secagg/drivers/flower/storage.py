@@ -1,4 +1,4 @@
-"""A member's state between two of Flower's messages, each of which runs in a new process.
+"""A node's state between two of Flower's messages, each of which runs in a new process.
 
 Flower sends a reply before it stores `context.state`, so a crash or a fast server can bring an old
 state back, and a client that answers twice from one state reveals its input. Each stored state
@@ -16,7 +16,7 @@ STATE_KEY = "secagg-state-2"
 
 
 def store(context: Context, saved: Mapping[str, bytes]) -> None:
-    """`saved` holds the state of each of a node's roles."""
+    """Put `saved`, the state of each of a node's roles, into `context.state` for one later use."""
     if saved:
         descriptor, ticket = tempfile.mkstemp(prefix="secagg-ticket-")
         os.close(descriptor)

@@ -13,15 +13,15 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from secagg.errors import UsageError
 
-# By where the method is defined: FedMedian, Krum and others inherit from FedAvg too.
+# A strategy is judged by which class defines its methods, since FedMedian inherits from FedAvg too.
 _AVERAGING = (Strategy, FedAvg, FedAvgM, FedAdam, FedYogi, FedAdagrad)
 _METHODS = ("aggregate_train", "aggregate_evaluate")
 _METRIC_FUNCTIONS = ("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn")
 
 
 def checked_strategy(strategy: Strategy, needs_only_mean: bool) -> FedAvg:
-    """Refuse what would go wrong unseen: given one reply, a median is just that reply."""
-    # It adds noise to the mean. Its accountant would also need to see that all weights are equal.
+    """Refuse a strategy that would go wrong unseen, as a median of one reply would."""
+    # This wrapper only adds noise to the mean, but an accountant would need each node's weight.
     if type(strategy) is DifferentialPrivacyClientSideFixedClipping and not strategy.accountant:
         strategy = strategy.strategy
     name = type(strategy).__name__

@@ -78,6 +78,6 @@ def _as_json(value: Array | RecordDict | bytes) -> object:
         return {"bytes": hashlib.sha256(value).hexdigest()}
     if isinstance(value, Array):
         return [value.dtype, value.shape, value.stype, value.data]
-    # Not the name of its class: a subclass, such as a deprecated alias, arrives as its base.
+    # The class's name is not hashed, since a subclass, such as an alias, arrives as its base.
     kinds = [isinstance(value, kind) for kind in (ArrayRecord, ConfigRecord)]
     return [kinds, list(value.items())]

@@ -1,4 +1,4 @@
-"""What every hub's ASGI app has: errors that name their cause, health, metrics and downloads."""
+"""The parts of an ASGI app that both hubs share: errors that name a cause, health and metrics."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -55,7 +55,7 @@ def service_app(
         Route(path, _Counted(endpoint, f"{method} {path}", responses), methods=[method])
         for method, path, endpoint in every
     ]
-    # A bare router: a whole Starlette app would only handle errors a second time.
+    # A router is enough, since a whole Starlette app would only handle errors a second time.
     other = _Counted(_no_endpoint, "other", responses)
     # The last route takes a wrong method, and `default` a path with a line break, which fits none.
     return Router([*routes, Route("/{rest:path}", other)], redirect_slashes=False, default=other)

@@ -37,7 +37,7 @@ class Reply(NamedTuple):
     status: int
     headers: Mapping[str, str]
     pieces: list[bytes]
-    """The body as it came. A reader that splits a large one can copy it once only."""
+    """The body in the pieces in which it came, so that a reader need copy a large one only once."""
 
     @property
     def body(self) -> bytes:
@@ -187,7 +187,7 @@ class HttpClient:
 
 
 def pauses(longest: float = _LONGEST_PAUSE) -> Iterator[float]:
-    """Spread out, or a restarted server would meet all its clients at once."""
+    """Yield growing, random pauses, so that a restarted server's clients do not come at once."""
     pause = _FIRST_PAUSE
     while True:
         yield pause * random.SystemRandom().uniform(0.5, 1)
@@ -211,7 +211,7 @@ def _parsed(url: str) -> httpx.URL:
 
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """They hold tokens, which the HTTP library would quote in its error."""
+    """Refuse bad headers here, because the HTTP library's error would quote the tokens in them."""
     for name, value in headers.items():
         is_text = isinstance(name, str) and isinstance(value, str)
         if not (is_text and _HEADER.fullmatch(f"{name}:{value.strip()}")):
@@ -259,5 +259,5 @@ def _certificate_error(error: BaseException | None) -> ssl.SSLCertVerificationEr
 
 
 def printable(text: str) -> str:
-    """The server's words reach a terminal, so they must hold no control characters."""
+    """Shorten a server's words and replace control characters, since they reach a terminal."""
     return "".join(letter if letter.isprintable() else "?" for letter in text[:300])

@@ -4,7 +4,9 @@ from secagg.errors import PeerError
 
 
 class Disconnected(PeerError):
-    """The server cannot be reached or trusted, or has ended this client's connection.
+    """The server cannot be reached or trusted, or has ended this client's session.
+
+    A `Session` is over after this error. A `Courier` may be asked to send again.
 
     >>> issubclass(Disconnected, PeerError)
     True
@@ -12,7 +14,7 @@ class Disconnected(PeerError):
 
 
 class NotAdmitted(Disconnected):
-    """The server does not accept this identity, or no longer does.
+    """The server does not accept this identity, or no longer does, so trying again will not help.
 
     >>> issubclass(NotAdmitted, Disconnected)
     True
@@ -39,7 +41,7 @@ class ErrorResponse(Disconnected):
 
 
 def not_admitted(text: str = "this identity is not on the server's roster") -> ErrorResponse:
-    """The client raises `NotAdmitted`."""
+    """Return the response on which a client raises `NotAdmitted`."""
     return ErrorResponse(403, "not-admitted", text)
 
 
@@ -49,10 +51,10 @@ def failed() -> ErrorResponse:
 
 
 def finished() -> ErrorResponse:
-    """The client raises `Finished`."""
+    """Return the response on which a client raises `Finished`."""
     return ErrorResponse(410, "finished", "the server has finished")
 
 
 def busy(text: str, cause: str = "busy") -> ErrorResponse:
-    """The client asks again after a pause, for as long as the server says so."""
+    """Return the response on which a client pauses and asks again, however often it comes."""
     return ErrorResponse(429, cause, text)

@@ -16,12 +16,16 @@ def checked_bytes(name: str, value: object) -> bytes:
 
 
 def task_of(codec: Codec[Any], payload: bytes | None, context: bytes) -> bytes:
-    """`payload` is None if the client's code did not read it: then it makes no task new."""
+    """Hash a task for the ledger.
+
+    `payload` is None if the client's code did not read it. Such a payload cannot change the input,
+    so it must not make the task a new one.
+    """
     return task_context(codec.description.encode(), payload or b"", context)
 
 
 class Input:
-    """A value, or the error of the function that was to make it, as a `Contributor` asks for it."""
+    """Holds a client's value, or the error that making it raised, until the round asks for it."""
 
     def __init__(self, repeatable: bool) -> None:
         self.times_given = 0

@@ -7,13 +7,16 @@ from secagg._checks import positive_number, whole_number
 from secagg.errors import UsageError
 from secagg.protocol.messages import EXCHANGES, Phase
 
-# That of the keys allows for the download and the training, and that of the input for the upload.
+# The keys' deadline allows for the download and the training, and the input's for the upload.
 _DEADLINES = {**dict.fromkeys(EXCHANGES, 60.0), Phase.KEYS: 600.0, Phase.INPUT: 600.0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """A hub's patience, in seconds, and its memory for uploads.
+    """How long a hub waits and how much it holds. All times are in seconds.
+
+    Pass it as `limits=` to a `Hub` or a `CommitteeHub`. It raises `UsageError` for a limit that is
+    not positive, and for a `deadline` that names an unknown phase.
 
     >>> limits = Limits(deadline={"keys": 3_600}, reconnect=30)
     >>> limits.deadline_of("keys"), limits.deadline_of("confirm")
@@ -21,12 +24,13 @@ class Limits:
     """
 
     deadline: float | Mapping[str, float] = field(default_factory=dict)
-    """The time for a client's reply, for all phases or by phase. It runs from the request.
+    """How long a client has for its reply: one number, or a mapping from phases to numbers.
 
-    A round that opens with the input, on prepared keys, gives it the time for the keys too.
+    The time runs from the request. A round whose keys were prepared opens with the input, and a
+    client then has the deadlines of both the keys and the input for it.
     """
     reconnect: float = 15.0
-    """How long a client may be without a connection and keep its place."""
+    """How long a client or committee member may be without a connection before it is away."""
     stall: float = 60.0
     """How long an upload or a download may stand still."""
     idle: float = 30.0
@@ -38,7 +42,7 @@ class Limits:
     grace: float = 2.0
     """How long stragglers are waited for once the sum can be unmasked without them."""
     staging_bytes: int = 2**30
-    """The room for unfinished uploads. One upload is let in whatever its size."""
+    """How much memory unfinished uploads may take. One upload is let in whatever its size."""
     senders: int = 512
     """How many senders' uploads a `CommitteeHub` holds at once. Others come back later."""
     place: float = 60.0

@@ -125,17 +125,17 @@ def _tls_for(
 
 
 class _Server(uvicorn.Server):
-    """uvicorn limits neither the wait for a request's head, nor that for a reader."""
+    """Cuts connections that send no request or read no response, which uvicorn itself does not."""
 
     def __init__(self, config: uvicorn.Config, limits: Limits) -> None:
         super().__init__(config)
         self.limits = limits
-        # Each holds the time since when, oldest first.
+        # Each maps a connection to the time at which it began to wait, oldest first.
         self.idle: dict[_Connection, float] = {}
         self.unread: dict[_Connection, float] = {}
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        return nullcontext()  # they are the calling program's
+        return nullcontext()  # signals belong to the calling program
 
     async def on_tick(self, counter: int) -> bool:
         now = time.monotonic()
@@ -150,7 +150,7 @@ class _Server(uvicorn.Server):
 
 
 class _Connection(HttpToolsProtocol):
-    """It counts as idle from the moment that it is accepted, since TLS has buffers too."""
+    """A connection counts as idle as soon as it is accepted, since a TLS handshake takes memory."""
 
     def __init__(self, listener: Listener, **options: Any) -> None:
         super().__init__(**options)
@@ -194,7 +194,7 @@ class _Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         if self in self._owner.idle:
-            self._rest()  # the body of a refused request: its client reads only when it has sent
+            self._rest()  # a refused request's client reads the refusal only once it has sent all
         super().on_body(body)
 
     def on_response_complete(self) -> None:

@@ -31,7 +31,7 @@ async def body_digest(body: bytes) -> bytes:
 def signed_headers(
     identity: Identity, host: str, method: str, target: str, digest: bytes
 ) -> dict[str, str]:
-    """`target` is the path below the service's address, with any query."""
+    """Return a request's four headers. `target` is its path below the service, with any query."""
     signature = identity.sign(_PURPOSE, host.encode(), method.encode(), target.encode(), digest)
     values = identity.public.key.hex(), host, digest.hex(), signature.hex()
     return dict(zip(_HEADERS, values, strict=True))
@@ -52,7 +52,7 @@ class Signed(NamedTuple):
         return body
 
     async def unchecked_body(self, most: int) -> bytes:
-        """For an endpoint with a digest of its own, which it must pass to `require_digest`."""
+        """Return the body. The caller must compute its digest and pass that to `require_digest`."""
         stated, size = self.request.headers.get("content-length", ""), 0
         if stated.isdecimal() and (len(stated) > 20 or int(stated) > most):
             raise _too_large(most)
@@ -103,7 +103,7 @@ class SignatureCheck:
         if query := scope["query_string"]:
             target += b"?" + query
         fields = host.encode(), request.method.encode(), target, raw_digest
-        # Before the roster, or anyone could find out who is on it.
+        # The signature is checked first, or anyone could find out who is on the roster.
         if not who.signed(raw_signature, _PURPOSE, *fields):
             raise ErrorResponse(401, "wrong-signature", "the signature is not for this request")
         if self._hosts and not tls.is_named(host, self._hosts):

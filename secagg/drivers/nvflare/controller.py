@@ -47,12 +47,17 @@ _UNSUPPORTED = ("aggregator", "aggregation_weights", "exclude_vars", "enable_ten
 
 
 class SecureFedAvg(FedAvg):
-    """NVFlare's `FedAvg`, with its arguments, for sites that run a `SecureExecutor`.
+    """NVFlare's `FedAvg` workflow, for sites that run a `SecureExecutor`.
 
-    Every site is invited to every round, and has `timeout` seconds for each exchange. A round waits
-    `site_patience` seconds for sites that it needs (`patience` is FedAvg's, for early stopping).
-    One that cannot finish ends the job with an error. `roster` is the path, on the server, of a
-    signed roster to relay to the sites.
+    Every site is invited to every round. A round that cannot finish ends the job with an error.
+
+    - `timeout` is how many seconds a site has for each exchange.
+    - `site_patience` is how many seconds a round waits for sites that it needs. The argument
+      `patience` remains FedAvg's own, for early stopping.
+    - `roster` is the path, on the server, of a signed roster to relay to the sites.
+
+    It takes FedAvg's other arguments, and raises `UsageError` for those that need each site's
+    update, such as `aggregator`.
 
     >>> from nvflare.job_config.api import FedJob
     >>> FedJob().to_server(SecureFedAvg(num_rounds=10))
@@ -82,7 +87,7 @@ class SecureFedAvg(FedAvg):
         self._has_result = False
 
     def sample_clients(self, num_clients: int | None = None) -> list[str]:
-        """Take all, since sums over different sites give single updates away."""
+        """Return every site, since sums over different sites give single updates away."""
         return [client.name for client in self.engine.get_clients()]
 
     def send_model(self, *, data: FLModel, targets: list[str], **_: object) -> None:
@@ -153,7 +158,7 @@ class SecureFedAvg(FedAvg):
         return coordinator.run(codec, present, route)
 
     def _offer_for_selection(self, mean: FLModel) -> None:
-        """NVFlare keeps the best model by the metrics of contributions, so pose as the only one."""
+        """Present the mean as a contribution, since NVFlare picks its best model from those."""
         peer = FLContext()
         peer.set_prop(FLContextKey.SHAREABLE, self._build_shareable(mean))
         with self.engine.new_context() as fl_ctx:

@@ -27,9 +27,11 @@ _LOG = logging.getLogger("secagg.nvflare")
 
 
 class SecureExecutor(Executor):
-    """Send the results of the executor that is the component `trainer_id` only within a mean.
+    """Wraps a site's own executor, so that its results leave the site only within a mean.
 
-    Give it every task, `"*"`. Its settings are in the site's `local/secagg.toml`.
+    `trainer_id` is the id of the component that is the site's own executor. Give this one every
+    task, `"*"`, so that none is answered in the clear. It reads its settings from the site's
+    `local/secagg.toml`.
 
     >>> from nvflare.job_config.api import FedJob
     >>> FedJob().to_clients(SecureExecutor("trainer"), tasks=["*"])
@@ -45,6 +47,10 @@ class SecureExecutor(Executor):
     def execute(
         self, task_name: str, shareable: Shareable, fl_ctx: FLContext, abort_signal: Signal
     ) -> Shareable:
+        """Answer one request of a secure round, or refuse the task with a fixed reason.
+
+        The details of a refusal or a failure stay in the site's log.
+        """
         try:
             if task_name != wire.TASK:
                 raise Refusal(

@@ -68,7 +68,7 @@ def _way_to_logs(fl_ctx: FLContext) -> str | None:
 
 
 def _site_start() -> float:
-    """When the site read its policy. A job in a container of its own cannot see that."""
+    """Return when the site read its policy, or infinity if a job's container hides that."""
     parents = psutil.Process().parents()
     site = next(
         (p for p in parents if _SITE_PROGRAM in p.as_dict(["cmdline"], ())["cmdline"]), None

@@ -19,10 +19,13 @@ from secagg.parties.patience import DEFAULT_PATIENCE
 
 
 class SecureRecipe(Recipe):
-    """Take over a finished `FedAvgRecipe`, so that the server sees only the mean of each round.
+    """Turns a finished `FedAvgRecipe` into a job whose server sees only the mean of each round.
 
     The training script stays as it is. `timeout`, `site_patience` and `roster` are as in
-    `SecureFedAvg`. All else is set by each site, in its `local/secagg.toml`.
+    `SecureFedAvg`. Each site sets everything else in its own `local/secagg.toml`.
+
+    It raises `UsageError` if the recipe has a part that needs single updates or would reveal them,
+    such as cross-site evaluation or a script in an external process.
 
     >>> from nvflare.app_common.np.recipes.fedavg import NumpyFedAvgRecipe
     >>> plain = NumpyFedAvgRecipe(model=[0.0, 0.0], min_clients=3, train_script=__file__)
@@ -56,12 +59,12 @@ class SecureRecipe(Recipe):
             _secure_site(apps[target])
         super().__init__(recipe._job)
         self._client_apps_prepared = True
-        # Or NVFlare would ship a copy of the library, and sites would run the server's.
+        # NVFlare would otherwise ship the server's copy of the library for the sites to run.
         self._job.set_app_packages([*self._job.job.app_packages, "secagg"])
 
 
 def _arguments_of(controller: FedAvg) -> dict[str, Any]:
-    """Find them as NVFlare does when it exports a job."""
+    """Return the controller's arguments, found as NVFlare finds them when it exports a job."""
     held = {name.removeprefix("_"): value for name, value in vars(controller).items()}
     names = get_component_init_parameters(controller).keys() - {"args", "kwargs"}
     return {name: held[name] for name in names & held.keys()}

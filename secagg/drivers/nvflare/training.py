@@ -26,7 +26,7 @@ from secagg.parties.task_ledger import array_digest
 
 
 def model_in(plain_task: bytes) -> Arrays:
-    """Each call makes new arrays, so a script that trains in place cannot change these."""
+    """Return the task's model as new arrays, which a script that trains in place cannot change."""
     return arrays_of(FLModelUtils.from_shareable(fobs.loads(plain_task)))
 
 
@@ -74,7 +74,7 @@ def _restart_if_ended(trainer: Executor, fl_ctx: FLContext) -> None:
         return
     trainer.log_warning(fl_ctx, "secagg: the script has ended, and is started again")
     trainer.handle_event(EventType.END_RUN, fl_ctx)
-    # Or `flare.init()` would hand the new script the closed connection of the old one.
+    # `flare.init()` would otherwise hand the new script the closed connection of the old one.
     client_api.context_dict.clear()
     trainer.handle_event(EventType.START_RUN, fl_ctx)
 

@@ -23,8 +23,8 @@ PIECE_BYTES = 2**21
 
 
 def split(data: bytes) -> bytes | list[np.ndarray]:
-    """NVFlare holds a message to 4 GiB, but its receiver fetches any arrays in it one by one."""
-    if len(data) <= PIECE_BYTES:  # which saves those requests
+    """Cut large data into arrays, which NVFlare fetches singly, outside its limit of 4 GiB."""
+    if len(data) <= PIECE_BYTES:  # small data needs no further requests
         return data
     whole = np.frombuffer(data, np.uint8)
     return [whole[start : start + PIECE_BYTES] for start in range(0, len(data), PIECE_BYTES)]

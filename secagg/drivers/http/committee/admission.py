@@ -12,7 +12,11 @@ Admit = Callable[[PublicIdentity, Mapping[str, str]], str | Awaitable[str | None
 
 
 def admission_hook(name: str) -> Admit:
-    """Return the `admit` that a command's `--admit` names: MODULE:FUNCTION, or `anyone`.
+    """Return the `admit` function of a `CommitteeHub` that `name` stands for, as `--admit` does.
+
+    `name` is `MODULE:FUNCTION`, where the module is installed or in the working directory. The name
+    `anyone` gives a function that admits every identity as an account of its own. It raises
+    `UsageError` if there is no such function.
 
     >>> admission_hook("anyone")("an identity", {})
     'an identity'
@@ -25,5 +29,5 @@ def admission_hook(name: str) -> Admit:
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"--admit must be 'anyone' or MODULE:FUNCTION: {error}") from None
     if not callable(hook):
-        raise UsageError(f"--admit must name a function, and {name} is none")
+        raise UsageError(f"--admit must name a function, and {name} is not one")
     return hook

@@ -1,4 +1,7 @@
-"""Keeps a stored round's time, and moves it on. It may stop at any point, or run on many hubs."""
+"""Keeps a stored round's time and moves it from phase to phase.
+
+All its state is in the database, so it may stop at any point, or run on several hubs at once.
+"""
 
 import asyncio
 import time
@@ -65,6 +68,7 @@ class Coordinator(Generic[T]):
         )
 
     async def patiently(self, attempt: Callable[[], Awaitable[R]]) -> R:
+        """Repeat `attempt` while the database is unavailable, and stop the round's time."""
         while not self._worker.stopped:
             try:
                 return await attempt()
@@ -108,7 +112,7 @@ class Coordinator(Generic[T]):
         report(self._on_progress, Progress(Phase(round.state), done, wanted - done, {}))
 
     def _members_owing(self, round: Row[Any]) -> set[int]:
-        """Return the members that hold the round up, or raise once they have done so too long."""
+        """Return the committee members that hold the round up, or raise if they take too long."""
         worker, phase = self._worker, Phase(round.state)
         duties = worker.view.duties_in(round)
         missing = {duty.member: "declined" for duty in duties if duty.declined}

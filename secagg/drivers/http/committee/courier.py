@@ -35,31 +35,40 @@ _GIVE_UP_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Call:
-    """An open round. A `Sender` answers its `message` under its `context`.
+    """A round that is open to senders, as `Courier.open_call` returns it.
+
+    To take part, pass its `message` and `context` to `Sender.respond`, inside `Courier.deliver`.
 
     >>> Call("0" * 64, b"", b"a model").context == task_context(b"a model", b"")
     True
     """
 
     round: str
+    """The round's random id, in hexadecimal."""
     message: bytes = field(repr=False)
+    """The server's call, which states the round's terms and the committee members' keys."""
     payload: bytes = field(repr=False)
+    """What the server gives every sender, such as a model. It may be empty."""
 
     @property
     def context(self) -> bytes:
-        """It binds the payload, for a round that was run with no context of its own."""
+        """The context under which a sender answers, if the server's `run` was given none.
+
+        It is a hash of the payload, so that senders with different payloads are never summed.
+        """
         return task_context(self.payload, b"")
 
 
 class Courier:
-    """Takes a sender's inputs to a `CommitteeHub`. It is connected only while it sends or waits.
-
-    `committee`, `min_senders`, `ledger` and `budget` are those of a `Sender`. It sends in the
-    rounds that the hub runs under `name`, and shows `headers` to the hub's `admit`. The other
-    arguments are those of a `Session`.
+    """Takes a sender's inputs to the `CommitteeHub` at `url`, and connects only when it must.
 
     `send` does all that a sender must. A program that makes its own messages, to store them or to
     send them at a fixed time, calls `open_call` and `deliver` inside `async with` instead.
+
+    - `committee`, `min_senders`, `ledger` and `budget` are those of a `Sender`.
+    - `name` picks the rounds that the hub runs under that name.
+    - `headers` go with every request, and the hub's `admit` function sees them.
+    - `ca`, `allow_plaintext`, `patience`, `silence` and `max_payload` are those of a `Session`.
 
     >>> async def main(identity, committee, codec, train):
     ...     courier = Courier("https://hub.example:8765", identity, committee, min_senders=100)
@@ -116,9 +125,13 @@ class Courier:
     ) -> Receipt:
         """Send `value` in the next round that is open, and return once the server has stored it.
 
-        `codec` and `value` may be functions of the round's payload, and `value` an async one.
-        If it fails, or does not fit, a blank input goes out all the same and the error is raised
-        afterwards. The receipt's `contributors` are those so far: the round may yet fail.
+        `codec` and `value` may be functions of the round's payload, and `value` may be an async
+        one. If `value` fails or does not fit the codec, a blank input goes out all the same, so
+        that the server learns nothing from the failure, and the error is raised afterwards.
+
+        The receipt says whether the input is in the stored sum; the round itself may still fail. It
+        raises `Refusal` if the call has other terms, repeats a task or does not fit the budget, and
+        `Disconnected` if the hub cannot be reached or does not admit this sender.
         """
         context, own = checked_bytes("context", context), Input(repeatable=False)
         self.sent, self.rejected, before = False, None, self._last_round
@@ -150,15 +163,20 @@ class Courier:
         return receipt
 
     async def download(self, name: str, most: int) -> bytes:
-        """Return what the hub's `downloads` gives for `name`, if that has at most `most` bytes.
+        """Return what the hub's `downloads` function gives for `name`.
 
-        The request is not signed, so it names no sender unless `headers` do.
+        The request is not signed, so it names no sender unless `headers` do. It raises `BadMessage`
+        if the download has more than `most` bytes, and `Disconnected` if the hub cannot be reached
+        or has no such download.
         """
         target = f"/downloads/{checked_name(name)}"
         return (await self._client.request("GET", target, most=most, signed=False)).body
 
     async def open_call(self) -> Call | None:
-        """Return the round that is open now, if there is one, without waiting."""
+        """Return the round that is open now, or None. It does not wait for one to open.
+
+        It raises `Disconnected` if the hub cannot be reached or does not admit this sender.
+        """
         return await self._fetch(None, hold=False)
 
     async def _fetch(self, after: str | None, hold: bool) -> Call | None:
@@ -177,9 +195,11 @@ class Courier:
         return Call(call.round, call.call, reply.body)
 
     async def deliver(self, call: Call, make_upload: Callable[[], bytes]) -> Receipt:
-        """Ask for a place, and send the message that `make_upload` returns.
+        """Wait for a place in the round of `call`, and upload what `make_upload` returns.
 
-        That runs in a thread, and only once there is a place, so it is the moment to pay.
+        `make_upload` runs in a thread, and only once the sender has a place, so that is where the
+        sender should pay. If it raises, the place is given back and the error is passed on. It
+        raises `Disconnected` as `send` does.
         """
         request, round = self._client.request, f"/rounds/{call.round}"
         self.sent, self.rejected = False, None

@@ -37,7 +37,7 @@ class Unavailable(ErrorResponse):
 
 
 class Database:
-    """`place` is an SQLite file, a PostgreSQL URL, or None for one that ends with the process."""
+    """A connection to `place`: an SQLite file, a PostgreSQL URL, or memory if it is None."""
 
     def __init__(self, place: File | None) -> None:
         self.durable = place is not None
@@ -163,12 +163,12 @@ def _require_file(path: Path, create: bool) -> None:
 
 
 def _make_private(path: str) -> None:
-    """The file will hold the proofs' seed, and may have been made by someone else."""
+    """Let only the owner read the database, which will hold the proofs' secret seed."""
     for file in path, f"{path}-wal", f"{path}-shm":
         with suppress(PermissionError, FileNotFoundError):  # some file systems have no modes
             os.chmod(file, 0o600)
 
 
 def _cause(error: DBAPIError) -> str:
-    """Later lines can quote a row."""
+    """Return the first line of a database's error, since later lines can quote a row."""
     return str(error.orig).partition("\n")[0]

@@ -49,20 +49,21 @@ _STORING_SECONDS = 3600.0
 
 
 class CommitteeHub:
-    """A server for the members of `committee` and any of `senders`. It serves in `async with`.
+    """The server of committee rounds over HTTP. It serves inside `async with`.
 
-    Rounds live in `database`, an SQLite file or a PostgreSQL URL, and with None in memory. Hubs
-    that share a database all serve its rounds, whichever of them calls `run`.
-
-    With an epsilon `senders` may be None. `admit(identity, headers)`, which may be async, then
-    names the account of a sender that asks for a place, or returns None to refuse it. An account
-    has one upload in a round.
-
-    `downloads(name)` returns bytes that anyone may fetch with `Courier.download`, and for how many
-    seconds a cache may keep them, or None. It gets only letters, digits, hyphens and underscores.
-
-    With a `port` of None the hub does not listen, and you mount its `app` in your own. `clock`
-    times each round's `wait` and places. The other arguments are those of a `Hub`.
+    - `committee` lists the committee members, who each run `serve_as_member`.
+    - `senders` is the roster of those who may send, each with a `Courier`. For rounds with an
+      epsilon it may be None, and the hub then needs `admit`.
+    - `database` is the SQLite file or PostgreSQL URL in which rounds are stored. With None they are
+      kept in memory. Hubs that share a database all serve its rounds, whichever calls `run`.
+    - `admit(identity, headers)`, which may be async, returns the name of the account of a sender
+      that asks for a place, or None to refuse it. Each account has one upload in a round.
+    - `downloads(name)` returns bytes that anyone may fetch with `Courier.download`, and the seconds
+      for which a cache may keep them, or else None. A name holds only letters, digits, hyphens and
+      underscores.
+    - `clock` times each round's `wait`, the senders' places, and how long ago `run` returned.
+    - The other arguments are those of a `Hub`. With a `port` of None the hub does not listen, and
+      you mount its `app` in your own.
 
     >>> import secagg, secagg.net as net
     >>> members, senders = ([secagg.Identity.generate() for _ in range(n)] for n in (2, 5))
@@ -139,7 +140,7 @@ class CommitteeHub:
 
     async def __aexit__(self, failure: object, *_: object) -> None:
         worker = self._worker
-        # Members and senders must wait for a server that will be back, or for other workers.
+        # If the service goes on, after a restart or on other workers, parties must not give up.
         goes_on = worker.database.durable and (worker.view.under_way or not self._has_run)
         restarting = ErrorResponse(503, "stopping", "this worker is stopping")
         worker.stop(restarting if goes_on else finished())
@@ -152,7 +153,7 @@ class CommitteeHub:
 
     @property
     def url(self) -> str:
-        """The address that the hub listens on, with the real port once it is listening."""
+        """The hub's address, with the real port once it listens. It needs a hub with a port."""
         return self._listener.url
 
     async def run(
@@ -167,14 +168,20 @@ class CommitteeHub:
         name: str = DEFAULT_NAME,
         on_progress: Callable[[Progress], object] | None = None,
     ) -> Result[T]:
-        """Run one round, or raise `RoundAborted`. An exact sum needs `min_senders`.
+        """Run one round of `codec`, and return its result.
 
         The list of senders closes once it holds `wanted`, by default everyone, or `wait` seconds
-        after it opened. `on_progress` is called as each phase opens. Rounds with different names
-        may run at once.
+        after it opened. `min_senders` is the fewest inputs in a result, which an exact sum must
+        state. `payload`, such as a model, goes to every sender, and senders must give the same
+        `context`. `on_progress` is called as each phase opens. Rounds with different values of
+        `name` may run at once.
 
-        With a database, the same arguments go on with a round that was interrupted. That includes
-        one whose result a program may not have stored, since it neither ran again nor closed well.
+        With a database, a call with the same arguments goes on with a round that was interrupted.
+        It also returns a result again if the program may have stopped before it stored that.
+
+        It raises `TooFewClients` if too few send, or if a committee member declines or stays away,
+        and `RoundAborted` if the round is abandoned or the hub is closed. It raises `UsageError` if
+        senders have paid for an unfinished round of this name that has other terms.
         """
         worker, name = self._worker, checked_name(name)
         if worker.stopped:
@@ -231,7 +238,9 @@ class CommitteeHub:
         with suppress(Unavailable):
             if round.state == State.DONE:
                 if isinstance(error, RoundAborted) and not worker.stopped:
-                    await worker.write(stored_rounds.mark_collected, round.number)  # no use again
+                    await worker.write(
+                        stored_rounds.mark_collected, round.number
+                    )  # it would fail again
                     return False
                 return worker.database.durable
             durable = worker.database.durable
@@ -242,7 +251,7 @@ class CommitteeHub:
 
     def _explain(self, error: RoundAborted, kept: bool) -> None:
         missing = {
-            self._names.get(self._worker.committee[index]) or f"member {index}": why
+            self._names.get(self._worker.committee[index]) or f"committee member {index}": why
             for index, why in sorted(error.dropped.items())
         }
         explained(error, missing, MALICIOUS, None)

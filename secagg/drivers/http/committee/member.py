@@ -1,4 +1,7 @@
-"""A committee member's requests: it polls for duties, and works on a few at a time."""
+"""A committee member's requests: it polls for duties, and works on a few at a time.
+
+A duty is one request of the protocol that the hub has stored for this member to answer.
+"""
 
 import asyncio
 import re
@@ -35,13 +38,19 @@ async def serve_as_member(
     patience: float | None = None,
     silence: float = 30.0,
 ) -> None:
-    """Be a member in every round of a `CommitteeHub`, and return when that has finished.
+    """Be a committee member in every round of the hub at `url`, and return when it has finished.
 
-    `senders` must come from someone other than the server. With None, the member serves only rounds
-    that have an epsilon and no roster. It keeps its keys and answers in the folder `state`, and so
-    goes on after a restart; with None they end with this call. `ledger`, `max_values` and
-    `max_work` are those of a `CommitteeMember`. The other arguments are those of a `Session`, but
-    by default a member never tires of dialling.
+    - `senders` is the roster of senders, which must come from someone other than the server. With
+      None, the member serves only rounds that have an epsilon and no roster.
+    - `state` is the folder in which the member keeps its keys and answers, so that it can go on
+      after a restart. With None they end with this call.
+    - `ledger`, `max_values` and `max_work` are those of a `CommitteeMember`. The ledger must be
+      outside `state`, and must never be restored from a backup.
+    - `ca`, `allow_plaintext`, `patience` and `silence` are those of a `Session`, but by default a
+      member keeps trying to reach the hub for ever.
+
+    The member declines a round whose terms it cannot accept, logs why, and goes on. It raises
+    `Disconnected` if the hub does not admit it, cannot be trusted, or outlasts its `patience`.
 
     >>> async def main(identity, senders):
     ...     await serve_as_member("https://hub.example:8765", identity, senders, state="member")

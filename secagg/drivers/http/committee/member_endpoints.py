@@ -1,4 +1,4 @@
-"""What members ask of a worker: their next duty, and to take their reply to one."""
+"""What committee members ask of a worker: their next duty, and to take their reply to one."""
 
 import asyncio
 import time
@@ -150,7 +150,10 @@ class MemberEndpoints:
         return duty if duty and not duty.replied else None
 
     async def _is_served(self, duty: Row[Any]) -> bool:
-        """With other keys, or another order of them, a member would get a duty and decline it."""
+        """Say whether the duty's round has this worker's committee, in its order, and its roster.
+
+        If it has not, the worker would give the duty to the wrong member, who would decline it.
+        """
         if duty.round not in self._serves:
             stored = await self._stored(self._round_id(duty))
             if not (serves := self._worker.has_keys_of(stored_rounds.terms_of(stored))):

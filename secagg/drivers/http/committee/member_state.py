@@ -1,4 +1,4 @@
-"""A member's keys and answers, kept so that it can be killed at any point and never answers twice.
+"""A committee member's keys and answers, stored so that no crash makes it answer twice.
 
 A key is stored before it is advertised. An answer is stored as a draft, its key is recorded as
 spent on that very answer, and only then does the answer get the name under which it may leave. The
@@ -81,7 +81,10 @@ class _InFolder:
 
 
 class StoredMember:
-    """Raises `PeerError` for a request that it refuses, and other errors if it cannot store."""
+    """A committee member whose every step is stored.
+
+    It raises `PeerError` for a request that it refuses, and other errors if it cannot store.
+    """
 
     def __init__(
         self,
@@ -141,7 +144,7 @@ class StoredMember:
         final = f"{round}.answer"
         if (stored := files.read(final)) is None:
             (secret,) = read_secrets(saved := self._key(round)).values()
-            # Named for its key, or a later key of this round could pay for a refused draft.
+            # The draft is named for its key, or a later key could pay for a draft that was refused.
             name = digest("member-draft", secret).hex()
             if files.read(draft := f"{name}.draft") is None:
                 self._add(name, "draft", head + self._member(saved).respond(request))
@@ -168,7 +171,7 @@ class StoredMember:
         return saved
 
     def _member(self, saved: bytes | None) -> CommitteeMember:
-        """Its own ledger keeps nothing, since a key is spent only once its answer is stored."""
+        """Return a `CommitteeMember` with a throwaway ledger; `_answer` records spent keys."""
         options = {"ledger": MemoryLedger(), **self._limits}
         if saved is None:
             return CommitteeMember(*self._arguments, **options)

@@ -68,7 +68,7 @@ class SenderEndpoints:
         return app.json((await self._rounds.get(found.id)).call, {"cache-control": caching})
 
     async def _payload(self, request: Request) -> Response:
-        """It needs no signature. With a roster, only those on it are told the round's random id."""
+        """Serve the payload unsigned. With a roster, only those on it are told the round's id."""
         round = await self._rounds.get(request.path_params["round"])
         caching = "public, max-age=86400, immutable"
         return app.binary(await round.payload(), {"cache-control": caching})

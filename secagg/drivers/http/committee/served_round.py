@@ -58,7 +58,7 @@ class ServedRound:
         return self._payload
 
     def ticket(self, identity: bytes) -> str:
-        """Any worker can tell by this, without the database, that a sender was given a place."""
+        """Return the token by which any worker can tell, without the database, who has a place."""
         return hmac.digest(self._ticket_key, identity, "sha256")[:16].hex()
 
     async def _give_places(self, accounts: Mapping[bytes, bytes | None]) -> Standings:
@@ -75,7 +75,7 @@ class ServedRound:
         verdicts: Sequence[tuple[WholeUpload, str | None]] = [(u, None) for u in uploads.values()]
         known, queries = Standings({}, 0), list[str]()
         if self.terms.claim:
-            # Or one sender could use up the members' work by repeating itself.
+            # Only new uploads are verified, or a sender's repeats could use up the members' work.
             known = await worker.database.write(stored_senders.standings_of, self.number, uploads)
             new = [
                 upload

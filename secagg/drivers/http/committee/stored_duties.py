@@ -1,4 +1,7 @@
-"""The transactions of what members are asked. A reply may reach any worker."""
+"""The transactions on duties, the requests that committee members must answer.
+
+A member's reply may reach any worker, so each duty and its reply pass through the database.
+"""
 
 from collections.abc import Mapping, Sequence
 

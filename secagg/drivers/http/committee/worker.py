@@ -25,7 +25,7 @@ _RECOVERY_SECONDS = 2.0
 
 
 def _rows_of_all(*tables: Iterable[ColumnElement[Any]]) -> CompoundSelect[Any]:
-    """One statement sees one state, and costs a third of a transaction that reads each table."""
+    """Read several tables in one statement, which sees one state and is cheaper than several."""
     named = [{str(column.key): column for column in table} for table in tables]
     blank = {name: cast(null(), column.type) for own in named for name, column in own.items()}
     return union_all(
@@ -43,7 +43,7 @@ class View(NamedTuple):
 
     rounds: dict[str, Row[Any]]
     duties: dict[str, Row[Any]]
-    """Only those that belong to their round's present state."""
+    """The duties that belong to their round's present state."""
     present_until: dict[bytes, float]
 
     @property
@@ -87,7 +87,7 @@ class Worker:
         self.stopped: ErrorResponse | None = ErrorResponse(503, "not-open", "the hub is not open")
         """What every request is told while the worker does not serve."""
         self.present_until: dict[bytes, float] = {}
-        """For each member that has polled this worker."""
+        """Until when each committee member that has polled this worker counts as present."""
         self._news = asyncio.Event()
         self._looked = self._duties_changed = time.monotonic()
 
@@ -113,7 +113,10 @@ class Worker:
                 await self.refresh_when_possible()
 
     async def recover(self) -> None:
-        """A balancer sends an unhealthy worker no requests, so it must try a write by itself."""
+        """Keep trying a write while the database is failing.
+
+        A load balancer sends an unhealthy worker no requests, so no other write would heal it.
+        """
         while True:
             await asyncio.sleep(_RECOVERY_SECONDS)
             if not self.database.healthy:

@@ -38,7 +38,7 @@ class Board:
         self.limits = limits
         self.clients: dict[PublicIdentity, Presence] = {}
         self.restarted: set[PublicIdentity] = set()
-        """Who may have lost the keys that were prepared for the next round."""
+        """The clients that may have lost the keys that were prepared for the next round."""
         self.runner: RoundRunner[Any] | None = None
         self.ending: Ending | None = None
         self.finished = False
@@ -66,6 +66,7 @@ class Board:
         presence.news.set()
 
     def news_for(self, who: PublicIdentity, heard: wire.Heard) -> wire.News | None:
+        """Return all that a client has yet to hear, given what it has `heard`, or None."""
         head, runner = wire.Head(finished=self.finished), self.runner
         shared = payload = frames = b""
         current = runner is not None and heard.round == runner.begin.round

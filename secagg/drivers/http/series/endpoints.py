@@ -50,7 +50,11 @@ class Endpoints:
         return service_app(endpoints, registry)
 
     async def _name_session(self, request: Request) -> Response:
-        """A name does nothing until it is signed, so a recorded request displaces nobody."""
+        """Give out a session's name.
+
+        The session opens only when the client signs that name, so replaying a recorded request
+        cannot end anyone's session.
+        """
         self._check(request, self._board.clients.__contains__)
         if self._board.finished:
             raise finished()
@@ -72,7 +76,7 @@ class Endpoints:
         return nothing_yet()
 
     async def _decline(self, request: Request) -> Response:
-        """It takes no reason, since a reason could tell of the input."""
+        """Stop waiting for a client. It gives no reason, since that could reveal its input."""
         signed, query = self._read(request, wire.InRound)
         with self._member(signed, query).visit():
             if (runner := self._board.runner) and runner.begin.round == query.round:

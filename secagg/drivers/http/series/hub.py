@@ -42,13 +42,18 @@ T = TypeVar("T")
 
 
 class Hub:
-    """A server that admits the identities on `roster`. It listens inside `async with`.
+    """The server of a series of rounds over HTTP, whose clients each open a `Session`.
 
-    `certificate` and `key` are PEM files that turn TLS on. Without them `host` must be loopback,
-    unless `allow_plaintext` is set. Behind a proxy that ends TLS, give the `proxy_certificate`
-    that clients see. Port 0 picks a free port, and with None the hub does not listen: mount its
-    `app` instead. If `roster` maps identities to names, errors use them. If it is a path, the hub
-    reads it anew for each round, and it relays a signed roster. `secagg.net` shows a whole round.
+    It listens inside `async with`. `secagg.net` shows a whole round.
+
+    - `roster` lists the identities that the hub admits. If it maps them to names, errors use those.
+      If it is a path, the hub reads the file anew for each round. It relays a signed roster.
+    - `host` and `port` are its address. Port 0 picks a free port. With None the hub does not
+      listen, and you mount its `app` in your own.
+    - `certificate` and `key` are PEM files that turn TLS on. Without them `host` must be a loopback
+      address, unless `allow_plaintext` is set.
+    - `proxy_certificate` is the certificate that clients see if a proxy ends TLS for the hub.
+    - `limits` says how long the hub waits and how much it holds.
 
     >>> import secagg
     >>> async def main():
@@ -103,16 +108,16 @@ class Hub:
 
     @property
     def url(self) -> str:
-        """The address that the hub listens on, with the real port once it is listening."""
+        """The hub's address, with the real port once it listens. It needs a hub with a port."""
         return self._listener.url
 
     @property
     def connected(self) -> tuple[PublicIdentity, ...]:
-        """The clients that are there now, in the roster's order."""
+        """The identities of the clients that are connected now, in the roster's order."""
         return tuple(who for who, presence in self._board.clients.items() if presence.is_here())
 
     def set_roster(self, roster: File | Iterable[PublicIdentity]) -> None:
-        """Replace the roster. Whoever is left out loses its session and its place at once."""
+        """Replace the roster. A client that is left out loses its session and its place at once."""
         self._roster = ServerRoster(roster)
         self._admit()
 
@@ -123,7 +128,10 @@ class Hub:
     async def wait_for_clients(
         self, count: int | None = None, *, timeout: float | None = 600.0
     ) -> tuple[PublicIdentity, ...]:
-        """Return `connected` once it has `count` clients (by default all) or the time is up."""
+        """Wait until `count` clients are connected, by default all, and return `connected`.
+
+        After `timeout` seconds it returns those that are there, and raises nothing.
+        """
         board = self._board
         if self._roster.refresh():
             self._admit()
@@ -145,14 +153,19 @@ class Hub:
         on_progress: Callable[[Progress], object] | None = None,
         patience: float = DEFAULT_PATIENCE,
     ) -> Result[T]:
-        """Run one round among `clients`, by default the whole roster, or raise `RoundAborted`.
+        """Run one round of `codec` among `clients`, by default the whole roster.
 
-        Every client is needed, unless `threat` and the clients' policies state a dropout.
-        `payload`, such as a model, goes out with the offer and is bound into the round. `share`
-        is called in a thread, and the bytes that it returns go to the included clients.
+        Every client is needed, unless `threat` and the clients' policies state a dropout. `context`
+        and `min_contributors` must be the same as the clients'. `payload`, such as a model, goes
+        out with the offer, and clients that got different ones are never summed. `share` is called
+        in a thread with the result, and the bytes that it returns go to the included clients.
+        `on_progress` is called when a phase opens, and when a client answers or drops out.
 
         If the round fails because clients are away, the hub waits for them and repeats it, for up
-        to `patience` seconds. Once inputs were asked for, it repeats only an exact sum of everyone.
+        to `patience` seconds. Once it has asked for inputs, it repeats only an exact sum of
+        everyone.
+
+        It raises `RoundAborted`, which names who was missing, if the round has no result.
         """
         if not self._opened or self._board.finished:
             raise UsageError("a hub runs rounds only inside its 'async with' block")
@@ -188,7 +201,8 @@ class Hub:
         try:
             while True:
                 lineup = Lineup(roster := invited(), threat, min_contributors)
-                # On prepared keys a round opens with the inputs, and these could not come again.
+                # With prepared keys a round opens by asking for inputs. If it cannot ask twice, the
+                # hub waits for enough clients first.
                 is_final = self._series.continues(lineup) and not inputs_can_repeat(threat, codec)
                 if patience and is_final and lacks(self._presence_of(roster)):
                     await sit_out(self._too_few(roster), roster)
@@ -223,7 +237,7 @@ class Hub:
         return self._roster.names.get(roster[index]) or f"client {index} ({roster[index]})"
 
     def _announce_end(self) -> None:
-        """If the caller has started another round at once, its offer takes this one's end along."""
+        """Tell clients that the round has ended, unless the next round's offer will do so."""
         if not self._busy:
             self._board.announce()
 
@@ -241,7 +255,7 @@ class Hub:
             self._board.announce()
         if self._series.continues(lineup):
             # Whether the prepared keys are still good shows only when whoever just left is back.
-            for presence, since in [(m, m.away_from) for m in clients if not m.is_here()]:
+            for presence, since in [(own, own.away_from) for own in clients if not own.is_here()]:
                 left = since + self._limits.reconnect - time.monotonic()
                 await self._board.wait_until(presence.is_here, left)
         returned = set(self._board.restarted)
@@ -287,7 +301,7 @@ class Hub:
             kind = wire.Postponed if waiting.allows(error) else type(error)
             ending = Ending(number, abort=kind.__name__, reason=str(error))
             log.info("the round was aborted: %s", error)
-            # After the ending is fixed: who was missing, and why, is not the clients' business.
+            # Names are added only now, so that clients do not learn who was missing or why.
             missing = {name(index): why for index, why in sorted(error.dropped.items())}
             explained(error, missing, threat, f"Threat.{threat.server}(dropout=)")
             raise

@@ -48,7 +48,7 @@ class Mailbox:
 class Link:
     def __init__(self, http: HttpClient, max_payload: int) -> None:
         self.mailbox: Mailbox | None = None
-        """That of the open round, if this client has been offered one."""
+        """The open round's mailbox, if this client has been offered a round."""
         self.failure: Exception | None = None
         self._http, self._max_payload = http, max_payload
         self._listening: asyncio.Task[None] | None = None
@@ -85,7 +85,7 @@ class Link:
         await asyncio.wait([self._listen()])
 
     async def untaken(self) -> Mailbox:
-        """Wait for a round that is open, and that no offer has been made of."""
+        """Wait for an open round that the session has not yet handed out as an `Offer`."""
         while (mailbox := self.mailbox) is None or mailbox.taken:
             if self.failure is not None:
                 raise self.failure

@@ -43,7 +43,7 @@ class Offer:
         self.sent = False
         """Whether any of the masked input may have left this client."""
         self.roster: dict[PublicIdentity, str] = {}
-        """The client's own roster of now, if the session was given its path."""
+        """The client's newest roster, if its session was given the path of one."""
         self._link, self._mailbox = link, mailbox
         self._member = member
         self._ledger = ledger
@@ -68,15 +68,19 @@ class Offer:
     ) -> Receipt:
         """Take part with `value`, on the terms of this client's own `policy`.
 
-        `value` may be a function, plain or async, that makes it. If that fails, or the value does
-        not fit, the client answers like any other and raises the error once the round has ended.
+        `value` may be a function, plain or async, that makes the input. If that fails, or the value
+        does not fit the codec, the client answers like any other, so that the server learns nothing
+        from the failure. It raises the error once the round has ended.
 
-        `on_phase` is called, and awaited if it can be, before each phase is answered. It can raise
-        to leave the round. After `InputError`, `Refusal` or `RoundAborted` the session is still
-        good, and the server is never told why a client left.
+        `context` must be the same as the server's. `on_phase` is called, and awaited if it can be,
+        before each phase is answered. It can raise to leave the round.
 
         If the hub waits for an absent client and repeats the round, this call answers the repeat
         with the same value. A round under another roster is a new offer.
+
+        It raises `Refusal` if the round has other terms than `policy`, and `RoundAborted` if the
+        round has no result. After these or an `InputError` the session goes on, and the server is
+        never told why a client left. After `Disconnected` the session is over.
         """
         if self._spent:
             raise UsageError("this offer has been answered already")
@@ -84,7 +88,7 @@ class Offer:
         try:
             bound = await self._checked_context(policy, context)
             own = Input(policy.codec.repeatable)
-            # Now, and not when it is due: uploads take turns, and training must not.
+            # The value is made now, since uploads take turns and training should not wait for one.
             await own.make(value)
             # A function that failed before it read the payload must not show that by a refusal.
             is_read = self._was_read or own.error is not None
@@ -170,7 +174,10 @@ class Offer:
         return mailbox.ending
 
     async def _upload(self, step: int, parts: Iterator[wire.Upload]) -> None:
-        """Each part is made once, since masking twice would leak, while the one before goes up."""
+        """Send a reply in parts, making each while the one before goes up.
+
+        No part is ever made twice, since two maskings of one input would reveal it.
+        """
         self._link.expect_reply()
         number, part = 0, await asyncio.to_thread(parts.__next__)
         while not part.last:
@@ -185,7 +192,7 @@ class Offer:
 
 
 def _phase_of(request: bytes) -> Phase:
-    """By the message itself, so that a server cannot pass an input off as another phase."""
+    """Tell the phase from the message, so that a server cannot disguise a request for an input."""
     *_, frame = read_frames(request)
     if frame.kind not in _PHASES:
         raise BadMessage("the server's request is out of turn")

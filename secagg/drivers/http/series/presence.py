@@ -16,9 +16,9 @@ MOST_REQUESTS = 8
 
 
 class Presence:
-    """An identity on the roster. It is away once a request is cut, or when it says that it leaves.
+    """Tracks one client on the roster. It is away once a request is cut, or it says that it leaves.
 
-    Silence alone proves little, since a client may block its loop to train.
+    Silence alone proves little, since a client may block its event loop while it trains.
     """
 
     def __init__(self, limits: Limits, changed: Callable[[], None]) -> None:
@@ -55,7 +55,7 @@ class Presence:
 
     @contextmanager
     def visit(self) -> Iterator[None]:
-        """Span a request or a download."""
+        """Count the client as present for as long as a request or a download lasts."""
         self.requests, self._was_cut = self.requests + 1, False
         self._changed()
         try:

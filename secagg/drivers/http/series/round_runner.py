@@ -39,14 +39,17 @@ class _Seat:
     request: bytes | None = None
     """Set while a reply is due."""
     parts: dict[int, int] = field(default_factory=dict)
-    """How many have come in each step. A client that has sent any has downloaded and trained."""
+    """How many parts have come in each step. A client that has sent any has finished training."""
     heard_at: float = 0.0
     expelled: str | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class RoundRunner(Generic[T]):
-    """Calls on the round run in order: in `worker`, a single thread, or while that is idle."""
+    """Runs one round among `clients`, who are in the order of their indices.
+
+    Calls on the round run one at a time: in `worker`, a single thread, or while that is idle.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,6 @@ class RoundRunner(Generic[T]):
         worker: Executor,
         on_progress: Callable[[Progress], object] | None,
     ) -> None:
-        """`clients` are the round's clients, in the order of their indices."""
         self.begin, self.payload = begin, payload
         self._round = round
         self._limits = limits

@@ -19,14 +19,20 @@ from secagg.privacy.ledger import Ledger, ledger_of
 
 
 class Session:
-    """A client of a `Hub`, open inside `async with`. It repeats any request that breaks.
+    """A client's connection to the `Hub` at `url`. It is open inside `async with`.
 
-    `ca` is a PEM file of certificates to trust in place of the system's. An `http://` address must
-    be loopback, unless `allow_plaintext` is set. A request that is silent for `silence` seconds
-    counts as broken, and after `patience` seconds of those the session raises `Disconnected`.
-    `ledger` and `budget` are those of the `Member` that it keeps. `headers` go with every request,
-    for a proxy that wants a token. With the path of a `roster`, each offer holds the roster of now,
-    as `OwnRoster` finds it.
+    Iterate over it with `async for` to get each round's `Offer`, until the hub has finished. It
+    repeats any request that breaks, so a client keeps its place through a short outage.
+
+    - `ca` is a PEM file of certificates to trust in place of the system's.
+    - `allow_plaintext` allows an `http://` address other than a loopback one.
+    - `silence` is how many seconds a request may go unanswered before it counts as broken. After
+      `patience` seconds of broken requests, the session raises `Disconnected`.
+    - `max_payload` is the most bytes that the client downloads as a payload or a shared result.
+    - `ledger` and `budget` are those of the series client, a `Member`, that the session keeps.
+    - `headers` go with every request, for a proxy that wants a token.
+    - `roster` is the path of the client's roster. Each offer then holds the newest one, as
+      `OwnRoster` finds it.
 
     >>> async def take_part(identity, policy, value):
     ...     async with Session("https://hub.example:8765", identity, ca="hub.pem") as session:
@@ -80,7 +86,12 @@ class Session:
             yield offer
 
     async def next_offer(self) -> Offer:
-        """Decline the last offer if it is unanswered, and wait for a round that is still open."""
+        """Wait for a round that is still open, and return its offer.
+
+        An earlier offer that is unanswered is declined. It raises `Disconnected` if the hub has
+        finished or cannot be reached, and `Refusal` if the hub relays a signed roster that this
+        client cannot accept.
+        """
         if not self._opened:
             raise UsageError("a session has offers only inside its 'async with' block")
         if self._taken is not None:

@@ -81,7 +81,7 @@ class Begin(Struct, omit_defaults=True):
     roster: str = ""
     """The hub's roster, if an authority has signed it."""
     repeats: bool = False
-    """Whether this is the round before once more, among the same clients."""
+    """Whether this round repeats the one before, among the same clients."""
 
 
 class Request(Struct):
