@@ -19,10 +19,10 @@ from secagg.drivers.http import log, tls
 from secagg.drivers.http.app import service_app
 from secagg.drivers.http.committee import stored_rounds
 from secagg.drivers.http.committee.admission import Admit
-from secagg.drivers.http.committee.coordinator import Coordinator
 from secagg.drivers.http.committee.database import Database, Unavailable
 from secagg.drivers.http.committee.downloads import Downloads, download_route
 from secagg.drivers.http.committee.member_endpoints import MemberEndpoints
+from secagg.drivers.http.committee.round_keeper import RoundKeeper
 from secagg.drivers.http.committee.schema import State
 from secagg.drivers.http.committee.sender_endpoints import SenderEndpoints
 from secagg.drivers.http.committee.served_round import ServedRounds
@@ -198,8 +198,8 @@ class CommitteeHub:
         self._running[name], self._has_run = asyncio.Event(), True
         try:
             new = await asyncio.to_thread(propose)
-            coordinator = Coordinator(worker, new, self._clock, on_progress)
-            return await self._coordinate(coordinator, name, payload, wait)
+            keeper = RoundKeeper(worker, new, self._clock, on_progress)
+            return await self._coordinate(keeper, name, payload, wait)
         finally:
             self._running.pop(name).set()
 
@@ -212,27 +212,27 @@ class CommitteeHub:
         return await self._worker.write(stored_rounds.abandon_named, name)
 
     async def _coordinate(
-        self, coordinator: Coordinator[T], name: str, payload: bytes, wait: float
+        self, keeper: RoundKeeper[T], name: str, payload: bytes, wait: float
     ) -> Result[T]:
-        await coordinator.patiently(lambda: self._mark_collected([name]))
+        await keeper.patiently(lambda: self._mark_collected([name]))
         try:
-            result = await coordinator.run(name, payload, wait)
+            result = await keeper.run(name, payload, wait)
         except BaseException as error:
-            kept = await self._keep_or_abandon(coordinator, name, error)
+            kept = await self._keep_or_abandon(keeper, name, error)
             if isinstance(error, RoundAborted):
                 self._explain(error, kept)
             raise
-        assert coordinator.stored is not None
-        self._returned[name] = coordinator.stored.number, self._clock()
+        assert keeper.stored is not None
+        self._returned[name] = keeper.stored.number, self._clock()
         log.info("the round ended with %d inputs", len(result.included))
         return result
 
     async def _keep_or_abandon(
-        self, coordinator: Coordinator[Any], name: str, error: BaseException
+        self, keeper: RoundKeeper[Any], name: str, error: BaseException
     ) -> bool:
         """Say whether the round stays, as a stored one does once senders have paid for it."""
         worker = self._worker
-        round = coordinator.stored and worker.view.rounds.get(coordinator.stored.id)
+        round = keeper.stored and worker.view.rounds.get(keeper.stored.id)
         if not round:
             return False
         with suppress(Unavailable):

@@ -32,7 +32,7 @@ R = TypeVar("R")
 _TICK, _RETRY = 0.1, 0.25
 
 
-class Coordinator(Generic[T]):
+class RoundKeeper(Generic[T]):
     def __init__(
         self,
         worker: Worker,
