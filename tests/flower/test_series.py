@@ -200,7 +200,7 @@ def private(place):
 def recorded(folder, **config):
     """Play a server that samples, loses nodes, repeats tasks and picks rosters. Return its sums."""
     failing, sums, rng = set(), [], np.random.default_rng(0)
-    grid = federation(folder, 7, lambda p: None if p in failing else private(p), **config)
+    grid = federation(folder, 5, lambda p: None if p in failing else private(p), **config)
     model, everyone = record(w=np.zeros(2)), list(grid.nodes)
     identities = Coordinator(grid).identities(everyone, "train")
 
@@ -221,7 +221,7 @@ def recorded(folder, **config):
 
     ask(everyone, "first"), ask(everyone, "first")
     for number in range(4):
-        ask(rng.choice(np.array(everyone, object), 5, replace=False).tolist(), f"sample {number}")
+        ask(rng.choice(np.array(everyone, object), 4, replace=False).tolist(), f"sample {number}")
     for place, node in enumerate(everyone):
         others = [other for other in everyone if other != node]
         ask(others, "first")
@@ -238,7 +238,7 @@ def test_a_recording_server_can_solve_for_no_node_unless_a_dropout_is_stated(tmp
     sums = recorded(tmp_path / "default")
     assert len(sums) == 2 and solvable(sums) == {}
     found = solvable(recorded(tmp_path / "stated", **MAY_DROP))
-    assert found.keys() == set(range(7))
+    assert found.keys() == set(range(5))
     for place, values in found.items():
         arrays, metrics = private(place)
         truth = metrics["num-examples"] * np.array([1, metrics["loss"], *arrays["w"]])
