@@ -137,7 +137,7 @@ def serve(
         task.check_output(out)
         status.out = stack.enter_context(Reservation(out, task.result_room))
         limits = stored.limits_of(deadline=deadline, senders=at_once, place=place)
-        hub_options = vars(listening) | {"limits": limits}
+        hub_options: dict[str, Any] = vars(listening) | {"limits": limits}
         common: dict[str, Any] = {
             "context": task.context(label),
             "wait": positive_number("--wait", wait),

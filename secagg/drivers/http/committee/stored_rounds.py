@@ -160,7 +160,7 @@ def remove_old_names(db: Connection) -> None:
     Rounds are locked from the newest down, as everywhere, so that workers cannot deadlock.
     """
     has_ended = or_(rounds.c.collected, rounds.c.state == State.ABORTED.value).label("has_ended")
-    by_name: dict[str, list[Row[Any]]] = {}
+    by_name: dict[str, list[Any]] = {}
     listed = select(rounds.c.number, rounds.c.name, has_ended).order_by(rounds.c.number.desc())
     for round in db.execute(listed):
         by_name.setdefault(round.name, []).append(round)
