@@ -37,6 +37,7 @@ class Ledger:
 
     @property
     def folder(self) -> Path:
+        """The folder of the records, by default `secagg` in the user's state folder."""
         if self._folder is not None:
             return self._folder
         return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "secagg"
@@ -80,6 +81,7 @@ class Ledger:
         self._enter_use(*_row(secret, use), refusal)
 
     def has_spent(self, secret: bytes) -> bool:
+        """Say whether `secret` has given its one answer."""
         return self._spent().get(_row(secret, b"")[0]) is not None
 
     def value_key(self) -> bytes | None:
