@@ -1,7 +1,8 @@
 """Recipes as TOML files. Each holds only the keys that it changes, so that they can be layered."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +17,18 @@ CENTRAL = {"training": "central", "privacy": "paper"}
 _MAX_BYTES = 1_000_000
 
 
-def built_in(folder: Path = Path(__file__).parent) -> dict[str, Path]:
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+def built_in() -> dict[str, Path]:
+    """Return the file of each recipe that comes with fedrec, by the recipe's name."""
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
-def read_toml(name: str, known: Mapping[str, Path], kind: str) -> dict[str, Any]:
-    """The built-in file of this name, or the file at this path."""
-    path = known.get(name.lower(), Path(name))
+def _read(name: str) -> dict[str, Any]:
+    """Parse the built-in recipe of this name, or else the file at this path."""
+    path = built_in().get(name.lower(), Path(name))
     if not path.is_file():
-        raise RecipeError(f"no {kind} or file {name!r}{suggest(name, known)}")
+        raise RecipeError(f"no recipe or file {name!r}{suggest(name, built_in())}")
     if path.stat().st_size > _MAX_BYTES:
-        raise RecipeError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a {kind}")
+        raise RecipeError(f"{path} is over {_MAX_BYTES:,} bytes, too large for a recipe")
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
@@ -36,11 +38,11 @@ def read_toml(name: str, known: Mapping[str, Path], kind: str) -> dict[str, Any]
 
 
 def recipe_keys(name: str, applied: set[str] | None = None) -> dict[str, Any]:
-    """What a recipe changes. Its `base` names a built-in recipe to start from.
+    """Return the keys that a recipe changes. Its `base` names a built-in recipe to start from.
 
     A base in `applied` is left out, since it would undo what has been put on top of it.
     """
-    keys = read_toml(name, built_in(), "recipe")
+    keys = _read(name)
     applied = set() if applied is None else applied
     applied.add(name.lower())
     base = keys.pop("base", None)
@@ -49,14 +51,30 @@ def recipe_keys(name: str, applied: set[str] | None = None) -> dict[str, Any]:
     for key in keys.keys() - known_keys() - IDLE_KEYS.keys():
         hint = suggest(key, ["base", *known_keys()])
         raise RecipeError(f"{name}: no recipe key {key!r}{hint}")
-    return {**(recipe_keys(base, applied) if base and base.lower() not in applied else {}), **keys}
+    return (
+        _on_top(recipe_keys(base, applied), keys) if base and base.lower() not in applied else keys
+    )
+
+
+def _on_top(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """A privacy level's table is layered key by key too, so that it need list only its changes."""
+    merged = lower | upper
+    for level in IDLE_KEYS:
+        if isinstance(lower.get(level), dict) and isinstance(upper.get(level), dict):
+            merged[level] = lower[level] | upper[level]
+    return merged
 
 
 def layered(names: Iterable[str]) -> dict[str, Any]:
+    """Return the keys that these recipes change, with each recipe on top of the one before."""
     applied: set[str] = set()
-    return {key: value for name in names for key, value in recipe_keys(name, applied).items()}
+    return reduce(_on_top, (recipe_keys(name, applied) for name in names), {})
 
 
 def load_recipe(*names: str, **changes: Any) -> Recipe:
-    """These recipes, each on top of the one before, and then these keys."""
-    return Recipe(**{**layered(names), **changes})
+    """Return the `Recipe` that these recipes give, each on top of the one before.
+
+    A name is that of a built-in recipe, or the path of a TOML file. Keyword arguments set keys on
+    top of all of them. Raises `RecipeError` for an unknown recipe or key, or a bad value.
+    """
+    return Recipe(**_on_top(layered(names), changes))

@@ -27,9 +27,12 @@ KEYS = {f.encode_name: f.type for section in _SECTIONS for f in msgspec.structs.
 
 
 class Recipe:
-    """The defaults, with these keys changed. Numbers and booleans may come as text.
+    """All the settings of a run: the defaults, with the given keys changed.
 
-    The keys of a table named after a privacy level are defaults at that level alone.
+    Numbers and booleans may come as text. A keyword named after a privacy level holds a table of
+    keys, which are defaults at that level alone. The parsed values are in the sections `model`,
+    `training`, `privacy`, `trends` and `simulation`, and those of plug-ins' keys in `added`.
+    Raises `RecipeError` for an unknown key, a bad value, or keys that contradict each other.
     """
 
     def __init__(self, /, **keys: Any) -> None:
@@ -74,7 +77,7 @@ class Recipe:
 
     @classmethod
     def stored(cls, keys: Mapping[str, Any]) -> "Recipe":
-        """From the keys that any release wrote."""
+        """Read the keys that a run or a deployment stored, whichever release wrote them."""
         return cls(**upgrades.recipe_keys(keys, IDLE_KEYS))
 
     def __eq__(self, other: object) -> bool:
@@ -91,28 +94,31 @@ class Recipe:
 
     @property
     def mode(self) -> str:
-        """One word for how the run treats clicks."""
+        """The privacy level of a federated run, or else `central` or `local-noise`."""
         return self.privacy.level if self.training.method == "federated" else self.training.method
 
     def flat(self) -> dict[str, Any]:
-        """Every key that has an effect, as users write it and files store it."""
+        """Return every key that has an effect, as users write it and files store it."""
         sections = map(msgspec.to_builtins, self._sections)
         keys = {key: value for section in sections for key, value in section.items()}
         return _in_effect({**keys, **self.added}, self.privacy.level)
 
     def differences(self, other: "Recipe") -> dict[str, Any]:
-        """The keys in which this recipe differs from `other`, with their values here."""
+        """Return the keys in which this recipe differs from `other`, with their values here."""
         theirs = other.flat()
         return {key: value for key, value in self.flat().items() if value != theirs.get(key)}
 
     def plugins_used(self) -> list[tuple[str, str, str]]:
-        """The kind, name and module of each plug-in that it uses. A key has no module."""
+        """Return the kind, name and module of each plug-in that it uses. A key has no module."""
         metrics = (("metric", name) for name in self.training.extra_metrics)
         named = [*self.model.parts, *metrics, *(("key", key) for key in self.added)]
         return [(k, name, getattr(v, "__module__", "")) for k, name, v in plugins.foreign(named)]
 
     def updated(self, changes: Mapping[str, Any]) -> "Recipe":
-        """Keys that were never set take the defaults of the new level."""
+        """Return a copy with these keys changed.
+
+        If the privacy level changes, keys that were never set take the new level's defaults.
+        """
         level = changes.get("privacy", self.privacy.level)
         return Recipe(**{**_in_effect(self._given, level), **changes})
 
@@ -150,6 +156,7 @@ def _section(keys: Mapping[str, Any], kind: type[Section]) -> Section:
 
 
 def parse_settings(settings: Iterable[str]) -> dict[str, str]:
+    """Turn texts of the form `KEY=VALUE` into keys. Raises `RecipeError` for any other text."""
     changes = {}
     for setting in settings:
         key, equals, value = setting.partition("=")

@@ -44,7 +44,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
     scorer: str = "auto"
     components: SizeOrNone = 32
     ranking: Literal["model", "counts", "both"] = "model"
-    pairs_share: Annotated[float, Meta(ge=0, le=0.9)] = 0.0  # of the budget for training
+    pairs_share: Annotated[float, Meta(ge=0, le=0.9)] = 0.0  # of the training budget
 
     objective: Literal["distance", "ranking"] = "distance"
     negatives: Size = 4
@@ -77,7 +77,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def parts(self) -> list[tuple[str, str]]:
-        """Each by its kind and name in the registry."""
+        """The kind and the registered name of both encoders and of the scorer."""
         names = self.news_encoder, self.user_encoder, self.scorer_name
         return list(zip(("news_encoder", "user_encoder", "scorer"), names, strict=True))
 
@@ -117,7 +117,7 @@ class TrainingSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def adam(self) -> dict[str, Any]:
-        """The constants, as torch names them."""
+        """Adam's constants, as torch names them."""
         return {"betas": (self.adam_beta1, self.adam_beta2), "eps": self.adam_tau}
 
 

@@ -172,3 +172,10 @@ def test_bfloat16_trains_the_same_way_to_its_precision(make_trainer, monkeypatch
     rounded.step()
     one, other = (each.model.news.project.weight.grad for each in (exact, rounded))
     assert 0 < (one - other).norm() < 0.1 * one.norm()
+
+
+@pytest.mark.parametrize("base", ['base = "pgt"', ""])
+def test_a_levels_table_keeps_the_keys_of_the_one_beneath(tmp_path, base):
+    (path := tmp_path / "mine.toml").write_text(f"{base}\n[protected]\nepsilon = 1\nrounds = 9")
+    recipe = load_recipe(*([] if base else ["pgt"]), str(path))
+    assert recipe.differences(load_recipe("pgt")) == {"epsilon": 1, "rounds": 9}
