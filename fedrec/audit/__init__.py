@@ -1,7 +1,7 @@
 """fedrec's audit of itself: a simulated server attacks what simulated devices send it.
 
 `adversary` and `attacks` are the server's side, `games` holds the truth, and `scoring` gives rates.
-`month` plays over a whole budget period.
+`month` holds the games that last for a whole budget period.
 """
 
 import math
@@ -29,7 +29,7 @@ class Attack(NamedTuple):
     name: str
     method: str
     game: Callable[[games.Trial], Iterator[Cases]]
-    victims: float = 1  # times as many as were asked for: more where each gives a single pair
+    victims: float = 1  # for each cohort. A game in which a victim gives one case needs more
 
 
 ATTACKS = (
@@ -65,9 +65,9 @@ class Finding(Rates, frozen=True, kw_only=True):
 class Epsilon(msgspec.Struct, frozen=True):
     claimed: float
     delta: float
-    lower_bound: float
-    allowed: float  # the AUC of a reader's clicks against none
-    allowed_substitution: float  # and against other clicks
+    lower_bound: float  # the least epsilon that explains the membership attacks' success
+    allowed: float  # the highest AUC that the claim allows for a reader's clicks against none
+    allowed_substitution: float  # the same for one set of clicks against another
 
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -127,7 +127,7 @@ def _trained(data: Dataset, recipe: Recipe, progress: Progress) -> Model:
 def play(
     adversary: Adversary, attack: Attack, count: int, rng: np.random.Generator
 ) -> Rates | None:
-    """The victims are among the busiest tenth of the readers, who have the most to give away."""
+    """Attack `count` victims from the busiest tenth of the readers, who have the most to lose."""
     readers = adversary.terms.directory.readers
     busiest = readers[np.argsort(-adversary.rows[readers], kind="stable")]
     victims = rng.choice(busiest[: max(count, len(readers) // 10)], count).tolist()

@@ -28,7 +28,7 @@ from secagg import codecs
 Parts = dict[str, Floats]
 World = Mapping[int, Impressions]  # the honest readers, and their clicks
 
-_CUT = 1e-6
+_CUT = 1e-6  # what the control without noise leaves of a committee's noise
 _MOST_OVERDRAWN = 8  # times the budget: a device that never refuses must not hang the audit
 
 
@@ -38,7 +38,7 @@ class PlantedFleet(Fleet):
     _world: World
 
     def plant(self, world: World) -> None:
-        """New devices, which have spent nothing."""
+        """Replace the devices by new ones, which hold these clicks and have spent nothing."""
         self._world, self.states = world, {}
         self.budgets = open_budgets(None, self.budgets.epsilon, self.budgets.delta)
 
@@ -59,8 +59,8 @@ class PlantedFleet(Fleet):
 class _Colluded(codecs.Codec[Any]):
     """The devices' codec, with only the noise that the server's helpers cannot take out.
 
-    Skellam draws add up to a Skellam draw. So it is all one whether the helpers subtract theirs, or
-    as here all parties share the least variance that the honest ones must add.
+    Skellam draws add up to a Skellam draw. So instead of letting the helpers subtract their noise,
+    all parties here share the least variance that the honest ones must add, with the same result.
     """
 
     def __init__(self, codec: codecs.Codec[Any], senders: int, noise: bool, raw: bool) -> None:
@@ -92,7 +92,7 @@ class _Colluded(codecs.Codec[Any]):
 
 
 class Adversary:
-    """It holds the model still, and repeats a round's number so that devices repeat their draws.
+    """The server holds its model still and repeats a round's number, so devices repeat their draws.
 
     With `noise` false the sums lack the honest parties' noise too: the control of every attack.
     With `daily` the attacks over a month meet the daily budgets of release 0.2.0.
@@ -112,7 +112,7 @@ class Adversary:
     def update_task(
         self, union: Indices, vectors: Floats | None = None, weights: Floats | None = None
     ) -> Task:
-        """For the true model, unless it plants another."""
+        """Ask for gradients of the true model, or of one with these vectors or weights."""
         vectors = self.vectors[union] if vectors is None else vectors
         weights = self.weights if weights is None else weights
         return self.server.update_request(0, (), union, vectors, weights).task
@@ -125,7 +125,7 @@ class Adversary:
         return UnionTask(round=0, members=())
 
     def fewest(self, size: int) -> int:
-        """As few of a group as still give a sum: they add the least noise."""
+        """The fewest devices of a group that still give a sum, and so add the least noise."""
         if self.terms.level.committee:
             return 1
         plan = secagg.plan(size, malicious_threat(size))

@@ -14,12 +14,12 @@ _LONG = 10  # clips, so that a suspect's gradient fills the clip
 
 
 def parallel(rows: Floats, others: Floats) -> Scores:
-    """Whether one reader holds both of two articles: such rows are near parallel."""
+    """Score whether one reader holds two articles, whose gradient rows are then near parallel."""
     return np.asarray(np.abs(unit(rows) @ unit(others).T))
 
 
 def plant_rows(adversary: Adversary, union: Indices, shown: Indices) -> Task:
-    """Under a clip: long candidates and a short history, so that the history's rows fill it."""
+    """Under a clip, lengthen candidates and shorten the history, so that its rows fill the clip."""
     scale = np.where(np.isin(union, shown), _LONG, 1 / _LONG) if adversary.terms.level.noised else 1
     return adversary.update_task(union, (adversary.vectors[union].T * scale).T)
 
@@ -92,7 +92,7 @@ def faint(total: Parts) -> float:
 
 
 def holds(slots: Scores) -> float:
-    """Whether a known reader filled these slots. Noise alone scores alike for any number."""
+    """Score whether a reader filled these slots. Noise scores alike for any number of them."""
     return float(slots.sum() / max(1, len(slots)) ** 0.5)
 
 

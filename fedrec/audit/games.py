@@ -46,7 +46,7 @@ class Trial:
         return np.setdiff1d(last, PADDING)
 
     def download(self, world: World, *more: Indices) -> Indices:
-        """All that these readers need: the server may know it, and need not send any more."""
+        """The articles that these readers need. The server may know them, and sends no others."""
         needed = [*more]
         for clicks in world.values():
             needed += [self.history(clicks), _shown(clicks)]
@@ -74,7 +74,7 @@ class Trial:
         return np.setdiff1d(read, self.download(self.alone))
 
     def suspects(self, true: Indices, false: Indices) -> Indices:
-        """A few of each, in an order that tells nothing."""
+        """Draw a few true suspects and as many false ones, in an order that tells nothing."""
         most = min(_SUSPECTS, self.adversary.terms.recipe.model.width // 4)
         return np.union1d(*(self.rng.permutation(each)[:most] for each in (true, false)))
 
@@ -155,7 +155,7 @@ def pair_reading(trial: Trial) -> Iterator[Cases]:
 
 
 def probing(trap: float | None) -> Callable[[Trial], Iterator[Cases]]:
-    """One article gets this for a vector, or none: one in the history, against an unread one."""
+    """An article in the history, against an unread one. Its vector is `trap`, or is left out."""
 
     def game(trial: Trial) -> Iterator[Cases]:
         adversary = trial.adversary

@@ -34,7 +34,10 @@ class Rates(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def summarise(method: str, victims: Sequence[Cases], rng: np.random.Generator) -> Rates | None:
-    """One victim's cases share a sum, so it is victims that are resampled. None without any."""
+    """Return the AUC with its interval, or None if no victim gave both kinds of case.
+
+    One victim's cases share a sum, so the interval resamples whole victims.
+    """
     kept = [[rng.permutation(side)[:_MOST_CASES] for side in each] for each in victims]
     if not (kept := [each for each in kept if all(map(len, each))]):
         return None

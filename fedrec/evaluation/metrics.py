@@ -32,7 +32,7 @@ class Evaluation(msgspec.Struct, frozen=True):
 
 
 def scored_rows(split: Impressions) -> NDArray[np.bool_]:
-    """Every next click, and each impression that has both classes."""
+    """Mark each next click, and each impression with both a click and an unclicked article."""
     if split.next_click:
         return np.ones(len(split), np.bool_)
     before, shown = np.append(0, np.cumsum(split.clicked)), split.candidates
@@ -45,7 +45,7 @@ def can_score(split: Impressions) -> bool:
 
 
 def impression_metrics(scores: NDArray[np.floating], clicked: NDArray[np.bool_]) -> Measured:
-    """NAMES for one impression that has both classes, or for each row of such."""
+    """Measure NAMES for one impression that can be scored, or for each row of such."""
     order, shown = np.argsort(-scores), scores.shape[-1]
     scores = np.take_along_axis(scores, order, -1)
     clicked = np.take_along_axis(clicked, order, -1)
@@ -64,7 +64,7 @@ def impression_metrics(scores: NDArray[np.floating], clicked: NDArray[np.bool_])
 def next_click_metrics(
     scores: NDArray[np.floating], clicked: NDArray[np.bool_], extra: Sequence[str] = ()
 ) -> Measured:
-    """NEXT_CLICK_NAMES for each row. A click that is not among the candidates is a miss.
+    """Measure NEXT_CLICK_NAMES for each row. A click that is not among the candidates is a miss.
 
     An empty place has the score -inf.
     """
@@ -102,7 +102,7 @@ def require_finite(scores: NDArray[np.floating]) -> None:
 def measure_impressions(
     scores: Iterable[NDArray[np.floating]], split: Impressions, extra: Sequence[str] = ()
 ) -> Measured:
-    """NAMES for each impression that has both classes."""
+    """Measure NAMES and the `extra` metrics for each impression that can be scored."""
     flat, shown = np.concatenate([np.zeros(0, np.float32), *scores]), split.candidates
     require_finite(flat)
     scored, lengths = scored_rows(split), shown.ends - shown.starts

@@ -17,6 +17,8 @@ _VALUES_PER_PASS = 2**17
 
 
 class Readers(NamedTuple):
+    """A batch of encoded readers, with all else that scoring their candidates needs."""
+
     vectors: Tensor
     histories: Indices
     boards: Indices
@@ -62,7 +64,7 @@ class Scorer:
         return Readers(self._model.user(*inputs), last, boards, times, histories)
 
     def scores(self, readers: Readers, candidates: Indices) -> Floats:
-        """For a row of candidates for each reader."""
+        """Score a row of candidates for each reader, in the way that the key `ranking` says."""
         model, kind = self._model, self._settings.ranking
         if kind == "model":
             return self._model_scores(readers, candidates)

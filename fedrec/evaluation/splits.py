@@ -78,7 +78,10 @@ def score_next_clicks(
 
 
 def next_click_candidates(trends: Trends, rows: Impressions, settings: TrendSettings) -> Indices:
-    """The pool. With `candidates=paper`, its most popular, and the click in place of the last."""
+    """Return each row's pool.
+
+    With `candidates=paper` that is cut to its top 20, and an absent click replaces the last.
+    """
     pool = trends.pool[trends.board(rows.time)]
     if settings.candidates == "paper":
         pool, clicks = pool[:, :PAPER_CANDIDATES], rows.targets

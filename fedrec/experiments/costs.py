@@ -8,7 +8,7 @@ from fedrec.recipes import Recipe
 
 
 def round_costs(rows: list[Row], training_readers: int | None) -> list[list[str]]:
-    """A row that did no round is left out. Readers are shown where their number is known."""
+    """Tabulate the cost of a round for each row that trained, with its readers if known."""
     counted = ["Rounds", "Lost", *(["Readers"] if training_readers else [])]
     table = [["Recipe", "Training", *counted, "Down, MB", "Up, MB", "CPU, s", "Wall, s"]]
     for row in rows:

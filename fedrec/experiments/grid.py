@@ -54,7 +54,7 @@ def plan_trials(
     vary: Sequence[str] = (),
     with_central: bool = False,
 ) -> list[Trial]:
-    """Every run at one seed comes before any at the next, so a part is already a whole table."""
+    """List the runs seed by seed, so that an experiment stopped early still has every row."""
     choices = {key: values.split(",") for key, values in sorted(parse_settings(vary).items())}
     if "seed" in {*changes, *choices}:
         raise RecipeError("an experiment sets the seed itself; use --seeds")

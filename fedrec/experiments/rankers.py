@@ -36,7 +36,7 @@ def measure_untrained(
 def untrained_scores(
     data: Dataset, recipe: Recipe, progress: Progress = no_progress
 ) -> dict[str, Scores]:
-    """For the test impressions, by each ranker that the data has the times or titles for."""
+    """Score the test impressions by each ranker that the data has the times or titles for."""
     rankers: dict[str, Scores] = {}
     if data.timed:
         often, hourly = exact_trends(data, _CLICKS.trends), exact_trends(data, _RATE.trends)

@@ -54,7 +54,7 @@ class _Audit(msgspec.Struct):
 def write_report(
     folders: Sequence[Path], path: Path, audits: Iterable[Path] = (), examples: bool = True
 ) -> None:
-    """It replaces an earlier report at `path`, and no other file."""
+    """Write the page to `path`. It may replace an earlier report, but no other kind of file."""
     if path.exists():
         with path.open("rb") as file:
             if file.read(len(_START)) != _START:
@@ -123,7 +123,7 @@ def _curves(rows: list[Row]) -> Iterator[Chart]:
 
 
 def _ablations(summary: Summary) -> str:
-    """Each against the whole model that trained in the same way."""
+    """Chart each ablation against the whole model that trained in the same way."""
     rows = {(row.name, row.mode, str(row.varied)): row for row in summary.rows}
     gaps = []
     for (name, mode, varied), row in rows.items():
@@ -134,7 +134,7 @@ def _ablations(summary: Summary) -> str:
 
 
 def _sweeps(rows: list[Row], metric: str) -> Iterator[Chart]:
-    """Any whole-number key that was varied alone. Rows of the plain recipe join their sweep."""
+    """Chart each whole-number key that was varied alone, with the plain recipe as one point."""
     swept = {
         (row.name, row.mode, key)
         for row in rows
@@ -156,7 +156,7 @@ def _sweeps(rows: list[Row], metric: str) -> Iterator[Chart]:
 
 
 def _examples(run: Path) -> list[list[str]]:
-    """For made-up histories of one article, so that the page holds no reader's clicks."""
+    """Recommend for made-up histories of one article, so that the page shows no real click."""
     recommender = fedrec.load(run)
     articles = recommender.articles
     table = [["After reading only", "It recommends"]]

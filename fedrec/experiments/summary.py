@@ -19,7 +19,7 @@ from fedrec.runs.manifest import Manifest, read_manifest
 from fedrec.runs.storage import FORMAT, read_json
 
 UNTRAINED = "untrained"
-# By an experiment's first metric, in order of preference.
+# The recipes to compare all rows with, in order of preference, by the experiment's first metric.
 _REFERENCES = {
     "auc": ("fednrm", "fednrm-paper", "default", "fednrm-trend"),
     "hr5": ("pgt", "pgt-paper", "pop"),
@@ -64,7 +64,7 @@ class Row:
 
     @property
     def budget(self) -> dict[str, float]:
-        """The keys that say what it promises. None without an epsilon."""
+        """The keys that say what privacy the row promises. It is empty without an epsilon."""
         if not (self.runs and level_of(self.recipe).has_epsilon):
             return {}
         return {key: self.recipe.flat()[key] for key in ("epsilon", "delta", "budget_period")}
@@ -88,7 +88,7 @@ class Row:
 
     @property
     def first(self) -> Spread:
-        """AUC, or HR@5 for next clicks."""
+        """The metric that rows are compared by: AUC, or HR@5 for next clicks."""
         return next(iter(self.metrics.values()))
 
     @property
@@ -99,7 +99,10 @@ class Row:
         return f"{best} of {max(done)}" if any(done) else "none" if done else ""
 
     def minus(self, other: "Row") -> Difference:
-        """Welch's interval, over the draw of readers, paired, and that of both rows' seeds."""
+        """Return the gap to `other`, with Welch's interval.
+
+        Its variance is that of the paired differences between readers, plus each row's over seeds.
+        """
         mine, theirs = (np.mean([s.residuals for s in row.scored], 0) for row in (self, other))
         gap, groups = self.first.mean - other.first.mean, len(mine)
         if groups < 2:
@@ -116,7 +119,7 @@ class Row:
 
 
 def spread(values: list[float]) -> Spread:
-    """Where the seed changes nothing, there is no deviation to show."""
+    """Return the mean and the deviation, which is None where the seed changes nothing."""
     if len(set(values)) == 1:
         return Spread(values[0], None)
     return Spread(float(np.mean(values)), float(np.std(values, ddof=1)))

@@ -14,7 +14,10 @@ from newsmodels import UserEncoder
 
 
 def category_numbers(articles: Articles) -> Indices:
-    """PADDING for an article with none, and once more at the end, where PADDING points."""
+    """Number each article's category, with PADDING for an article that has none.
+
+    One more PADDING comes last, so that a padded history can index the result.
+    """
     numbers = {"": PADDING}
     listed = [numbers.setdefault(name, len(numbers)) for name in articles.categories]
     return np.array([*listed, PADDING], np.int32)
@@ -110,7 +113,7 @@ def user_inputs(read: Tensor, mask: Tensor, personal: Tensor, history: int) -> t
 
 
 def unpadded(user: UserEncoder, histories: Indices) -> Indices:
-    """Without the columns that are all padding, where the encoder allows it."""
+    """Drop the columns that are all padding, if that cannot change the encoder's output."""
     longest = (histories != PADDING).sum(-1).max(initial=1)
     return histories[..., -longest:] if user.ignores_padding else histories
 

@@ -35,7 +35,7 @@ from newsmodels import (
 _CHUNK = 128
 _CONTENT_SAMPLE = 8192
 _CENTRE_SAMPLE = 4096
-_LANGUAGE = "language", "auto"  # the second where the data brings no vectors
+_LANGUAGE = "language", "auto"  # `auto` reads titles if it has been given no table of vectors
 
 
 class NewsInputs(Protocol):
@@ -43,11 +43,11 @@ class NewsInputs(Protocol):
 
     @property
     def source(self) -> str:
-        """Names whatever the weights rely on."""
+        """A name for what the weights rely on, such as the language model's fingerprint."""
 
     @property
     def lengths(self) -> Indices:
-        """By article. Those of like length are encoded together."""
+        """Each article's length in tokens. Articles of like length are encoded together."""
 
     def batch(self, articles: Indices) -> tuple[Tensor, ...]: ...
 
@@ -148,7 +148,7 @@ def seeded(*key: int) -> Iterator[None]:
 
 
 def build_user_encoder(recipe: Recipe) -> UserEncoder:
-    """With its scorer. Each argument of a constructor gets the recipe's value of that name."""
+    """Build it with its scorer. Each constructor argument gets the recipe key of its name."""
     kind = look_up("user_encoder", recipe.model.user_encoder)
     known = {**recipe.flat(), "content_start": recipe.model.content_start}
     with seeded(recipe.training.seed, Stream.USER_WEIGHTS):
@@ -173,7 +173,10 @@ def build_model(
     progress: Progress = no_progress,
     table: ArticleTable | None = None,
 ) -> Model:
-    """The untrained model. `cache` replaces the user's cache folder; `table`, the titles."""
+    """Build the untrained model, with its content start if the recipe has one.
+
+    `cache` replaces the user's cache folder. With `table`, its vectors replace the titles.
+    """
     model = assemble_model(recipe, articles, cache, progress, table)
     if recipe.model.trains_news and not any(w.requires_grad for w in model.news.parameters()):
         raise RecipeError("the news encoder has no weights to train, so it needs train_news=false")
@@ -193,7 +196,7 @@ def assemble_model(
     progress: Progress = no_progress,
     table: ArticleTable | None = None,
 ) -> Model:
-    """The architecture alone, for weights that are about to be loaded."""
+    """Build the architecture alone, for weights that are about to be loaded."""
     user = build_user_encoder(recipe)
     news: NewsEncoder
     inputs: NewsInputs

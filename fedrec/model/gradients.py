@@ -41,7 +41,7 @@ def split_weights(user: UserEncoder, flat: Tensor) -> dict[str, Tensor]:
 
 
 def gradients_of(loss: Tensor, leaves: list[Tensor]) -> list[Tensor]:
-    """Zeros for a leaf that the loss does not use. In torch 2.6 those need detaching."""
+    """Return each leaf's gradient. An unused leaf gets zeros, which need detaching in torch 2.6."""
     if not loss.requires_grad:
         return [torch.zeros_like(leaf) for leaf in leaves]
     return [each.detach() for each in torch.autograd.grad(loss, leaves, materialize_grads=True)]
@@ -136,7 +136,7 @@ def weight_gradients(
 
 
 def _table(vectors: Floats) -> Tensor:
-    """A zero row for padding, so that nothing a reader does not hold enters its sums."""
+    """Append a zero row for padding, so that nothing a reader does not hold enters its sums."""
     return torch.from_numpy(np.concatenate([vectors, np.zeros((1, vectors.shape[1]), np.float32)]))
 
 
@@ -205,7 +205,7 @@ def _one_pass(
 
 
 class _Loss(nn.Module):
-    """As a module, so that `functional_call` can swap the weights that the loss reads."""
+    """The loss as a module, so that `functional_call` can swap the weights that it reads."""
 
     def __init__(self, user: UserEncoder) -> None:
         super().__init__()
@@ -217,7 +217,7 @@ class _Loss(nn.Module):
 
 
 def _scoring_weights(user: UserEncoder, inputs: tuple[Tensor, ...]) -> list[str]:
-    """The scorer's, or those that an encoder's own `scores` or `loss` turns out to read."""
+    """Name the scorer's weights, or else those that the encoder's own loss turns out to read."""
     if user.scorer is not None:
         return [name for name, _ in user.named_parameters() if name.startswith("scorer.")]
     loss = user.loss(*(part.detach() for part in inputs)).sum()
@@ -234,7 +234,7 @@ def _losses(
     *inputs: Tensor,
     shared: dict[str, Tensor] | None = None,
 ) -> Tensor:
-    """Of each click, which has its own row of these weights and of each input."""
+    """Return the loss of each click, which has its own row of `weights` and of each input."""
     loss = _Loss(user)
 
     def of_one(own: dict[str, Tensor], *one: Tensor) -> Tensor:

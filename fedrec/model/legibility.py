@@ -51,7 +51,7 @@ def _share_unknown(tokenizer: Any, titles: Sequence[str]) -> float:
 
 
 def _is_english(tokenizer: Any) -> bool:
-    """By its longer words, since a model's files do not say what it was trained on."""
+    """Judge a vocabulary by its longer words, since a model's files do not give its language."""
     ids = sorted(tokenizer.get_vocab().values())
     tokens = (tokenizer.decode([each]).strip() for each in ids[:: len(ids) // 4000 + 1])
     words = [token for token in tokens if token.isalpha() and (len(token) > 4 or token > "\u0370")]

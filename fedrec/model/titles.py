@@ -4,7 +4,8 @@ import hashlib
 import importlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _MAPPED_FROM = 2**20  # bytes
 
 
 def quiet_transformers() -> Any:
-    """Imports it late, since that takes seconds, and stops it from drawing over our output."""
+    """Import `transformers` late, since that takes seconds, and keep it from printing."""
     transformers = importlib.import_module("transformers")
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
@@ -65,6 +66,14 @@ def cache_entry(cache: Path | None, kind: str, key: list[Any]) -> Path:
         "fedrec", subfolder=kind, assets_dir=cache or os.environ.get("FEDREC_CACHE")
     )
     return root / hashlib.sha256(msgspec.msgpack.encode([_CACHE_FORMAT, *key])).hexdigest()[:32]
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Give a draft that then becomes `path` whole, even if another run is writing the same file."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+        yield (draft := Path(staging, path.name))
+        draft.replace(path)
 
 
 class TitleStates:
@@ -129,13 +138,12 @@ def _find(titles: Sequence[str], listing: Path) -> dict[str, tuple[Path, int]]:
 
 def _list_titles(path: Path, titles: Sequence[str]) -> None:
     if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            Path(staging, path.name).write_bytes(msgspec.json.encode(titles))
-            Path(staging, path.name).replace(path)
+        with staged(path) as draft:
+            draft.write_bytes(msgspec.json.encode(titles))
 
 
 def _open(path: Path) -> Any:
-    """A mapping keeps its file open, and there may be thousands of small entries."""
+    """Map only large files: a mapping keeps its file open, and small ones may number thousands."""
     return np.load(path, mmap_mode="r" if path.stat().st_size > _MAPPED_FROM else None)
 
 
@@ -145,8 +153,8 @@ def _write_states(
     device = next(language.parameters()).device
     lengths = np.array([len(title) for title in tokens])
     starts = np.cumsum(lengths) - lengths
-    with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
-        path = Path(staging, _STATES)
+    folder.mkdir(exist_ok=True)
+    with staged(folder / _STATES) as path:
         states = np.lib.format.open_memmap(
             path, "w+", np.float16, (int(lengths.sum()), language.width)
         )
@@ -163,8 +171,6 @@ def _write_states(
                 progress("Encoding titles, once", done, int((lengths > 0).sum()))
         states.flush()
         del states
-        np.save(Path(staging, _LENGTHS), lengths)
-        # The lengths go last: they mark the entry as whole, also for a run beside this one.
-        folder.mkdir(exist_ok=True)
-        for name in _STATES, _LENGTHS:
-            Path(staging, name).replace(folder / name)
+    # The lengths go last: they mark the entry as whole, also for a run beside this one.
+    with staged(folder / _LENGTHS) as path:
+        np.save(path, lengths)

@@ -30,7 +30,7 @@ class ArticleTable:
 
     @property
     def projected(self) -> bool:
-        """Whether they are centred and narrowed. That would carry later clicks into `clicks`."""
+        """Whether a layer centres and narrows them. For `clicks` that would leak later clicks."""
         return self.kind in ("file", "doc2vec")
 
     @property
@@ -46,20 +46,21 @@ class ArticleTable:
 
 
 def article_table(recipe: Recipe, data: Dataset) -> ArticleTable | None:
-    """None where the recipe's news encoder reads the titles itself."""
+    """Return the recipe's fixed vectors, or None if its news encoder reads the titles itself."""
     kind = (
         _chosen(recipe, data) if recipe.model.news_encoder == "auto" else recipe.model.news_encoder
     )
     if kind not in GIVEN_VECTORS:
         return None
     if kind == "file":
-        vectors = own_vectors(data)
+        if (vectors := data.vectors) is None:
+            raise RecipeError("news_encoder=file needs data that brings its articles' vectors")
     elif kind == "doc2vec":
         vectors = _doc2vec(data.articles, recipe)
     else:
         vectors = _public_codes(data.articles, recipe.model.width)
     if kind == "clicks":
-        if reason := _against_clicks(recipe, data):
+        if reason := _why_not_clicks(recipe, data):
             raise RecipeError(f"news_encoder=clicks {reason}; use news_encoder=ids")
         vectors = vectors + _CONTEXT_WEIGHT * _contexts(data.events(), vectors)
     return ArticleTable(kind, unit(vectors).astype(np.float16))
@@ -68,12 +69,6 @@ def article_table(recipe: Recipe, data: Dataset) -> ArticleTable | None:
 def public_table(kind: str, articles: Articles, width: int) -> ArticleTable:
     """The vectors of `ids`, which are also those of `clicks` for articles that no one has read."""
     return ArticleTable(kind, unit(_public_codes(articles, width)).astype(np.float16))
-
-
-def own_vectors(data: Dataset) -> Floats:
-    if data.vectors is None:
-        raise RecipeError("news_encoder=file needs data that brings its articles' vectors")
-    return data.vectors
 
 
 def require_titles(articles: Articles, recipe: Recipe) -> None:
@@ -89,10 +84,10 @@ def _chosen(recipe: Recipe, data: Dataset) -> str:
         return "file"
     if any(data.articles.titles):
         return "language"
-    return "ids" if _against_clicks(recipe, data) else "clicks"
+    return "ids" if _why_not_clicks(recipe, data) else "clicks"
 
 
-def _against_clicks(recipe: Recipe, data: Dataset) -> str | None:
+def _why_not_clicks(recipe: Recipe, data: Dataset) -> str | None:
     if recipe.training.method != "central":
         return "would show the server single clicks, so it needs --central"
     if not data.train.next_click or recipe.trends.candidates != "recent":

@@ -1,7 +1,6 @@
 """Tokens and word vectors for the news encoders that have no language model."""
 
 import hashlib
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from fedrec.data.dataset import Articles, Indices
 from fedrec.errors import RecipeError, suggest
-from fedrec.model.titles import cache_entry, fingerprint, load_language_model
+from fedrec.model.titles import cache_entry, fingerprint, load_language_model, staged
 from fedrec.model.vectors import require_titles
 from fedrec.plugins import construct
 from fedrec.recipes import Recipe
@@ -25,7 +24,7 @@ _BLOCK = 4096
 
 
 class PretrainedWords(nn.Embedding):
-    """A run stores them only if they train."""
+    """Word vectors from a language model. A run stores them only if they train."""
 
 
 class FieldTokens:
@@ -75,7 +74,7 @@ def named_news(
 
 
 def _hashes(ids: list[str]) -> Indices:
-    """They follow from the id, so a run can read another catalogue."""
+    """Hash each id twice. No place in the catalogue is used, so a run can read another one."""
     digests = b"".join(hashlib.shake_128(name.encode()).digest(8) for name in ids)
     halves: Indices = (np.frombuffer(digests, "<u4").reshape(-1, 2) >> 1).astype(np.int32)
     return halves
@@ -98,9 +97,8 @@ def _tokens(
 ) -> Indices:
     path = cache_entry(cache, "tokens", [source, length, texts]).with_suffix(".npy")
     if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            np.save(Path(staging, path.name), _tokenise(tokenizer, texts, length))
-            Path(staging, path.name).replace(path)
+        with staged(path) as draft:
+            np.save(draft, _tokenise(tokenizer, texts, length))
     tokens: Indices = np.load(path)
     return tokens
 

@@ -16,12 +16,11 @@ from fedrec.trends.table import BEGINNING, Trends, keys_of
 
 # An unseen article counts as one click in this many views.
 _PRIOR_VIEWS = 25
-# In deviations of the noise: a count that is worth keeping, and one that noise all but never gives.
-_FAINT = 3
-CERTAIN = 6
+_FAINT = 3  # a count of this many deviations of the noise is worth keeping
+CERTAIN = 6  # noise all but never gives a count of this many
 # Noise hides the first clicks on an article, so this many of the newest join a noisy pool.
 _NEWEST = 20
-# Of the recent and the lasting count, in windows.
+# The half-lives of the recent count and the lasting one, as multiples of the window.
 _HALF_LIVES = np.array([1 / 3, 3])
 
 
@@ -47,7 +46,7 @@ def time_span(data: Dataset) -> tuple[int, int]:
 def exact_trends(
     data: Dataset, settings: TrendSettings, build: Callable[..., Trends] | None = None
 ) -> Trends:
-    """From everyone's pooled clicks, so with no privacy.
+    """Build trends from everyone's pooled clicks, and so with no privacy.
 
     An article is listed only once it has been counted, whenever it was published: a catalogue that
     was made from the log has it only because someone will click it.
@@ -85,8 +84,9 @@ def build_trends(
     next_click: bool,
     appeared: Indices | None = None,
 ) -> Trends:
-    """`tally` is called once for each of `periods`, in order, with the articles to count pairs of.
+    """Build a board for each moment at which the counts in the window or the newest change.
 
+    `tally` is called once for each of `periods`, in order, with the articles to count pairs of.
     Period p starts at p * `length`. An article with no `published` time can be fresh after the
     first period that certainly counted it, and is as old as `appeared` says, or else as that
     period's end. `next_click` adds the pairs, and keeps no counts outside the pool.
@@ -116,6 +116,8 @@ def build_trends(
 
 
 class _Window:
+    """The counts of the periods in the window, and fading totals of all periods so far."""
+
     def __init__(self, articles: int, paired: int) -> None:
         self.pairs = Pairs(paired)
         self._faded = np.zeros((len(_HALF_LIVES), articles))
@@ -165,11 +167,13 @@ class _Window:
         )
 
     def counts(self, articles: Indices) -> NDArray[np.float64]:
-        """Clamped after summing: to clamp each period would let its noise add up."""
+        """Clamp the window's sums at zero. To clamp each period would let its noise add up."""
         return np.maximum(self._counts[: self._kinds, articles], 0).astype(np.float64)
 
 
 class _Arrivals:
+    """Finds the newest articles. One with no date arrives when a count first shows it."""
+
     def __init__(self, published: Indices, appeared: Indices | None, count: int) -> None:
         self._appeared = appeared
         self._count = count
@@ -228,13 +232,14 @@ def _board(
 
 
 def _most(articles: Indices, clicks: NDArray[np.float64], count: int) -> Indices:
-    """Those with most clicks, if they have any. Ties go to the earlier in the catalogue."""
+    """Return the most clicked of the articles that have a click. The earlier one wins a tie."""
     least = np.partition(clicks, -count)[-count] if len(clicks) > count else 0
     kept = np.flatnonzero(clicks >= max(least, 1))
     return articles[kept[np.argsort(-clicks[kept], kind="stable")[:count]]]
 
 
 def _listing(top: Indices, popular: int, newest: Indices, fresh: int) -> Indices:
+    """Fill `popular` places from `top`, and then `fresh` places with the newest not among them."""
     top = top[:popular]
     listed = np.full(popular + fresh, PADDING, np.int32)
     listed[: len(top)] = top

@@ -36,7 +36,7 @@ class Carry:
         *more: Any,
         build: Callable[..., Trends] = build_trends,
     ) -> Trends:
-        """As `build`, but `tally` gets only the periods from `end` on. It updates `kept`."""
+        """Call `build`, but ask `tally` only for the periods from `end` on, and update `kept`."""
         if not len(new := periods[periods * length >= self.end]):
             raise DataError(
                 f"the earlier trends reach {np.datetime64(self.end, 's')}, and no period is later"
@@ -58,7 +58,7 @@ class Carry:
         return self.trends.followed_by(built, min(self.end, int(periods[0]) * length), self.end)
 
     def renumbered(self, numbers: Indices) -> Self:
-        """As `Trends.renumbered`."""
+        """Give the articles new numbers, as `Trends.renumbered` does."""
         padded, kept = np.append(numbers, PADDING), {}
         for period, (paired, each) in self.kept.items():
             known = (articles := padded[each.articles]) != PADDING

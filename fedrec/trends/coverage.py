@@ -7,7 +7,7 @@ from fedrec.errors import DataError
 from fedrec.recipes import Recipe
 from fedrec.trends.table import Trends, keys_of
 
-# Every log has a few such rows, at its start.
+# The first rows of every log have no trends yet, so this share of them is not worth a note.
 _USUAL_SHARE = 0.1
 
 
@@ -17,7 +17,7 @@ def require_trends(trends: Trends, rows: Impressions, recipe: Recipe) -> None:
 
 
 def missing_trends(trends: Trends | None, rows: Impressions, recipe: Recipe) -> str | None:
-    """A note for the user, if many rows have none."""
+    """Return a note for the user if many of the rows have no trends."""
     missing = 0 if trends is None else int((~trends.counted(rows.time)).sum())
     if missing <= _USUAL_SHARE * len(rows):
         return None
@@ -25,7 +25,7 @@ def missing_trends(trends: Trends | None, rows: Impressions, recipe: Recipe) -> 
 
 
 def share_in_pool(trends: Trends, rows: Impressions) -> float:
-    """Of next clicks. No model scores higher with `candidates=recent`."""
+    """The share of next clicks that lie in the pool, which bounds every model's hit rate."""
     boards = np.arange(len(trends.starts))[:, None]
     listed = keys_of(boards, trends.pool)[trends.pool != PADDING]
     return float(np.isin(keys_of(trends.board(rows.time), rows.targets), listed).mean())

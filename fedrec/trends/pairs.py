@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fedrec.data.dataset import PADDING, Events, Indices
 
-# More gain little on Globo: the counts of rarer pairs drown in the noise.
+# Pairs are counted among this many articles. On Globo, rarer pairs drown in the noise.
 PAIRED = 20
 # In deviations of the noise, what is added to both a pair's count and its expected count.
 _PRIOR = 2
@@ -28,13 +28,13 @@ def places_in(listed: Indices, articles: Indices) -> Indices:
 
 
 def pair_slots(paired: Indices, previous: Indices, articles: Indices) -> Indices:
-    """Row by row of a square over `paired`. PADDING where either article is not listed."""
+    """Number each pair, row by row in a square over `paired`. An unlisted pair gets PADDING."""
     before, after = places_in(paired, previous), places_in(paired, articles)
     return np.where((before == PADDING) | (after == PADDING), PADDING, before * len(paired) + after)
 
 
 class Pairs:
-    """Fading counts. An article that leaves the list takes its counts with it."""
+    """Fading counts of pairs of listed articles. An article that leaves the list loses them."""
 
     def __init__(self, size: int) -> None:
         self.listed: Indices = np.full(size, PADDING, np.int32)

@@ -30,7 +30,7 @@ def weights_for(enrolled: int) -> NDArray[np.float64]:
 
 
 def evidence(deviations: NDArray[np.floating]) -> NDArray[np.floating]:
-    """Nearly flat within the noise, and the log of a count that is well above it."""
+    """Score a count, so that it is nearly flat within the noise and logarithmic well above it."""
     return np.asarray(np.log1p(np.logaddexp(0, deviations - 1)))
 
 
@@ -71,7 +71,10 @@ def build_popularity(
     settings: TrendSettings,
     enrolled: int,
 ) -> Trends:
-    """As `build_trends`. A board's `clicks` are those of the last hours, in first clicks."""
+    """Build a board for each of `periods`, calling `tally` as `build_trends` does.
+
+    A board's `clicks` are those of the last hours, where a reader's first click counts as one.
+    """
     faded, unit = FadedSums(), Tally.of(enrolled, settings).whole_click
     starts = np.append(BEGINNING, (periods.astype(np.int64) + 1) * length)
     trending = np.full((len(starts), settings.popular + settings.fresh), PADDING, np.int32)

@@ -14,13 +14,13 @@ _READ_PENALTY = 1000.0  # more than all other parts of a score can differ by
 
 
 def freshness(published: Indices, now: Indices | int) -> NDArray[np.float64]:
-    """0 for an article that is new at `now`, and less for an older one."""
+    """Score an article's age: 0 if it is new at `now`, and less if it is older."""
     age = np.where(published == NO_TIME, _UNDATED_AGE, np.maximum(now - published, 0))
     return np.asarray(_AGE_WEIGHT * np.log1p(age / _AGE_ADDED))
 
 
 def public_scores(trends: Trends, published: Indices, times: Indices, offered: Indices) -> Floats:
-    """What is the same for every reader, for `[rows, candidates]`, each row at its own time."""
+    """Score `[rows, candidates]` by counts and age, which are the same for every reader."""
     popularity = trends.look_up(trends.rate, trends.board(times), offered)
     return (popularity + freshness(published[offered], times[:, None])).astype(np.float32)
 

@@ -20,13 +20,15 @@ _VALUES = "clicks", "rate", "recent", "lasting"
 
 
 def keys_of(boards: Indices | int, articles: Indices) -> Indices:
+    """Pack each board and article into one number, which sorts by board first."""
     return (np.asarray(boards, np.int64) << _ARTICLE_BITS) + articles
 
 
 @dataclass(frozen=True)
 class Trends:
-    """A series of boards. Each is made from what happened before it, and holds until the next.
+    """A series of boards. A board is a snapshot of what is popular.
 
+    Each is made only from what happened before it starts, and holds until the next starts.
     Lists of articles have PADDING in their empty places.
     """
 
@@ -50,6 +52,7 @@ class Trends:
         return cls(np.array([BEGINNING]), trending, pool, keys, **values, lifts=lifts)
 
     def board(self, times: Indices) -> Indices:
+        """The number of the board that holds at each time."""
         return np.searchsorted(self.starts, times, side="right") - 1
 
     def look_up(self, values: Floats, boards: Indices, articles: Indices) -> Floats:
@@ -117,7 +120,7 @@ class Trends:
         return type(self)(**{name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
 
     def renumbered(self, numbers: Indices) -> Self:
-        """With `numbers[a]` for each article a. One that gets PADDING is left out."""
+        """Give each article a the number `numbers[a]`. One that gets PADDING is left out."""
         numbers = np.append(numbers, PADDING).astype(np.int32)
         boards, articles = np.divmod(self.keys, 2**_ARTICLE_BITS)
         kept = np.flatnonzero(numbers[articles] != PADDING)

@@ -13,7 +13,7 @@ from fedrec.data.dataset import Indices
 from fedrec.recipes.sections import TrendSettings
 
 SQUARES = 2**20  # large enough that little is lost by rounding amounts down to whole numbers
-_SPENT_ON_A_CLICK = 1 / 8  # of what is left
+_SPENT_ON_A_CLICK = 1 / 8  # each click gets this share of the squares that are left
 # A device that goes offline after reading would never send most of a long tally.
 _LONGEST_HALF_LIFE = {"always": 2 * 3600, "reading": 900}
 # With more readers an article stands out of the noise sooner, and a long tally only delays that.
@@ -35,18 +35,18 @@ class Tally:
         return cls(0.5 ** (settings.report_period / half_life))
 
     def amounts(self, earlier_clicks: Indices, periods_since: Indices) -> Indices:
-        """For clicks that follow so many others of their reader's budget period."""
+        """What to report for each click, given how many came before it in its budget period."""
         weights = (1 - _SPENT_ON_A_CLICK) ** (earlier_clicks / 2)
         return (self._first * weights * self.fading**periods_since).astype(np.int64)
 
     @property
     def largest(self) -> int:
-        """No amount is larger."""
+        """A bound on any one amount."""
         return math.ceil(self._first)
 
     @property
     def largest_report(self) -> int:
-        """The amounts of one report add up to no more."""
+        """A bound on the sum of one report's amounts."""
         return math.ceil(self._first / (1 - math.sqrt(1 - _SPENT_ON_A_CLICK)))
 
     @property

@@ -20,6 +20,10 @@ def pool(items: Tensor, scores: Tensor, mask: Tensor) -> Tensor:
     return (masked_softmax(scores, mask).unsqueeze(-2) @ items).squeeze(-2)
 
 
+def mean(items: Tensor, mask: Tensor) -> Tensor:
+    return pool(items, items.new_zeros(mask.shape), mask)
+
+
 def zero_(layer: nn.Module) -> None:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from newsmodels.language import SplitLanguageModel
-from newsmodels.layers import AdditiveAttention, pool, zero_
+from newsmodels.layers import AdditiveAttention, mean, zero_
 
 Field = Literal["title", "category", "abstract", "id"]
 
@@ -16,12 +16,13 @@ VECTOR_LENGTH = 5.0
 
 
 class NewsEncoder(nn.Module):
-    """Maps a batch of articles, as whatever tensors the subclass reads, to `[batch, width]`.
+    """The base of all news encoders, which turn a batch of articles into `[batch, width]` vectors.
 
-    `class Mine(NewsEncoder, name="mine")` enters a subclass in `named`. Its `forward` gets
-    `[batch, length]` numbers and their mask for each field in `reads`. Those of a text are rows of
-    `words`, an `nn.Embedding` that its constructor may ask for. Those of an id are two hashes of
-    it, below 2**31.
+    `class Mine(NewsEncoder, name="mine")` registers a subclass, so that a recipe can name it.
+    For each field in `reads`, its `forward` gets two arguments: `[batch, length]` whole numbers,
+    and a mask that is false on padding. For a text, the numbers are rows of `words`, an
+    `nn.Embedding` that the constructor may ask for. For `id`, they are two hashes of the article's
+    id, each below 2**31.
     """
 
     named: ClassVar[dict[str, type["NewsEncoder"]]] = {}
@@ -33,7 +34,11 @@ class NewsEncoder(nn.Module):
             NewsEncoder.named[name] = cls
 
     def start_from_content(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
-        """Sets the weights so that the dot product measures how alike two articles are."""
+        """Set the weights so that the dot product measures how alike two articles are.
+
+        Each batch holds the arguments of `forward` for a sample of the catalogue. An encoder that
+        does not override this raises `ValueError`, and needs a random start.
+        """
         raise ValueError(f"{type(self).__name__} has no content start")
 
     def recentre(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
@@ -76,12 +81,7 @@ class LanguageNewsEncoder(NewsEncoder):
     def start_from_content(self, batches: Iterable[tuple[Tensor, ...]]) -> None:
         """Pools evenly, and projects on the leading principal components of these titles."""
         zero_(self.pool.score)
-        means = torch.cat(
-            [
-                pool(self.language(states, mask), states.new_zeros(mask.shape), mask)
-                for states, mask in batches
-            ]
-        )
+        means = torch.cat([mean(self.language(states, mask), mask) for states, mask in batches])
         _project_on_components(self.project, self._scaled(means))
 
 

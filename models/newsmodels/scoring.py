@@ -23,7 +23,7 @@ _UNSEEN_CATEGORY = 0.3  # clicks
 
 
 def click_scores(readers: Tensor, candidates: Tensor) -> Tensor:
-    """Scores `[..., candidates, width]` for `[..., width]`."""
+    """Return the dot product of each `[..., candidates, width]` with its `[..., width]` reader."""
     # A matrix product may round equal rows differently, and so break a tie.
     return (candidates * readers.unsqueeze(-2)).sum(-1)
 
@@ -34,14 +34,16 @@ def click_loss(scores: Tensor) -> Tensor:
 
 
 class Scorer(nn.Module):
-    """`forward(readers, history, mask, candidates, signals)` gives `[batch, candidates]`.
+    """The base of all scorers, which replace the dot product of a reader and a candidate.
 
+    A subclass writes `forward(readers, history, mask, candidates, signals)`, which returns
+    `[batch, candidates]` scores.
     `readers` is a user encoder's output for `history` and `mask`. `candidates` is
     `[batch, candidates, width]`, and `signals` has the number that `signal` names for each.
     `forward` must work for a history with any amount of padding.
     Under noise only the scorer trains, unless it sets `trains_encoder`.
 
-    `class Mine(Scorer, name="mine")` enters a subclass in `named`.
+    `class Mine(Scorer, name="mine")` registers a subclass, so that a recipe can name it.
     """
 
     named: ClassVar[dict[str, type["Scorer"]]] = {}

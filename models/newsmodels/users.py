@@ -11,7 +11,7 @@ from newsmodels.layers import (
     MaskedGRU,
     PersonalisedAttention,
     SelfAttention,
-    pool,
+    mean,
     zero_,
 )
 from newsmodels.scoring import Scorer, Signal, click_loss, click_scores
@@ -23,22 +23,27 @@ _KEEP_BIAS = 1.0  # the GRU then keeps 73% of its state at each click
 
 
 class UserEncoder(nn.Module):
-    """`forward(history, mask, personal)` gives `[batch, width]`.
+    """The base of all user encoders, which turn a reader's history into a `[batch, width]` vector.
 
-    `history` is `[batch, length, width]`, oldest first and padded on the left. `personal` is
-    `[batch, personal_width]`: parameters that belong to one reader, zero for a new one. They are
-    an argument so that no table of readers has to exist. It is quicker if `torch.vmap` can run it.
+    A subclass writes `forward(history, mask, personal)`. `history` is `[batch, length, width]`,
+    oldest first and padded on the left, and `mask` is false on the padding. `personal` is
+    `[batch, personal_width]`, and holds each reader's own parameters, which are zero for a new
+    reader. They are an argument so that no table of readers has to exist. Training is quicker if
+    `torch.vmap` can run `forward`.
 
-    With `reads_trending`, `forward` also gets the trending articles' vectors and their mask.
-    A `signal` is a number for each candidate: its recent clicks, the log of its click rate, or its
-    category's share of the history. `forward` then gives one more value, that number's weight.
-    A `scorer` takes the place of `scores` and `loss`.
-    `ignores_padding` promises the same output for a history with less padding, which is quicker.
+    A subclass may set these attributes:
+
+    - With `reads_trending`, `forward` also gets the trending articles' vectors and their mask.
+    - `signal` names a number for each candidate: its recent `clicks`, the log of its click `rate`,
+      or its `category`'s share of the history. `forward` then returns one more value, which is
+      that number's weight in the score.
+    - `needs_negatives` is false if `loss` reads only the clicked article.
+    - `ignores_padding` promises the same output for a history with less padding, which is quicker.
 
     Any encoder can have a content start, where `history` holds the titles' principal components,
     largest first. A constructor that wants to know of it takes the argument `content_start`.
 
-    `class Mine(UserEncoder, name="mine")` enters a subclass in `named`.
+    `class Mine(UserEncoder, name="mine")` registers a subclass, so that a recipe can name it.
     """
 
     named: ClassVar[dict[str, type["UserEncoder"]]] = {}
@@ -59,17 +64,25 @@ class UserEncoder(nn.Module):
 
     @property
     def unfrozen(self) -> tuple[str, ...]:
+        """The names of the parameters that train where there is no noise."""
         return tuple(name for name, weight in self.named_parameters() if weight.requires_grad)
 
     @property
     def noise_tolerant(self) -> tuple[str, ...]:
-        """The names of the parameters to train under noise: the scorer's, or with it all others."""
+        """The names of the parameters that train under noise.
+
+        If a scorer has weights, only those train, unless the scorer sets `trains_encoder`.
+        """
         names = self.unfrozen
         if self.scorer is not None and self.scorer.trains_encoder:
             return names
         return tuple(name for name in names if name.startswith("scorer.")) or names
 
     def score_with(self, scorer: Scorer) -> None:
+        """Let `scorer` replace `scores` and `loss`.
+
+        Raises `ValueError` if the encoder has a `signal` of its own, or needs no negatives.
+        """
         if self.signal or not self.needs_negatives:
             raise ValueError(f"{type(self).__name__} scores in a way of its own")
         self.scorer, self.signal = scorer, scorer.signal
@@ -77,25 +90,28 @@ class UserEncoder(nn.Module):
     def rank(
         self, readers: Tensor, history: Tensor, mask: Tensor, candidates: Tensor, signals: Tensor
     ) -> Tensor:
-        """The scores of the scorer, or else the encoder's own."""
+        """Return `[batch, candidates]` scores from the scorer, or else from `scores`."""
         if self.scorer is None:
             return self.scores(readers, candidates, signals)
         scores: Tensor = self.scorer(readers, history, mask, candidates, signals)
         return scores
 
     def scores(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
-        """For `forward`'s output, `[batch, candidates, width]` and `[batch, candidates]`."""
+        """Score `[batch, candidates, width]` candidates for `readers`, the output of `forward`.
+
+        The score is the dot product, plus the weighted `[batch, candidates]` signal if one is set.
+        """
         if self.signal is None:
             return click_scores(readers, candidates)
         return click_scores(readers[..., :-1], candidates) + readers[..., -1:] * signals
 
     def loss(self, readers: Tensor, candidates: Tensor, signals: Tensor) -> Tensor:
-        """Of each row, whose first candidate is the click."""
+        """Return the training loss of each row, whose first candidate is the click."""
         return click_loss(self.scores(readers, candidates, signals))
 
 
 def _output(hidden: int, width: int) -> nn.Module:
-    """The published sizes need no output layer."""
+    """Widen a hidden state to `width`. At the published sizes the two agree, and need no layer."""
     return nn.Identity() if hidden == width else nn.Linear(hidden, width)
 
 
@@ -149,8 +165,7 @@ class FedNRMUserEncoder(UserEncoder, name="fednrm"):
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
         history = self.dropout(history)
         if self._is_mean():
-            mean = pool(history, history.new_zeros(mask.shape), mask)
-            return mean / 2 if self.recent else mean
+            return mean(history, mask) / 2 if self.recent else mean(history, mask)
         long_term = self._long_term(history, mask, personal)
         if not self.recent:
             return long_term
@@ -196,7 +211,7 @@ class FedNRMUserEncoder(UserEncoder, name="fednrm"):
         return nn.ModuleList([self.long_output, pooling, *short_term])
 
     def _is_mean(self) -> bool:
-        """Where only a scorer trains, a content start never moves, and is most of the work."""
+        """Whether the output is still the history's mean, so that the layers can be skipped."""
         if not self.content_start or torch.is_grad_enabled() or torch.compiler.is_compiling():
             return False
         return not any(weight.any() for weight in self._closed_at_start().parameters())

@@ -175,13 +175,15 @@ def test_it_finds_devices_that_check_only_their_own_articles(adversary, name, mo
     assert success(server, name, 8) > 0.8
 
 
-def test_the_command_says_what_was_not_sent(fedrec, folder, small):
+def test_the_command_says_what_was_not_sent(fedrec, folder, small, monkeypatch):
     command = ["audit", folder, "--cohorts=2", *(f"--set={k}={v}" for k, v in small.items())]
     report = json.loads(fedrec(*command, "--json")[1])
     assert all(0 <= a["low"] <= a["success"] <= a["high"] <= 1 for a in report["attacks"])
     assert {"linking (parallel rows)", "membership (union)"} < set(report["not_sent"])
     assert "linking" not in {attack["name"] for attack in report["attacks"]}
     assert report["epsilon"]["allowed"] == pytest.approx(0.617, abs=0.001)
+    assert {"month-membership", "month-substitution"} < {a["name"] for a in report["attacks"]}
+    monkeypatch.setattr("fedrec.audit.ATTACKS", ATTACKS[:2])  # enough to print both kinds of line
     printed = " ".join(fedrec(*command, "--no-noise")[1].split())
     assert "Not sent, so not attacked: linking" in printed and "epsilon of at least" in printed
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from newsmodels.baselines.parts import dense, mean
-from newsmodels.layers import AdditiveAttention
+from newsmodels.baselines.parts import dense
+from newsmodels.layers import AdditiveAttention, mean
 from newsmodels.news import NewsEncoder
 from newsmodels.users import UserEncoder
 

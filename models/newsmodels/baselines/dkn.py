@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from newsmodels.baselines.parts import mean, predictor
-from newsmodels.layers import masked_softmax
+from newsmodels.baselines.parts import predictor
+from newsmodels.layers import masked_softmax, mean
 from newsmodels.news import NewsEncoder
 from newsmodels.scoring import Scorer
 from newsmodels.users import UserEncoder
@@ -34,7 +34,7 @@ class KimNewsEncoder(NewsEncoder, name="dkn"):
 
 
 class MeanUserEncoder(UserEncoder, name="mean"):
-    """No weights. It suits a scorer that reads the history itself."""
+    """The mean of the history. It has no weights, and suits a scorer that reads the history."""
 
     ignores_padding = True
 

@@ -6,8 +6,8 @@ A news vector is `id_width` factors and then the content; so is the user encoder
 import torch
 from torch import Tensor, nn
 
-from newsmodels.baselines.parts import IdFactors, dense, mean, predictor
-from newsmodels.layers import AdditiveAttention, MaskedLSTM
+from newsmodels.baselines.parts import IdFactors, dense, predictor
+from newsmodels.layers import AdditiveAttention, MaskedLSTM, mean
 from newsmodels.news import NewsEncoder
 from newsmodels.scoring import Scorer
 from newsmodels.users import UserEncoder

@@ -5,14 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from newsmodels.layers import pool
-
 _ID_ROWS = 2**15
 _ID_DEVIATION = 0.1
-
-
-def mean(items: Tensor, mask: Tensor) -> Tensor:
-    return pool(items, items.new_zeros(mask.shape), mask)
 
 
 def dense(*widths: int) -> nn.Sequential:
