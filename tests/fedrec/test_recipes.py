@@ -45,7 +45,7 @@ def test_only_the_papers_recipes_and_fedrec_are_not_protected():
     ],
 )
 def test_the_command_says_when_privacy_is_weaker(train, option, said):
-    code, printed, _ = train(option, "--rounds=1", "--set=word_width=8")
+    code, printed, _ = train(option, "--rounds=1", "--set=word_width=8", "--set=trend_sums=drawn")
     assert code == 0
     assert said in printed
 
