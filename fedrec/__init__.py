@@ -19,9 +19,11 @@ def load(
     *,
     columns: dict[str, str] | None = None,
 ) -> "Recommender":
-    """A run's checkpoint in use: `fedrec.load("runs/first").recommend(["N1", "N2"])`.
+    """Opens a run to recommend with: `fedrec.load("runs/first").recommend(["N1", "N2"])`.
 
-    `articles` is a file of today's articles, and `columns` names its headings.
+    `articles` is a file of today's articles, which add to the run's own, and `columns` names that
+    file's headings. Raises `RunError` if the folder holds no trained run, and `DataError` if the
+    file cannot be read.
     """
     from fedrec.runs.catalogue import Catalogue, read_articles, read_catalogue
     from fedrec.runs.manifest import read_trained
@@ -43,10 +45,16 @@ def train(
     hold_out: bool = False,
     **keys: Any,
 ) -> "Run":
-    """Layers the recipes and then the keys, trains into `out`, and gives the checkpoint in use.
+    """Trains a recommender on simulated devices, and saves the run in the folder `out`.
 
-    With `start_from` it goes on from that run, whose recipe is the lowest layer. `hold_out` keeps
-    the end of a log for `evaluate`.
+    `data` is a folder of click data, or a `Dataset`. Each of `recipes` is a built-in name or a TOML
+    file. They are layered in order, and the `keys` go on top. `resume` continues the run in `out`.
+    `start_from` names an earlier run to go on from, whose recipe is then the lowest layer.
+    `hold_out` keeps the end of a log out of training, for `evaluate`.
+
+    Returns the run at the checkpoint that commands use. Raises `DataError`, `RecipeError` or
+    `RunError` for a fault in the data, the recipe or the folder, and `FedRecError` if training
+    cannot go on.
     """
     from fedrec.data import Dataset, read_source
     from fedrec.data.defaults import counting_recipe
@@ -66,7 +74,11 @@ def train(
 
 
 def evaluate(run: str | PathLike[str], data: "str | PathLike[str] | Dataset") -> dict[str, float]:
-    """The metrics of a run's checkpoint in use on the test split."""
+    """Scores a run on the data's test split, and returns each metric by its name.
+
+    Clicks that the run may have trained on are left out. Raises `RunError` if none is left or the
+    run cannot be opened, and `DataError` if the data cannot be read.
+    """
     from fedrec.evaluation import splits
     from fedrec.runs.loading import load_run
     from fedrec.runs.manifest import read_manifest, unseen

@@ -21,6 +21,7 @@ class RunError(FedRecError):
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
+    """Returns the end of an error message, with the closest known name or else all of them."""
     names = sorted(known)
     close = difflib.get_close_matches(wrong, names, n=1)
     return f"; did you mean {close[0]!r}?" if close else f"; choose from {', '.join(names)}"

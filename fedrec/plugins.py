@@ -18,13 +18,19 @@ HOW_TO_LOAD = "import its module first, or name that in FEDREC_PLUGINS"
 
 
 def register(kind: str, name: str, value: Any) -> None:
-    """`value` is a class for an encoder or a scorer, a metric's function, or a key's default."""
+    """Makes a plug-in known, so that recipes can use it by its `name`.
+
+    For the `kind` `"news_encoder"`, `"user_encoder"` or `"scorer"`, `value` is a class. For
+    `"metric"` it is a function, and for `"key"` the default of a new recipe key. Raises
+    `RecipeError` for another kind, or for a default that is no boolean, number or text.
+    """
     if kind == "key" and not isinstance(value, bool | int | float | str):
         raise RecipeError(f"the default of key {name!r} must be a boolean, a number or a text")
     _table(kind)[name] = value
 
 
 def registered(kind: str) -> Mapping[str, Any]:
+    """Returns the plug-ins of a kind by name, after importing the modules in FEDREC_PLUGINS."""
     for module in os.environ.get("FEDREC_PLUGINS", "").replace(",", " ").split():
         try:
             importlib.import_module(module)
@@ -34,7 +40,7 @@ def registered(kind: str) -> Mapping[str, Any]:
 
 
 def look_up(kind: str, name: str, *others: str) -> Any:
-    """`others` are further names to suggest."""
+    """Returns a plug-in, or raises `RecipeError`. `others` are further names to suggest."""
     if name not in (known := registered(kind)):
         hint = suggest(name, [*known, *others]) if known or others else ""
         raise RecipeError(f"no {kind} {name!r} (for a plug-in, {HOW_TO_LOAD}){hint}")
@@ -42,7 +48,7 @@ def look_up(kind: str, name: str, *others: str) -> Any:
 
 
 def construct(part: Callable[..., T], known: Mapping[str, Any]) -> T:
-    """Each argument of the constructor gets the value of its name."""
+    """Builds a part, giving each argument of its constructor the known value of that name."""
     wanted = inspect.signature(part).parameters
     for name, each in wanted.items():
         if name not in known and each.default is each.empty and "*" not in str(each):
@@ -54,7 +60,7 @@ def construct(part: Callable[..., T], known: Mapping[str, Any]) -> T:
 
 
 def foreign(named: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, Any]]:
-    """The kind, name and value of those that are registered and not built in."""
+    """Yields the kind, name and value of those that are registered and not built in."""
     for kind, name in named:
         value = registered(kind).get(name)
         if value is not None and not getattr(value, "__module__", "").startswith("newsmodels."):

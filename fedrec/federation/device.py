@@ -15,9 +15,10 @@ _BATCH = 256
 
 
 def admitting(terms: FederationTerms, task: Task, devices: Sequence[Device]) -> list[Device]:
-    """Those who take the task and have paid for it, on disk. If none does, raises the `Refusal`.
+    """Returns the devices that take the task and have paid for it on disk, never to be refunded.
 
-    A deployment passes its one device, and a simulation all that got the task. Nothing is refunded.
+    If none takes it, this raises the last one's `Refusal`. A deployment passes its one device, and
+    a simulation all that got the task.
     """
     members, admitted, refusal = set(task.members), [], Refusal("the task reached no device")
     if devices:
@@ -49,7 +50,7 @@ def inputs(terms: FederationTerms, task: Task, admitted: Sequence[Device]) -> It
         except Exception as error:
             if len(batch) > 1:
                 return [value for device in batch for value in computed([device])]
-            # Its text could quote a click.
+            # The error's text is left out, since it could quote a click.
             cause = "".join([*traceback.format_tb(error.__traceback__), type(error).__name__])
             if cause not in logged:
                 logged.add(cause)

@@ -14,9 +14,9 @@ Group = tuple[int, ...]  # of reader numbers
 
 
 def malicious_threat(size: int) -> secagg.Threat:
-    """Just under a third of a group may collude and as many drop out, in a series or a lone round.
+    """Lets just under a third of a group collude, and as many drop out.
 
-    Both are stated, since a series would otherwise need everyone, and a roster could have no parts.
+    Both are stated, so that a group may be drawn from a larger roster.
     """
     third = (size - 1) // 3
     # Above 0 even where nobody can be spared, so that three may be picked from a larger roster.
@@ -24,9 +24,9 @@ def malicious_threat(size: int) -> secagg.Threat:
 
 
 class Directory:
-    """Cohorts have `size` readers, or `group_size`, where there are that many.
+    """The enrolled readers, in cohorts of at least `size` and `group_size` if there are so many.
 
-    No group has under `fewest`, which by default is `group_size`.
+    Devices refuse a group of fewer than `fewest` readers, which by default is `group_size`.
     """
 
     def __init__(

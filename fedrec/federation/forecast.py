@@ -15,7 +15,7 @@ _JOINT_SHARE, _JOINT_ARTICLES = 0.1, 500
 
 
 def forecast(terms: FederationTerms) -> list[str]:
-    """Nothing at a level whose sums are exact."""
+    """Returns the lines to print before a run. There are none at a level with exact sums."""
     level, settings, directory = terms.level, terms.recipe.privacy, terms.directory
     rounds = level.rounds(directory) if terms.trains else 0
     if not level.has_epsilon:
@@ -68,7 +68,7 @@ def require_joint_news(terms: FederationTerms, size: int) -> None:
 
 
 def readers_needed(terms: FederationTerms) -> int:
-    """A rule of thumb, for the user encoder's weights once the budget is spent."""
+    """Estimates by a rule of thumb how many readers the user encoder needs under this noise."""
     level, privacy = terms.level, terms.update_codec(1).privacy
     assert privacy is not None
     variance = level.usual_noise_draws * len(terms.learned) / (2 * privacy.rho)

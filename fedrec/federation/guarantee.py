@@ -12,14 +12,14 @@ SUBSTITUTION = 4
 
 
 def epsilon_of(settings: PrivacySettings, budgets: int) -> float:
-    """Of so many whole budgets together."""
+    """Returns the epsilon of so many whole budgets together."""
     total = secagg.Budget(None, settings.epsilon, settings.delta)
     total.record(b"all", budgets * total.remaining)
     return total.epsilon_spent
 
 
 def highest_auc(settings: PrivacySettings, budgets: int = 1) -> float:
-    """Of any attack on Gaussian noise that has cost so many whole budgets."""
+    """Returns the highest AUC of any attack on Gaussian noise that cost so many whole budgets."""
     rho = secagg.Privacy(settings.epsilon, settings.delta).rho
     return NormalDist().cdf(math.sqrt(budgets * rho))
 

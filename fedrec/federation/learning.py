@@ -23,12 +23,13 @@ _ROWS_PER_ROUND = 4
 def examples(
     terms: FederationTerms, reader: int, clicks: Impressions, round: int, around: Surroundings
 ) -> list[Examples]:
-    """The same for both tasks of a round, so that an exact union holds what is needed."""
+    """Draws the same examples for both tasks of a round, so an exact union holds all they need."""
     rng = Stream.NEGATIVES.rng(terms.recipe.training.seed, round, reader)
     return draw_examples(clicks, terms.recipe.model, rng, around)
 
 
 def needed(terms: FederationTerms, device: Device, round: int) -> set[int]:
+    """Returns the articles whose vectors the device needs in this round."""
     assert terms.user is not None
     clicks, _ = terms.split(device.holdings.clicks)
     drawn = examples(terms, device.reader, clicks, round, Surroundings(terms.user))
@@ -38,6 +39,7 @@ def needed(terms: FederationTerms, device: Device, round: int) -> set[int]:
 def updates(
     terms: FederationTerms, devices: Sequence[Device], round: int, download: Download
 ) -> list[Update]:
+    """Returns each device's update for the downloaded model, and steps its ID embedding."""
     user, union = terms.user, download.union
     assert user is not None
     if terms.recipe.simulation.noise_only:
@@ -83,7 +85,7 @@ def _update(terms: FederationTerms, device: Device, gradient: Gradient, rows: in
 
 
 def among(clicks: Impressions, sent: NDArray[np.bool_]) -> Impressions:
-    """The same impressions, without the articles whose vectors were not sent."""
+    """Returns the same impressions without the articles whose vectors were not sent."""
 
     def kept(lists: Ragged) -> tuple[Ragged, Indices]:
         rows, places = lists.places()

@@ -38,7 +38,7 @@ class Level(ABC):
     noised: ClassVar[bool] = True  # with fixed cohorts, and a budget that limits each device
     has_epsilon: ClassVar[bool] = True
     forms_unions: ClassVar[bool] = False  # an exact one in each round
-    committee: ClassVar[int] = 0  # members who each add all the noise; with none, devices share it
+    committee: ClassVar[int] = 0  # its size. Each adds all the noise; with 0, devices share it
     usual_noise_draws: ClassVar[float] = 0  # the variance of a sum, over the least that is safe
     assumption: ClassVar[str] = ""  # on which its epsilon rests
 
@@ -50,11 +50,14 @@ class Level(ABC):
 
     @abstractmethod
     def union_codec(self, articles: int, left: float) -> codecs.Codec[Any] | None:
-        """None where devices download the whole catalogue. Trends leave `left` of the budget."""
+        """Returns None where devices download the whole catalogue.
+
+        `left` is the share of the budget that trends and validation leave.
+        """
 
     @abstractmethod
     def update_codec(self, like: Update, share: float) -> codecs.Codec[Any]:
-        """All of a reader's updates together cost `share` of the budget."""
+        """Returns a codec under which all of a reader's updates cost `share` of the budget."""
 
     @abstractmethod
     def pay(self, account: Account, rho: float) -> None:
@@ -62,7 +65,7 @@ class Level(ABC):
 
     @abstractmethod
     def part(self, share: float, rounds: int = 1) -> Privacy | None:
-        """That much of a reader's budget, or None where sums are exact."""
+        """Returns that share of a reader's budget, or None where sums are exact."""
 
     def directory(
         self, readers: Indices, identity: Callable[[int], Any], size: int = 0
@@ -75,7 +78,7 @@ class Level(ABC):
         return self.training.group_size
 
     def report_groups(self, readers: Indices, identity: Callable[[int], Any]) -> Directory:
-        """With a committee, one group of everyone."""
+        """Returns who sums trend reports with whom. With a committee, everyone is one group."""
         return self.directory(
             readers, identity, len(readers) if self.committee else self.settings.trend_group
         )
@@ -101,7 +104,7 @@ class Level(ABC):
             update["rows"][gradient.positions] = gradient.rows
 
     def weight(self, total: Update, contributors: int) -> int:
-        """What divides a sum into a mean."""
+        """Returns the number that divides a sum into a mean."""
         return contributors
 
     def recentres_after(self, number: int) -> bool:
@@ -113,7 +116,7 @@ class Level(ABC):
 
 
 class Paper(Level):
-    """The published protocol: random groups and exact sums. After one, no epsilon holds."""
+    """The published protocol, with random groups and exact sums, after which no epsilon holds."""
 
     noised = has_epsilon = False
     forms_unions = True
@@ -151,7 +154,7 @@ class Paper(Level):
         return int(total["clicks"])
 
     def recentres_after(self, number: int) -> bool:
-        """After rounds 1, 2, 4 and so on, since every vector must then be worked out again."""
+        """True only after rounds 1, 2, 4 and so on, since every vector must then be made anew."""
         return self.recentres and (number + 1).bit_count() == 1
 
 
@@ -186,7 +189,7 @@ class Protected(DifferentiallyPrivate):
     """A committee adds the noise, once for thousands. It protects a reader among any others."""
 
     committee = usual_noise_draws = 2
-    assumption = "one of the committee's two members is honest"
+    assumption = "one of the two committee members is honest"
 
     def cohort_size(self, readers: int) -> int:
         return max(self.training.group_size, readers // self.settings.most_cohorts)
@@ -223,7 +226,7 @@ _LEVELS: dict[str, type[Level]] = {
 
 
 def check_new(recipe: Recipe) -> None:
-    """For a run or a deployment that begins. A stored recipe must still open."""
+    """Raises `RecipeError` for a recipe that no new run may use, though a stored one opens."""
     if recipe.model.trained_layers and recipe.privacy.level == "dp":
         raise RecipeError("trained_layers has no effect at privacy=dp; set it to 0")
     chosen_exactly = recipe.training.patience and not recipe.privacy.validation_share

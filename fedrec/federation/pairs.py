@@ -32,7 +32,7 @@ def blank_packed(size: int) -> Floats:
 
 
 def packed(symmetric: Reals) -> Floats:
-    """The upper triangle, as a vector of the matrix's own length."""
+    """Returns the upper triangle as a vector, scaled to have the same norm as the matrix."""
     places, weights = _triangle(len(symmetric))
     return np.asarray(symmetric.take(places) * weights, np.float32)
 
@@ -45,21 +45,21 @@ def unpacked(values: Floats) -> Matrix:
 
 
 def articles_read(clicks: Impressions) -> Indices:
-    """Each once, from the histories and the clicks of one reader's rows."""
+    """Returns each article in the histories and clicks of one reader's rows, once."""
     past, shown = clicks.history.places()[1], clicks.candidates.places()[1]
     clicked = clicks.candidates.values[shown[clicks.clicked[shown]]]
     return np.union1d(clicks.history.values[past], clicked)
 
 
 def own_pairs(read: Floats) -> Floats:
-    """One reader's input, from the vectors of different articles. One alone gives zeros."""
+    """Returns a reader's input, from the vectors of what it read. One article gives zeros."""
     extended = np.hstack([_unit(read), np.full((len(read), 1), _CONSTANT, np.float32)])
     total = extended.sum(0)
     return packed(np.outer(total, total) - extended.T @ extended)
 
 
 def topics(total: Floats, noise: float, catalogue: Floats, most: int) -> Topics | None:
-    """From the readers' sum and its noise's deviation. None where the sum is mostly noise."""
+    """Finds the topics in a sum with noise of this deviation, or None if it is mostly noise."""
     summed, catalogue = unpacked(total), _unit(catalogue)
     if summed[-1, -1] < 5 * noise:
         return None
@@ -75,7 +75,7 @@ def topics(total: Floats, noise: float, catalogue: Floats, most: int) -> Topics 
 
 
 def blended(old: Topics, new: Topics, portion: float) -> Topics:
-    """For a run that has only this portion of the budget, and so a noisier statistic."""
+    """Moves the old topics by `portion` towards the new, which that part of a budget paid for."""
     parts = ((each.centre, each.prior, each.topics @ each.topics.T) for each in (old, new))
     centre, prior, affinity = (a + portion * (b - a) for a, b in zip(*parts, strict=True))
     return _factored(centre, prior, affinity, new.topics.shape[1])

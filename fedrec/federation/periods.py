@@ -11,7 +11,10 @@ from fedrec.data.dataset import DAY, Events, Impressions, Indices, Ragged
 
 @dataclass(frozen=True)
 class Period:
-    """In seconds since 1970. With no start, it holds all earlier reading and all without a time."""
+    """A span of time in seconds since 1970.
+
+    One with no start holds all earlier reading, and all reading that has no time.
+    """
 
     number: int = 0
     start: float = -math.inf
@@ -21,7 +24,7 @@ class Period:
         return (self.start <= times) & (times < self.end)
 
     def share_by(self, time: int) -> float:
-        """How much of it will have passed when the day of this time ends."""
+        """Returns how much of the period will have passed when the day of this time ends."""
         if self.start == -math.inf:
             return 1.0
         return min(1.0, (end_of(time, DAY) - self.start) / (self.end - self.start))
@@ -46,12 +49,12 @@ class Calendar:
 
 
 def end_of(time: float, length: int) -> int:
-    """The next multiple of `length`."""
+    """Returns the first multiple of `length` after this time."""
     return (max(0, int(time)) // length + 1) * length
 
 
 def rows_in(period: Period, rows: Impressions, events: Events) -> Impressions:
-    """The period's rows. Each has as its history the period's clicks in earlier seconds."""
+    """Returns the period's rows, each with the period's earlier clicks as its only history."""
     rows = rows.take(np.flatnonzero(period.holds(rows.time)))
     clicks = events.take(period.holds(events.time) & ~events.viewed)
     clicks = clicks.take(np.argsort(clicks.reader, kind="stable"))

@@ -27,8 +27,11 @@ _SKELLAM_EXCESS = 2.25
 
 @dataclass(frozen=True)
 class ReportTerms:
-    """Period p runs from p * `report_period`. Its report has a slot for each listed article's
-    clicks, then with `views` one for each one's views, and then with `pairs` one for each pair."""
+    """What every device's trend reports hold and cost. Period p starts at p * `report_period`.
+
+    A report has a slot for each listed article's clicks. With `views` it then has one for each
+    article's views, and with `pairs` one for each pair of articles.
+    """
 
     recipe: Recipe
     groups: Directory
@@ -45,14 +48,14 @@ class ReportTerms:
 
     @cached_property
     def tally(self) -> Tally | None:
-        """None where each click, view or pair is sent once, as a 1."""
+        """How a click is spread over reports, or None where each event is sent once, as a 1."""
         if not self.recipe.model.ranks_by_counts:
             return None
         return Tally.of(self.enrolled, self.recipe.trends)
 
     @property
     def enrolled(self) -> int:
-        """The server knows who is enrolled. How many of them read, it must not use."""
+        """How many readers are enrolled. The server must not use how many of them read."""
         return len(self.groups.readers)
 
     @property
@@ -66,7 +69,7 @@ class ReportTerms:
 
     @property
     def share(self) -> float:
-        """Of the budget, where there is one."""
+        """The share of the budget that reports cost, at a level that has one."""
         return self.recipe.privacy.trend_share if self.trains else 1.0
 
     @cached_property
@@ -77,13 +80,13 @@ class ReportTerms:
 
     @cached_property
     def noise(self) -> codecs.Skellam | None:
-        """Enough for `prepaid` to buy `squares`.
+        """Each party's noise, which is just enough for `prepaid` to buy `squares`.
 
         Slots hold whole numbers and have independent noise, so a report's Renyi divergence is at
         most the sum of its squares times `price` (Agarwal, Kairouz and Liu 2021, Theorem 3.5, where
         the sum of the amounts is no more than that of their squares).
-        These add up for each reader, however the server chooses periods and
-        slots (the individual filter of Feldman and Zrnic 2021).
+        These add up for each reader, however the server chooses periods and slots
+        (the individual filter of Feldman and Zrnic 2021).
         """
         if self.prepaid == math.inf:
             return None
@@ -110,7 +113,7 @@ class ReportTerms:
         return max(0, int((self.prepaid - used) / self.price))
 
     def use(self, account: Account, period: int, squares: int) -> bool:
-        """Writes them to disk. False if that period has used some before, and must send none."""
+        """Enters a report's squares on disk. False means that it is a repeat and must be empty."""
         return account.used_by_reports.record(self._name(period).encode(), squares * self.price)
 
     def _name(self, period: int) -> str:
@@ -133,11 +136,11 @@ class ReportTerms:
         return codecs.Histogram(slots, bound, per_item=1, noise=self.noise)
 
     def variance(self, draws: float) -> float:
-        """Of each count in a sum that holds so many times the least noise."""
+        """The variance of each count in a sum that holds `draws` times the least noise."""
         return self.noise.std**2 * draws if self.noise else 0.0
 
     def listed(self, period: int) -> Indices:
-        """The `trend_articles` newest at the period's end, after all that have no time."""
+        """The articles that have slots: all undated ones, then the `trend_articles` newest."""
         first, end = self._span(period)
         return np.concatenate([self._order[: self._undated], self._order[first:end]])
 
@@ -158,7 +161,7 @@ class ReportTerms:
         return PeriodCounts(self.listed(period), own.reshape(1 + self.views, -1), pairs, variance)
 
     def slots_of(self, events: Events, period: int) -> Indices:
-        """In that period's report. PADDING where it does not list the article."""
+        """Each event's slot in that period's report, or PADDING if its article has none."""
         first, end = self._span(period)
         place = self._place[events.article]
         dated = place >= self._undated

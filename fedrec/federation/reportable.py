@@ -10,7 +10,7 @@ from fedrec.trends.pairs import pair_slots, previous_clicks
 
 
 class Entries(NamedTuple):
-    """Of one period's reports. Readers rise, and none has a slot twice."""
+    """The nonzero amounts in one period's reports, by rising reader. None repeats a slot."""
 
     readers: Indices
     slots: Indices
@@ -43,7 +43,7 @@ class Reportable:
         self._earlier[by_reader] = _places_in_runs(self.readers[by_reader])
 
     def of(self, period: int, paired: Indices) -> Entries:
-        """A reader's clicks go before its pairs, and its views last."""
+        """Returns the period's entries. A reader's clicks come first, then pairs, then views."""
         terms, tally = self._terms, self._terms.tally
         since = period - (tally.reach if tally else 0)
         rows = np.arange(*np.searchsorted(self._periods, [since, period + 1]))
@@ -63,6 +63,6 @@ class Reportable:
 
 
 def _places_in_runs(keys: Indices) -> Indices:
-    """0, 1, 2 and so on along each run of equal keys."""
+    """Numbers the keys 0, 1, 2 and so on within each run of equal ones."""
     rows = np.arange(len(keys))
     return np.asarray(rows - np.maximum.accumulate(rows * (np.diff(keys, prepend=keys[:1]) != 0)))

@@ -45,7 +45,10 @@ class RoundReport:
 
 
 class Server:
-    """`until` is when the training data ends. Devices get no later trends."""
+    """Holds the model and runs its rounds.
+
+    `until` is when the training data ends. Devices get no trends from after that time.
+    """
 
     def __init__(self, model: Model, terms: FederationTerms, until: int = _NEVER) -> None:
         self.model = model
@@ -108,7 +111,7 @@ class Server:
         return RoundReport(number, members, union, update)
 
     def validate(self, number: int, transport: Transport) -> Evaluation | None:
-        """The model as it stands, on the clicks that devices hold out. None if no sum came."""
+        """Scores the model on the clicks that devices hold out. Returns None if no sum came."""
         terms, directory = self.terms, self.terms.directory
         union = self.with_listed(self._union(number, (), transport))
         model = union, self._vectors(union), flatten_weights(self.model.user)
@@ -196,7 +199,7 @@ class Server:
     def collect(
         self, number: int, members: Group, union: Indices, transport: Transport
     ) -> Aggregate | None:
-        """The group's summed gradient for the model as it stands."""
+        """Asks the group for its summed gradient of the model as it stands."""
         vectors, weights = self._vectors(union), flatten_weights(self.model.user)
         if not (np.isfinite(vectors).all() and np.isfinite(weights).all()):
             raise FedRecError(f"training diverged by round {number}; lower the learning rates")
@@ -250,7 +253,7 @@ class Server:
         return True
 
     def _learn_pairs(self, union: Indices, transport: Transport) -> None:
-        """Where no sum comes, or it is mostly noise, the scorer keeps what it had."""
+        """Sets the scorer's topics. If the statistic is mostly noise, it keeps the old ones."""
         total = self.sum_pairs(transport) if self.pairs is None else self.pairs
         noise, most = self._noise(self.terms.pairs_codec), self.terms.recipe.model.components
         if found := topics(total, noise, self._vectors(union), most):
@@ -264,6 +267,7 @@ class Server:
         return math.sqrt(self.terms.level.committee / (2 * codec.cost))
 
     def _trends(self) -> Trends | None:
+        """Returns the trends that devices may download."""
         if self.model.trends is None:
             return None
         trends = self.model.trends.until(self.until)
@@ -307,6 +311,7 @@ class Server:
         return self._unchanging[union]
 
     def _union(self, number: int, members: Group, transport: Transport) -> Indices:
+        """Returns the articles whose vectors the round sends, asking devices where it must."""
         if self.terms.union_codec is None and self.joint_news is None:
             return np.arange(self.terms.articles, dtype=np.int32)
         if self.lacks_joint_news:

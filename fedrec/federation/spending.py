@@ -39,7 +39,10 @@ class Account:
 
     @property
     def used_by_reports(self) -> secagg.Budget:
-        """Of what they prepaid, kept apart: what else a device can afford must not show it."""
+        """What reports have used of their prepayment.
+
+        It depends on clicks, so it is kept apart and never changes what else a device can afford.
+        """
         return self.budgets.account(f"{self._name}/counts")
 
     @property
@@ -48,7 +51,7 @@ class Account:
 
 
 def open_calendar(budgets: secagg.Budget, new: Calendar) -> Calendar:
-    """The calendar of these accounts. The first that they are given stands for good."""
+    """Returns the accounts' calendar. They keep for good the first that they are given."""
     if not new.length:
         return new
     marks = [budgets.account(f"calendar/{field.name}") for field in fields(Calendar)]
@@ -80,7 +83,7 @@ def adopt_spending(budgets: secagg.Budget, old_length: int, new: Calendar) -> No
 
 
 def own_calendar(budgets: secagg.Budget, length: int, now: int) -> Calendar:
-    """A real device's. A whole period begins when it is first asked for.
+    """Returns a real device's calendar, whose first period begins when it is first asked for.
 
     Reading from before then joins that period, unless the device has spent on it already.
     """

@@ -36,14 +36,14 @@ def share_clip(update: dict[str, Floats], head: Indices, clip: float) -> None:
 
 
 def head_step(gradient: Floats, curvature: Floats, noise: float) -> Floats:
-    """What to subtract from the head. Both are sums, so no count of readers is needed."""
+    """Returns what to subtract from the head. Both are sums, so it needs no count of readers."""
     values, axes = np.linalg.eigh(unpacked(curvature))
     damped = _CURVATURE_CLIP * (values.clip(0) + _RIDGE * noise)
     return np.asarray(axes @ (denoised(gradient[None], noise)[0] @ axes / damped), np.float32)
 
 
 def mean_gradient(total: Floats, readers: int, noise: float, clip: float) -> Floats:
-    """Of one parameter, from its noised sum."""
+    """Estimates the readers' mean gradient of one parameter from its noised sum."""
     clear = denoised(total.reshape(len(np.atleast_2d(total)), -1), noise).reshape(total.shape)
     kept = clear + _HIDDEN_SHARE * (total - clear)
     return np.asarray(kept / (readers + _READERS_PER_NOISE * noise / clip), np.float32)

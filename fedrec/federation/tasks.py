@@ -21,7 +21,7 @@ Number = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
 class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Only `compute` reads clicks, so a refusal never depends on them."""
+    """A request to a group. Only `compute` reads clicks, so a refusal never depends on them."""
 
     sums_after: ClassVar[int] = 0  # how many follow it in its round
 
@@ -36,7 +36,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         return terms.directory
 
     def time(self, terms: FederationTerms) -> int | None:
-        """When the reading that it asks about ended, if that is in the past."""
+        """Returns when the reading that the task asks about ended, if that is in the past."""
         return None
 
     def cohort(self, terms: FederationTerms, reader: int) -> Group | None:
@@ -52,7 +52,7 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         raise NotImplementedError
 
     def payment(self, terms: FederationTerms) -> Callable[[Account], None]:
-        """What raises `Refusal`, or spends the task's cost from one device's account."""
+        """Returns a function that spends the task's cost from an account, or raises `Refusal`."""
         cost = self.codec(terms).cost
         return lambda account: terms.level.pay(account, cost)
 
@@ -246,7 +246,7 @@ def decode_task(payload: bytes, terms: FederationTerms) -> Task:
 
 
 def _articles(listed: bytes, rows: bytes, terms: FederationTerms) -> tuple[Indices, Floats]:
-    """Checks all of them. Were only a reader's own rows checked, a refusal would reveal them."""
+    """Checks every row, since a refusal over only the reader's own rows would reveal them."""
     size = len(listed) // 4
     union = _array("union", listed, "<i4", size).astype(np.int64)
     if not size or union[0] < 0 or union[-1] >= terms.articles or (np.diff(union) <= 0).any():

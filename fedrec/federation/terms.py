@@ -60,7 +60,7 @@ class FederationTerms:
 
     @cached_property
     def learned(self) -> Indices:
-        """Their places among the flat weights."""
+        """The places of those parameters among the user encoder's flat weights."""
         assert self.user is not None
         named = dict(self.user.named_parameters())
         flags = [name in self.learned_names for name in named]
@@ -118,7 +118,7 @@ class FederationTerms:
 
     @cached_property
     def validation_codec(self) -> codecs.Codec[Any]:
-        """For two values from -1/2 to 1/2, at each checkpoint."""
+        """The codec of the two values from -1/2 to 1/2 that a device sends at each checkpoint."""
         if not self.validates:
             raise Refusal("this device holds no clicks out, and so validates nothing")
         later = -(-self.level.rounds(self.directory) // self.recipe.training.checkpoint_every)
@@ -127,7 +127,10 @@ class FederationTerms:
         return codecs.ClippedSum(np.zeros(2, np.float32), 0.5**0.5, privacy=privacy)
 
     def split(self, clicks: Impressions) -> tuple[Impressions, Impressions]:
-        """A device's rows to train on, and the newest fifth to validate on. It needs two rows."""
+        """Splits a device's rows into those to train on, and the newest fifth to validate on.
+
+        A device with only one row trains on it.
+        """
         if not self.validates or len(clicks) < 2:
             return clicks, clicks.take(np.arange(0))
         order, held = np.argsort(clicks.time, kind="stable"), max(1, len(clicks) // 5)
@@ -135,7 +138,7 @@ class FederationTerms:
 
     @property
     def training_share(self) -> float:
-        """Of a period's budget, for all its runs."""
+        """The share of a period's budget that all its runs together may spend on training."""
         return 1 - self.reporting.share if self.reporting else 1
 
     @property
@@ -144,5 +147,5 @@ class FederationTerms:
 
     @property
     def _left(self) -> float:
-        """Of the budget, for the union and the updates."""
+        """The share of the budget that this run has for the union, the pairs and the updates."""
         return self._after_trends * (1 - self.recipe.privacy.validation_share)

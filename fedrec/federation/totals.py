@@ -20,9 +20,9 @@ class Reports(msgspec.Struct):
 
     periods: int
     groups: int
-    lost: int  # of the periods times groups sums
+    lost: int  # sums that never came, of one for each period and group
     drawn: bool  # from the distribution of the protocol's sums, without running it
-    upload: int  # bytes of one member's last report, without the protocol's keys
+    upload: int  # bytes of one device's last report, without the protocol's keys
     noise: float  # the usual deviation of a count in the window
 
 
@@ -38,7 +38,7 @@ class Total:
 
 
 class StoredTotals:
-    """`data` is a fingerprint of what they count."""
+    """A folder with a total for each period. `data` is a fingerprint of what they count."""
 
     def __init__(self, folder: Path, data: str) -> None:
         self._folder = folder

@@ -35,7 +35,7 @@ class Request:
 
     @cached_property
     def context(self) -> bytes:
-        """It binds the whole task: devices that were sent different bytes yield no sum."""
+        """A hash of the whole task, so that devices which were sent other bytes yield no sum."""
         return secagg.task_context(self.payload)
 
     @property
@@ -59,7 +59,7 @@ class Request:
 
     @property
     def upload(self) -> int:
-        """The bytes of one member's masked input."""
+        """The size in bytes of one device's masked input."""
         if self.committee:
             setting = secagg.codecs.Setting(len(self.task.members), 1, b"", self.committee)
             encoding = self.codec.encoding(setting)
@@ -76,4 +76,4 @@ class Aggregate:
 
 class Transport(Protocol):
     def aggregate(self, request: Request) -> Aggregate | None:
-        """Takes the task to the group and runs the protocol. None means that it aborted."""
+        """Takes the task to its group and runs the protocol. Returns None if that aborts."""

@@ -18,7 +18,10 @@ from fedrec.model.vectors import ArticleTable
 
 
 def scores(terms: FederationTerms, devices: Sequence[Device], download: Download) -> list[Floats]:
-    """Each reader's mean AUC or HR@5 less a half, and a half. Zeros if it has nothing to score."""
+    """Returns two values for each device: its mean AUC or HR@5 less a half, and a half.
+
+    The second counts the readers. A device that has nothing to score gives zeros.
+    """
     assert terms.user is not None
     user, unchanged = copy.deepcopy(terms.user), torch.nn.Identity()
     if len(download.weights):
@@ -38,7 +41,7 @@ def scores(terms: FederationTerms, devices: Sequence[Device], download: Download
 
 
 def estimate(total: Floats, asked: int, next_click: bool) -> Evaluation:
-    """The mean over readers. `scored` and `skipped` count readers, and are noisy too."""
+    """Estimates the readers' mean score. `scored` and `skipped` count readers, with noise."""
     excess, halves = total
     scored = int(np.clip(np.rint(2 * halves), 1, asked))
     name = (NEXT_CLICK_NAMES if next_click else NAMES)[0]

@@ -73,7 +73,7 @@ class Catalogue:
         return np.array([first.setdefault(title or n, n) for n, title in enumerate(titles)])
 
     def known(self, ids: Sequence[str]) -> tuple[list[str], str]:
-        """A history without its unknown ids, and a sentence on those, which names none of them."""
+        """Returns a history without its unknown ids, and a note on those that names none."""
         _check_list(ids)
         kept = [article for article in ids if article in self._numbers]
         note = (
@@ -93,7 +93,7 @@ class Catalogue:
         return np.array([self._numbers[article] for article in ids], np.int64)
 
     def recent(self, among: Indices, time: int | None) -> Indices:
-        """Those of the two days up to `time`, or else the newest, and today's undated ones."""
+        """Picks the articles of the two days up to `time` or the newest, and today's undated."""
         published = np.array(self.articles.published)
         undated = among[published[among] == NO_TIME]
         if len(undated) == len(among):

@@ -55,7 +55,7 @@ class _Ranker(nn.Module):
 
 
 def write_export(run: Recommender, out: Path) -> None:
-    """Into a new folder, which appears only once it is whole."""
+    """Writes the export into a new folder, which appears only once it is whole."""
     _refuse_exact_counts(run)
     recipe, model, articles = run.recipe, run.ranker, run.articles
     around, everything = model.surroundings, np.arange(len(articles))

@@ -45,6 +45,7 @@ _PERSONAL = "devices/personal-{}.safetensors"
 
 @dataclass(frozen=True)
 class Run:
+    """A run at one checkpoint, with each simulated reader's ID embedding by reader number."""
     manifest: Manifest
     model: Model
     personal: dict[int, Floats]
@@ -86,7 +87,7 @@ class RunFolder:
         return False
 
     def require_devices(self, manifest: Manifest, with_ledger: bool) -> None:
-        """A new ledger would refund all that the devices have spent."""
+        """Raises if the devices' state is gone, since a new ledger would refund their spending."""
         needed = self.ledger(manifest) / BUDGET_FILE if with_ledger else self.devices
         if not (needed.exists() or upgrades.has_earlier_ledger(self.devices)):
             raise RunError(f"{needed} is gone, and the devices cannot go on without their state")
@@ -151,7 +152,7 @@ class RunFolder:
         )
 
     def personal_by_id(self, number: int) -> dict[str, Floats]:
-        """Empty for a run that was passed on without its `devices` folder."""
+        """Returns each reader's ID embedding, or none if the run has no `devices` folder."""
         path = self.path / _PERSONAL.format(number)
         if not path.parent.exists():
             return {}
@@ -171,7 +172,7 @@ class RunFolder:
         return read_catalogue(self.path)
 
     def save_encoded(self, number: int, model: Model) -> None:
-        """Each title's vector, so that recommending needs no language model."""
+        """Stores each title's vector, so that recommending needs no language model."""
         path = self.path / _ENCODED.format(number)
         if not (isinstance(model.inputs, ArticleTable) or path.exists()):
             vectors = model.eval().encode(np.arange(len(model.inputs.lengths)))
@@ -198,7 +199,7 @@ class RunFolder:
         secagg.replace_file(self.path / _TABLE, safetensors.numpy.save({table.kind: table.vectors}))
 
     def load_table(self, manifest: Manifest) -> ArticleTable | None:
-        """None for a run whose news encoder reads titles."""
+        """Returns the stored article vectors, or None if the news encoder reads titles."""
         if manifest.source.partition(",")[0] not in GIVEN_VECTORS:
             return None
         with _reading(self.path):

@@ -36,7 +36,7 @@ def load_run(
     last: bool = False,
     labelled: bool = True,
 ) -> Run:
-    """The best checkpoint, over this data's catalogue. Readers are matched by their ids.
+    """Opens a run over this data's catalogue. Readers are matched by their ids.
 
     Other data gets trends of its own, made as the run's were, unless it has no labels to count.
     """
@@ -86,7 +86,7 @@ def _deployed_over(manifest: Manifest, data: Dataset) -> bool:
 
 
 def numbers_in(catalogue: Articles, articles: Articles) -> Indices:
-    """The number in `articles` of each in `catalogue`, or PADDING."""
+    """Returns the number in `articles` of each article in `catalogue`, or PADDING."""
     numbers = articles.numbers()
     return np.array([numbers.get(article, PADDING) for article in catalogue.ids])
 
@@ -94,6 +94,7 @@ def numbers_in(catalogue: Articles, articles: Articles) -> Indices:
 def table_over(
     files: RunFolder, manifest: Manifest, numbers: Indices, data: Dataset
 ) -> ArticleTable | None:
+    """Returns the run's kind of article vectors for this data, or None if it reads titles."""
     if (stored := files.load_table(manifest)) is None:
         if not any(data.articles.titles) and manifest.source != HASHED_IDS:
             raise RunError(f"the model in {files.path} reads titles, and this data has none")

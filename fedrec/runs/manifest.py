@@ -29,7 +29,7 @@ _EXACT = f"{DEVICES}/exact.json"
 
 
 class Cost(msgspec.Struct):
-    """Totals over the rounds so far. Bytes are one member's, without the protocol's keys."""
+    """Totals over the rounds so far. Bytes are one device's, without the protocol's keys."""
 
     seconds: float = 0.0
     cpu_seconds: float = 0.0
@@ -68,7 +68,7 @@ class Allotment(msgspec.Struct):
 
 
 class _Exact(Versioned):
-    """Even the time that a round takes depends on the clicks."""
+    """`devices/exact.json`. It holds the timings too, since even they depend on the clicks."""
 
     data: str
     trend_data: str
@@ -82,7 +82,7 @@ class _Needs(Versioned, kw_only=True):
 class Manifest(_Needs):
     recipe: Recipe
     data: str  # a fingerprint of what it trains and validates on
-    source: str = ""  # one of the pretrained encoder, whose frozen weights are not stored
+    source: str = ""  # a fingerprint of the pretrained encoder, whose weights are not stored
     trends: TrendSource | None = None
     origin: Origin | None = None
     offers_recent: bool = False  # whether it recommends recent articles, or its whole catalogue
@@ -99,7 +99,7 @@ class Manifest(_Needs):
 
     @property
     def seen_until(self) -> int | None:
-        """`trained_until`, with that of the runs whose weights it took."""
+        """The latest `trained_until` of this run and of the runs whose weights it took."""
         ends = self.trained_until, self.origin.trained_until if self.origin else None
         return max((end for end in ends if end is not None), default=None)
 
@@ -203,7 +203,7 @@ def unseen(manifest: Manifest, data: Dataset, split: Impressions) -> Impressions
 
 
 def whole_fingerprint(data: Dataset) -> str:
-    """Covers the test split too, and the clicks of a log that are in no split."""
+    """Returns a fingerprint of all splits, and of the clicks of a log that are in none."""
     splits = data_fingerprint(data, data.train, data.validation, data.test)
     return _digest(splits, [] if data.log is None else vars(data.log).values())
 

@@ -26,6 +26,7 @@ from newsmodels import NewsEncoder
 
 
 class Recommendation(NamedTuple):
+    """One recommended article. Scores compare only within one list, and higher is better."""
     id: str
     title: str
     score: float
@@ -55,7 +56,10 @@ class _Encoded:
 
 
 class Recommender:
-    """A run's best checkpoint. Only an article with no stored vector loads the news encoder."""
+    """A saved run that ranks articles for a history. `fedrec.load` makes one.
+
+    It loads the news encoder only if an article has no stored vector.
+    """
 
     def __init__(
         self, folder: Path, catalogue: Catalogue, progress: Progress = no_progress
@@ -83,7 +87,7 @@ class Recommender:
 
     @cached_property
     def model(self) -> Model:
-        """Over the run's own articles. `model.news` and `model.user` are plain torch modules."""
+        """The model over the run's own articles. `news` and `user` are its two torch modules."""
         files, own = self._files, self.catalogue.own
         model = load_model(files, self.manifest, self.round, own, self.table, None, self._progress)
         model.trends = files.load_trends(self.manifest, own)
@@ -98,11 +102,15 @@ class Recommender:
         reader: str | None = None,
         time: int | None = None,
     ) -> list[Recommendation]:
-        """The best unread articles of `pool`, or else the recent ones, for a history, oldest first.
+        """Returns the `top` best unread articles for a history of article ids, oldest first.
 
-        `reader` picks the ID embedding of a simulated device; one that has none gets the default.
-        `time`, in seconds since 1970 on the data's clock, says what is recent and picks the trends.
-        Unknown ids in `history` are skipped with a warning. Each title is listed once.
+        `pool` lists the ids to choose from, by default the recent articles. `reader` picks the ID
+        embedding of a simulated device. `time`, in seconds since 1970 on the data's clock, says
+        what is recent and picks the trends. Each title is listed once.
+
+        Unknown ids in `history` are skipped with a warning. Raises `DataError` for an unknown id in
+        `pool`, for a `time` that the run knows nothing of, and for an empty history if the run
+        knows nothing popular or new.
         """
         history, note = self.catalogue.known(history)
         if note:
@@ -126,6 +134,7 @@ class Recommender:
         ]
 
     def scores(self, read: Indices, offered: Indices, now: int, reader: str | None) -> Floats:
+        """Scores the `offered` articles for a history. Both are places in `articles`, not ids."""
         personal = np.zeros(self.ranker.user.personal_width, np.float32)
         if reader is not None:
             personal = self._personal.get(reader, personal)
@@ -135,6 +144,7 @@ class Recommender:
         return scores
 
     def default_pool(self, time: int | None = None) -> Indices:
+        """Returns the places in `articles` of what `recommend` ranks if it is given no pool."""
         catalogue, trends = self.catalogue, self.ranker.trends
         offered: Indices = np.arange(len(self.articles))
         if self.recipe.model.ranks_by_counts:  # age is in the score, so old news needs no cut

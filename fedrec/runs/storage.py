@@ -52,7 +52,7 @@ def read_json(path: Path, kind: type[V]) -> V:
 
 
 def is_unused(folder: Path, first_file: str) -> bool:
-    """Missing, or with no more than a command leaves that dies before its first file is whole."""
+    """Whether the folder is missing, or holds only what a command left before its first file."""
     return not folder.is_dir() or all(
         child.name in (LOCK, first_file + PARTIAL) for child in folder.iterdir()
     )

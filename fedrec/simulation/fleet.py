@@ -26,9 +26,9 @@ _HOUR = 3600
 
 
 def first_calendar(data: Dataset, length: int) -> Calendar:
-    """A first run ends the first period, so that it has a whole budget and no later run needs it.
+    """Returns a calendar whose first period ends with this data, so the run has a whole budget.
 
-    Histories that come with impressions have no times, so that period must hold all of the past.
+    Histories that come with impressions have no times, so there that period holds all of the past.
     """
     step = min(DAY, length or DAY)
     calendar = Calendar(length, end_of(data.last_time, step), reaches_back=data.log is None)
@@ -100,7 +100,7 @@ class Fleet:
         return self._identities[reader]
 
     def device(self, reader: int, time: int | None = None) -> Device:
-        """With the reading and the account of that time's period, or else of training's."""
+        """Returns a device with the reading and account of that time's period, or training's."""
         period = self.period_at(time)
         return Device(reader, _Holdings(self, reader, period), self.account(reader, time))
 
@@ -108,12 +108,12 @@ class Fleet:
         return Account(self.budgets, self._data.readers[reader], self.period_at(time).number)
 
     def budgets_at(self, time: int | None = None) -> list[secagg.Budget]:
-        """Those of at most 1,000 of the readers who train."""
+        """Returns the budgets of an even sample of at most 1,000 of the readers who train."""
         readers = self.terms.directory.readers
         return [self.account(r, time).budget for r in readers[:: len(readers) // 1001 + 1].tolist()]
 
     def portion_due(self) -> float:
-        """Of the period's budget for training: the part of the days so far, less what is spent."""
+        """Returns the part of training's budget that the days so far earn, less what is spent."""
         passed, terms = self.period.share_by(self.now), self.terms
         least = min(self.budgets_at(), key=lambda budget: budget.remaining)
         if not (least.spent and terms.trains):
@@ -147,7 +147,7 @@ class Fleet:
         return {reader: PHASES[rng.integers(len(PHASES))] for reader in dropping}
 
     def phases_heard(self, period: int) -> Indices:
-        """By reader, in how many phases of that period's report it answers."""
+        """Returns for each reader in how many phases of that period's report it answers."""
         recipe = self.terms.recipe
         rng = Stream.SILENT_IN_REPORTS.rng(recipe.training.seed, period)
         heard = np.full(len(self._data.readers), len(PHASES), np.int8)

@@ -1,4 +1,4 @@
-"""The `Transport` to a `Fleet`."""
+"""Carries the server's requests to a `Fleet` of simulated devices."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ class Upload:
 
 
 def gives_sum(plan: secagg.Plan, inputs: int, finished: int) -> bool:
-    """Whether a round ends in a sum. On a sparse graph, but for a chance that the plan bounds."""
+    """Whether a round ends in a sum. On a sparse graph it may fail, as rarely as planned."""
     return (
         inputs >= max(_FEWEST_INPUTS, plan.clients - plan.dropouts) and finished >= plan.threshold
     )

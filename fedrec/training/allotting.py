@@ -17,7 +17,7 @@ _LEAST_PORTION = 1e-3  # under a day of the longest useful period
 def allotted_fleet(
     data: Dataset, manifest: Manifest, ledger: Path, earlier: Manifest | None = None
 ) -> Fleet:
-    """The run's devices. A run that has no allotment yet gets one in its manifest."""
+    """Returns the run's devices. A run that has no allotment yet gets one in its manifest."""
     recipe = manifest.recipe
     settings, length = recipe.privacy, recipe.privacy.budget_period
     if not manifest.sealed:

@@ -44,7 +44,7 @@ def summed_loss(
     examples: Sequence[Sequence[Examples]],
     personal: Tensor,
 ) -> Tensor:
-    """Over all clicks of all readers. `personal` has a row for each reader."""
+    """Returns the loss of all readers' clicks together. `personal` has a row for each reader."""
     work = [(reader, each) for reader, own in enumerate(examples) for each in own]
     # Most histories are short, so batches of similar length spend little time on padding.
     work.sort(key=lambda item: np.count_nonzero(item[1].history != PADDING))
@@ -166,7 +166,7 @@ class _PlainTrainer(BaseTrainer[None]):
     def _set_gradients(
         self, union: Indices, examples: list[list[Examples]], personal: Floats
     ) -> Floats:
-        """Sets the model's, and gives each reader's mean gradient of its personal parameters."""
+        """Sets the model's gradients, and returns each reader's mean one of its ID embedding."""
 
 
 class CentralTrainer(_PlainTrainer):

@@ -44,9 +44,9 @@ def fit(
     start_from: Path | None = None,
     progress: Progress = no_progress,
 ) -> Run:
-    """Trains to the end, and gives the best checkpoint. `resume` continues a run, if there is one.
+    """Trains to the end, and returns the run at the checkpoint that commands use.
 
-    A new run goes on from `start_from`.
+    `resume` continues the run in the folder, if there is one. A new run goes on from `start_from`.
     """
     files = RunFolder(folder)
     recipe, data = legible(recipe, data), files.as_trained(data)
@@ -87,7 +87,7 @@ def fit(
             checkpoints.load(earlier.files, earlier.manifest, earlier.manifest.best)
         return checkpoints
 
-    # Once before the lock, whose file must not appear in a folder that is not ours.
+    # This is checked before the lock too, whose file must not appear in a folder that is not ours.
     files.starts_anew(resume)
     with locked(folder):
         if files.starts_anew(resume):
@@ -101,7 +101,7 @@ def fit(
             )
             if data.log is not None and not len(data.test):
                 manifest.trained_until = end_of(data.last_time, DAY)
-            if not start_from:  # or else with its origin, so that no resume starts from nothing
+            if not start_from:  # otherwise `begin` saves it, so that no resume lacks the origin
                 files.save_manifest(manifest)
             try:
                 checkpoints = begin(anew=True)
@@ -143,6 +143,7 @@ def _continued(folder: Path, recipe: Recipe, fingerprint: str, start_from: Path 
 
 
 def _check_devices(folder: RunFolder, manifest: Manifest, totals: StoredTotals) -> None:
+    """Raises if a resumed run has lost its devices' state, or clears a state that nothing used."""
     has_ledger = level_of(manifest.recipe).noised
     begun = manifest.origin or manifest.trends or totals.exist()
     if manifest.checkpoints or (has_ledger and begun):
@@ -176,7 +177,7 @@ class _Checkpoints:
         self.trainer.run(self._after_round, lambda: self.manifest.out_of_patience)
 
     def load(self, folder: RunFolder, manifest: Manifest, number: int) -> None:
-        """The weights and ID embeddings of a checkpoint of this run, or of an earlier one."""
+        """Loads the weights and ID embeddings of a checkpoint of this run or an earlier one."""
         folder.load_weights(manifest, number, self.trainer.model)
         now, then = self.manifest.allotment, manifest.allotment
         if now and now.period != (then.period if then else 0):

@@ -23,7 +23,7 @@ from fedrec.trends.carrying import Carry
 
 
 class StartingRun:
-    """Its best checkpoint, over later data. Articles and readers are matched by their ids."""
+    """An earlier run's checkpoint over later data. Articles and readers are matched by id."""
 
     def __init__(self, folder: Path, data: Dataset, recipe: Recipe) -> None:
         self.files, self.manifest, self._data = RunFolder(folder), read_trained(folder), data
@@ -79,6 +79,7 @@ class StartingRun:
 
 
 def check_same_recipe(folder: Path, stored: Recipe, wanted: Recipe, *free: str) -> None:
+    """Raises `RunError` if the recipes differ in any key but the `free` ones."""
     changes = [
         f"{key}={stored.flat().get(key)}, not {value}"
         for key, value in wanted.differences(stored).items()
