@@ -14,8 +14,9 @@ from fedrec.experiments.rankers import measure_untrained
 from fedrec.experiments.records import EXPERIMENT, RESULT, Experiment, Result, score
 from fedrec.model.legibility import legible
 from fedrec.progress import Progress, no_progress
+from fedrec.runs.fingerprints import whole_fingerprint
 from fedrec.runs.folder import RunFolder
-from fedrec.runs.manifest import MANIFEST, read_manifest, whole_fingerprint
+from fedrec.runs.manifest import MANIFEST, read_manifest
 from fedrec.runs.storage import is_unused, locked, read_json, write_json
 from fedrec.training.checkpointing import fit
 from fedrec.training.earlier import check_same_recipe

@@ -46,6 +46,7 @@ _PERSONAL = "devices/personal-{}.safetensors"
 @dataclass(frozen=True)
 class Run:
     """A run at one checkpoint, with each simulated reader's ID embedding by reader number."""
+
     manifest: Manifest
     model: Model
     personal: dict[int, Floats]

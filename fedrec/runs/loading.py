@@ -16,8 +16,9 @@ from fedrec.model.vectors import ArticleTable, article_table
 from fedrec.model.words import HASHED_IDS
 from fedrec.progress import Progress, no_progress
 from fedrec.recipes import Recipe
+from fedrec.runs.fingerprints import whole_fingerprint
 from fedrec.runs.folder import Run, RunFolder
-from fedrec.runs.manifest import Manifest, read_trained, whole_fingerprint
+from fedrec.runs.manifest import Manifest, read_trained
 from fedrec.simulation.drawn_sums import simulate_reports
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport

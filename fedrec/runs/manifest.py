@@ -4,15 +4,11 @@ Under noise, whatever is exact about the clicks is stored in `devices/exact.json
 """
 
 import copy
-import hashlib
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from fedrec import upgrades
 from fedrec.data.dataset import Dataset, Impressions
@@ -200,25 +196,3 @@ def unseen(manifest: Manifest, data: Dataset, split: Impressions) -> Impressions
             "and the split has no later ones; evaluate it on a later log, or train with --hold-out"
         )
     return later
-
-
-def whole_fingerprint(data: Dataset) -> str:
-    """Returns a fingerprint of all splits, and of the clicks of a log that are in none."""
-    splits = data_fingerprint(data, data.train, data.validation, data.test)
-    return _digest(splits, [] if data.log is None else vars(data.log).values())
-
-
-def data_fingerprint(data: Dataset, *splits: Impressions) -> str:
-    columns: list[NDArray[Any]] = [] if data.vectors is None else [data.vectors]
-    for split in splits:
-        columns += [split.reader, split.time, split.clicked]
-        for rows in split.history, split.candidates:
-            columns += [rows.values, rows.starts, rows.ends]
-    return _digest([data.articles, data.readers], columns)
-
-
-def _digest(text: object, columns: Iterable[NDArray[Any]]) -> str:
-    digest = hashlib.sha256(msgspec.msgpack.encode(text))
-    for column in columns:
-        digest.update(np.ascontiguousarray(column).data)
-    return digest.hexdigest()

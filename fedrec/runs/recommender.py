@@ -27,6 +27,7 @@ from newsmodels import NewsEncoder
 
 class Recommendation(NamedTuple):
     """One recommended article. Scores compare only within one list, and higher is better."""
+
     id: str
     title: str
     score: float

@@ -16,15 +16,9 @@ from fedrec.model.legibility import legible
 from fedrec.model.vectors import ArticleTable
 from fedrec.progress import JOINT_NEWS, Progress, no_progress
 from fedrec.recipes import Recipe
+from fedrec.runs.fingerprints import data_fingerprint, whole_fingerprint
 from fedrec.runs.folder import Run, RunFolder
-from fedrec.runs.manifest import (
-    Checkpoint,
-    Manifest,
-    TrendSource,
-    data_fingerprint,
-    read_manifest,
-    whole_fingerprint,
-)
+from fedrec.runs.manifest import Checkpoint, Manifest, TrendSource, read_manifest
 from fedrec.runs.storage import locked
 from fedrec.training.allotting import allotted_fleet
 from fedrec.training.central import CentralTrainer, LocalNoiseTrainer

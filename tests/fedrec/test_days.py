@@ -163,6 +163,7 @@ def test_what_cannot_carry_over_is_refused(days, keys):
 
 @pytest.mark.parametrize("name", ["default", "pgt"])
 def test_a_private_score_is_that_of_the_clicks_held_out(name, days, keys, make_trainer):
+    keys |= {"trend_sums": "drawn"}
     recipe = load_recipe(name, **keys, epsilon=100, validation_share=0.9, trend_share=0.01)
     data = read_dataset(days[2], next_click=name == "pgt")
     trainer = make_trainer(data=data, **recipe.flat())
