@@ -3,7 +3,10 @@
 import copy
 import pickle
 import sqlite3
-from contextlib import closing
+import struct
+from contextlib import closing, suppress
+from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 import numpy as np
@@ -16,8 +19,9 @@ from secagg.codecs import ClippedSum, Setting, Sum
 from secagg.parties import keyfiles, messages
 from secagg.parties.fedavg.clipping import ClippedUpdateMean, NormLimit
 from secagg.parties.fedavg.update import Update
+from secagg.parties.node import Node
 from secagg.parties.patience import checked_patience
-from secagg.parties.trust import own_settings
+from secagg.parties.trust import Trust, own_settings
 from secagg.privacy.ledger import Ledger
 from secagg.protocol.committee.proposal import Proposal
 from secagg.protocol.committee.terms import CommitteeTerms, SenderRoster, encoding_for
@@ -52,6 +56,8 @@ MISUSES = {
     "name must be a string": lambda: budget().account(7),
     "id must be bytes": lambda: budget().charge("round", 0.01),
     "epsilon must be a number": lambda: Budget(None, 1e7, 1e-6),
+    "delta must be below 1": lambda: Budget(None, 2, 1),
+    "needs its own budget": lambda: Ledger(None, None).budget(PRIVACY),
     "privacy must be Privacy": lambda: ClippedSum(np.zeros(4), 1, privacy=2),
     "share must be at most 1": lambda: PRIVACY.part(1.5),
     "patience must be": lambda: checked_patience(-1),
@@ -73,6 +79,7 @@ def test_a_misuse_is_refused_with_its_cause(cause):
     [
         (EXACT, {"least": 4}, "most senders are impossible"),
         (EXACT, {"noise": proposal(LONGER).terms.summons.noise}, "noise are impossible"),
+        (EXACT, {"noise": struct.pack("<QBd", 1, 9, 1.0)}, "kind of noise is unknown"),
         (PROVED, {"claim": b"short"}, "claim .* is malformed"),
     ],
 )
@@ -113,6 +120,56 @@ def test_a_damaged_budget_pays_for_nothing(tmp_path, damage, cause):
         database.execute(damage)
     with pytest.raises(UsageError, match=cause):
         budget(path).charge(b"round", 0.01)
+
+
+def test_a_write_that_the_database_refuses_is_an_error(tmp_path):
+    own = budget(path := tmp_path / "budget")
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("DROP TABLE seal")
+    with pytest.raises(UsageError, match="no such table"):
+        own.charge(b"round", 0.01)
+
+
+def test_no_charge_follows_a_write_that_rolled_its_transaction_back():
+    own = budget()
+    with suppress(UsageError), own.transaction():
+        own._accounts._db.execute("ROLLBACK")  # as SQLite does when the disk is full
+        with pytest.raises(UsageError, match="an earlier write"):
+            own.charge(b"round", 0.01)
+    assert own.spent == 0
+
+
+def test_a_budget_that_another_process_keeps_locked_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr("secagg.privacy.database._LOCK_SECONDS", 0)
+    own = budget(path := tmp_path / "budget")
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(UsageError, match="keeps it locked"):
+            own.charge(b"round", 0.01)
+
+
+def test_a_forked_process_shares_neither_memory_nor_a_transaction(tmp_path):
+    in_memory, on_disk = budget(), budget(tmp_path / "budget")
+    with on_disk.transaction(), patch("os.getpid", lambda: 0):
+        with pytest.raises(UsageError, match="cannot be shared between processes"):
+            in_memory.charge(b"round", 0.01)
+        with pytest.raises(UsageError, match="forked inside a transaction"):
+            on_disk.charge(b"round", 0.01)
+
+
+@pytest.mark.parametrize(("spoil", "cause"), [(Path.touch, "damaged"), (Path.mkdir, "cannot read")])
+def test_a_ledgers_unusable_secret_is_named(tmp_path, spoil, cause):
+    spoil(tmp_path / "client.secret")
+    with pytest.raises(UsageError, match=cause):
+        Ledger(tmp_path, None).value_key()
+
+
+def test_a_sender_node_plays_no_other_role():
+    node = Node(Trust(ME, committee=ROSTER[1:], min_senders=3), ("test", b"1"), {})
+    with pytest.raises(Refusal, match="member"):
+        node.serve(None)
+    with pytest.raises(Refusal, match="only in its committee's rounds"):
+        node.answer(messages.Step(b""), None, None, context=b"", task=None)
 
 
 def test_a_ledger_that_cannot_be_created_is_named(tmp_path):
