@@ -34,10 +34,12 @@ class SplitLanguageModel(nn.Module):
             self._check_split()
 
     def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode whatever `mode` says, so that dropout stays off."""
         return super().train(False)
 
     @torch.no_grad()
     def frozen(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """Return each token's state below the trained layers, with no gradient."""
         if not self.trained_layers:
             return self._run(tokens, mask)
 
@@ -51,6 +53,7 @@ class SplitLanguageModel(nn.Module):
             return states
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        """Run the trained layers on the output of `frozen`, and return each token's state."""
         if not self.trained_layers:
             return states
         stack = self._stack

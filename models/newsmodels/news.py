@@ -62,6 +62,7 @@ class LanguageNewsEncoder(NewsEncoder):
         self.normalise = normalise
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        """Return the `[batch, width]` vectors of these articles."""
         return self._scaled(self._projected(states, mask))
 
     @torch.no_grad()
@@ -96,6 +97,7 @@ class GivenNewsEncoder(NewsEncoder):
         self.project = nn.Linear(given, width) if given else None
 
     def forward(self, vectors: Tensor) -> Tensor:
+        """Return the `[batch, width]` vectors of these articles."""
         projected = vectors if self.project is None else self.project(vectors)
         return VECTOR_LENGTH * nn.functional.normalize(projected, dim=-1)
 

@@ -87,18 +87,21 @@ class PGTUserEncoder(UserEncoder, name="pgt"):
         self.likeness = Gain([_LIKENESS]) if content_start and tau and self.attends else None
 
     def states(self, history: Tensor, mask: Tensor) -> Tensor:
+        """Return the BiLSTM's `[batch, clicks, 2 * hidden]` states over the history."""
         later = self.backwards(history.flip(1), mask.flip(1)).flip(1)
         return torch.cat([self.forwards(history, mask), later], -1)
 
     def personal_weights(
         self, states: Tensor, mask: Tensor, context: Tensor, offsets: Tensor | float = 0.0
     ) -> Tensor:
+        """Return each click's attention weight. `offsets` are added before the softmax."""
         if not self.attends:
             return masked_softmax(torch.zeros_like(states[..., 0]), mask)
         joined = self.from_state(states) + self.from_context(context).unsqueeze(-2)
         return masked_softmax(self.score(joined.tanh()).squeeze(-1) + offsets, mask)
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         history = self.dropout(history)
         states = self.states(history, mask)
         context, mean = self.preference(*trending) if self.reads_trending else (states[:, -1], None)
@@ -147,6 +150,7 @@ class OkuraUserEncoder(UserEncoder, name="okura"):
         self.output = nn.Linear(hidden, width)
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         reader: Tensor = self.output(self.gru(self.dropout(history), mask))
         return reader
 
@@ -164,5 +168,6 @@ class ParkUserEncoder(UserEncoder, name="park"):
         self.category = Gain([1.0])
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         reader = self.output(self.lstm(self.dropout(history), mask)[:, -1])
         return torch.cat([reader, self.category().expand(len(reader), 1)], -1)

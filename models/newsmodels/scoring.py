@@ -78,6 +78,7 @@ class LikenessScorer(Scorer, name="likeness"):
     def forward(
         self, readers: Tensor, history: Tensor, mask: Tensor, candidates: Tensor, signals: Tensor
     ) -> Tensor:
+        """Return `[batch, candidates]` scores. `Scorer` describes the arguments."""
         read, offered, cosines = _cosines(history, mask, candidates)
         mean, alike = cosines.sum(-1) / mask.sum(-1, keepdim=True).clamp(min=1), cosines.relu()
         features = torch.stack([mean, alike.amax(-1), alike.norm(dim=-1), signals], -1)
@@ -113,6 +114,7 @@ class PairScorer(Scorer, name="pairs"):
     def forward(
         self, readers: Tensor, history: Tensor, mask: Tensor, candidates: Tensor, signals: Tensor
     ) -> Tensor:
+        """Return `[batch, candidates]` scores. `Scorer` describes the arguments."""
         read, offered, cosines = _cosines(history, mask, candidates)
         topics_read, topics_offered = ((x - self.centre) @ self.topics for x in (read, offered))
         *_, agreement = _cosines(topics_read, mask, topics_offered)

@@ -42,6 +42,7 @@ class GlobalPreference(nn.Module):
             self.place = Gain([-each for each in decay + [decay[-1] + _FRESH_DECAY] * fresh])
 
     def weights(self, trending: Tensor, mask: Tensor) -> Tensor:
+        """Return the weight of each trending article in tau."""
         scores = self.score((self.own(trending) + self.others(trending, mask)).tanh()).squeeze(-1)
         return masked_softmax(scores if self.place is None else scores + self.place(), mask)
 
@@ -68,6 +69,7 @@ class CountScorer(Scorer, name="counts"):
     def forward(
         self, readers: Tensor, history: Tensor, mask: Tensor, candidates: Tensor, signals: Tensor
     ) -> Tensor:
+        """Return `[batch, candidates]` scores. `Scorer` describes the arguments."""
         weights = self.weights * torch.tensor(_COUNT_SCALES)
         taste = nn.functional.normalize((history * mask.unsqueeze(-1)).sum(-2), dim=-1, eps=1e-6)
         wanted = readers + weights[-1] * taste
@@ -83,6 +85,7 @@ class PopularityUserEncoder(UserEncoder, name="pop"):
         super().__init__()
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         return nn.functional.pad(torch.zeros_like(history[:, 0]), (0, 1), value=1)
 
 
@@ -133,6 +136,7 @@ class TrendUserEncoder(UserEncoder, name="fednrm-trend"):
             self.length = Gain([_READER_LENGTH])
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor, *trending: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         tau, _ = self.preference(*trending)
         reader = self.reader(history, mask, personal)
         if self.length is not None:

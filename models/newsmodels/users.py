@@ -163,6 +163,7 @@ class FedNRMUserEncoder(UserEncoder, name="fednrm"):
             zero_(self._closed_at_start())
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         history = self.dropout(history)
         if self._is_mean():
             return mean(history, mask) / 2 if self.recent else mean(history, mask)
@@ -258,6 +259,7 @@ class NAMLUserEncoder(UserEncoder, name="naml"):
         self.pool = AdditiveAttention(width, attention)
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         reader: Tensor = self.pool(self.dropout(history), mask)
         return reader
 
@@ -275,6 +277,7 @@ class LSTURUserEncoder(UserEncoder, name="lstur"):
         self.output = _output(hidden, width)
 
     def forward(self, history: Tensor, mask: Tensor, personal: Tensor) -> Tensor:
+        """Return a vector for each reader. `UserEncoder` describes the arguments."""
         kept = nn.functional.dropout(torch.ones_like(personal[:, :1]), 0.5, self.training) > 0
         reader: Tensor = self.output(self.gru(self.dropout(history), mask, personal * kept))
         return reader

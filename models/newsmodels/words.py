@@ -51,6 +51,7 @@ class WordNewsEncoder(NewsEncoder):
         self.join = AdditiveAttention(width, attention) if fields > 1 else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
+        """Return the `[batch, width]` vectors of these articles."""
         tokens, masks = inputs[::2], inputs[1::2]
         views: list[Tensor] = [
             field(self.words(words), mask)
