@@ -68,7 +68,7 @@ class DrawnSums:
         self._group = np.empty(self._terms.enrolled, np.int64)
         for number, group in enumerate(cohorts):
             self._group[list(group)] = number
-        self._budget_period = Period(end=-math.inf)
+        self._budget_period: Period | None = None
         # For each budget period so far, a time in it and the squares that each reader has used.
         self._used: list[tuple[int, Indices]] = []
         self._drawn: list[int] = []
@@ -77,7 +77,7 @@ class DrawnSums:
         terms, heard = self._terms, self._fleet.phases_heard(period)
         if self._mark(period).spent:  # devices refuse to report a period twice
             return Total.empty(terms.slots(period))
-        if (time := terms.end_of(period)) >= self._budget_period.end:
+        if self._fleet.period_at(time := terms.end_of(period)) != self._budget_period:
             self._begin(time)
         self._drawn.append(period)
         sent = (heard > PHASES.index("input")) & ~self._refusing

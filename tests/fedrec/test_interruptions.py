@@ -18,6 +18,7 @@ from fedrec.runs.folder import RunFolder
 from fedrec.simulation.drawn_sums import DrawnSums
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport
+from secagg.codecs import Skellam
 
 LOG = generate_log(readers=20, articles=90, sessions=6, days=3)
 START = int(LOG.time[0]) // DAY * DAY
@@ -88,6 +89,15 @@ def test_of_two_runs_that_draw_on_one_ledger_at_once_only_one_keeps_its_sums(lat
         second.settle()
     used = [fleet.account(reader).used_by_reports.spent for reader in range(len(LOG.readers))]
     assert fleet.reporting.prepaid / 2 < max(used) <= fleet.reporting.prepaid
+
+
+def test_a_last_report_that_ends_after_the_budget_period_gets_no_second_budget(monkeypatch):
+    monkeypatch.setattr(Skellam, "sample", lambda *given: np.zeros(given[-1], np.int64))
+    fleet = Fleet(until(2), load_recipe("pop", report_period=100_000, trend_total=1, drop_rate=0))
+    terms, sums = fleet.reporting, DrawnSums(fleet)
+    assert terms.end_of(terms.periods[-1]) > fleet.period.end
+    counted = sum(sums.total(period, NO_PAIRS).counts.sum() for period in terms.periods)
+    assert counted == len(np.unique(fleet.events.reader))
 
 
 @pytest.mark.parametrize("needs", [{"trained_layers": 1}, {"max_download": 0}])
