@@ -128,7 +128,7 @@ async def test_a_new_name_each_day_does_not_grow_the_database(database, monkeypa
         for day in range(4):
             await sum_under(hub, f"day-{day}")
             clock.now += 86_400
-        assert stored_names(database) == ["day-2", "day-3"] and list(hub._returned) == ["day-3"]
+        assert stored_names(database) == ["day-2", "day-3"]
 
 
 async def test_no_old_name_loses_a_paid_round_or_a_result_that_may_not_be_stored(
@@ -150,6 +150,29 @@ async def test_no_old_name_loses_a_paid_round_or_a_result_that_may_not_be_stored
         await sum_under(hub, "new")
         assert stored_names(database) == ["unsaved", "paid", "new"]
         assert (await start(hub, name="unsaved", wanted=1, payload=b"a model")).value == 7
+
+
+async def test_a_result_that_was_held_for_hours_before_a_crash_comes_again(
+    database, tmp_path, monkeypatch
+):
+    with pytest.raises(KeyboardInterrupt):
+        async with committee(database=database, state=tmp_path, clock=(clock := Clock())) as hub:
+            for name in "first", "second":
+                await sum_under(hub, name)
+                clock.now += 7_200
+            raise KeyboardInterrupt
+    monkeypatch.setattr(stored_rounds, "KEPT_NAMES", 1)
+    async with committee(database=database, state=tmp_path) as hub:
+        again = start(hub, name="first", wanted=1, payload=b"a model")
+        assert (await asyncio.wait_for(again, 10)).value == 7
+
+
+async def test_a_name_that_is_run_again_after_hours_gets_a_new_round(database):
+    async with committee(database=database, clock=(clock := Clock())) as hub:
+        for name in "daily", "other", "daily":
+            await sum_under(hub, name)
+            clock.now += 7_200
+        assert stored_names(database) == ["daily", "other", "daily"]
 
 
 async def test_a_member_with_the_wrong_state_delays_a_round_and_loses_nothing(database, tmp_path):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self, TypeVar
 
@@ -44,7 +44,7 @@ from secagg.protocol.threat import MALICIOUS
 
 T = TypeVar("T")
 
-# A program that has lived this long since `run` returned has had the time to store the result.
+# A program that has lived this long since `run` returned has most likely stored the result.
 _STORING_SECONDS = 3600.0
 
 
@@ -118,8 +118,10 @@ class CommitteeHub:
         self._clock = clock
         self._memory: dict[str, dict[str, Any]] = {}
         self._running: dict[str, asyncio.Event] = {}
-        self._returned: dict[str, tuple[int, float]] = {}
-        """By name, the round whose result the caller may not have stored yet, and since when."""
+        self._returned: dict[str, int] = {}
+        """By name, the round whose result the caller may not have stored yet."""
+        self._returned_at: dict[int, float] = {}
+        """When `run` returned, for each round that has not yet been marked as old."""
         self._opened = self._has_run = False
 
     async def __aenter__(self) -> Self:
@@ -148,7 +150,7 @@ class CommitteeHub:
             for ended in list(self._running.values()):
                 await ended.wait()
             with suppress(Unavailable):
-                await self._mark_collected(() if failure else self._returned)
+                await self._mark_returned([] if failure else list(self._returned))
             await self._members.wait_until_told(1.0)
 
     @property
@@ -214,7 +216,7 @@ class CommitteeHub:
     async def _coordinate(
         self, keeper: RoundKeeper[T], name: str, payload: bytes, wait: float
     ) -> Result[T]:
-        await keeper.patiently(lambda: self._mark_collected([name]))
+        await keeper.patiently(lambda: self._mark_returned([name]))
         try:
             result = await keeper.run(name, payload, wait)
         except BaseException as error:
@@ -223,7 +225,8 @@ class CommitteeHub:
                 self._explain(error, kept)
             raise
         assert keeper.stored is not None
-        self._returned[name] = keeper.stored.number, self._clock()
+        self._returned[name] = number = keeper.stored.number
+        self._returned_at[number] = self._clock()
         log.info("the round ended with %d inputs", len(result.included))
         return result
 
@@ -238,9 +241,8 @@ class CommitteeHub:
         with suppress(Unavailable):
             if round.state == State.DONE:
                 if isinstance(error, RoundAborted) and not worker.stopped:
-                    await worker.write(
-                        stored_rounds.mark_collected, round.number
-                    )  # it would fail again
+                    # The same sum would fail to decode again, so the next call starts anew.
+                    await worker.write(stored_rounds.mark_collected, round.number)
                     return False
                 return worker.database.durable
             durable = worker.database.durable
@@ -259,15 +261,17 @@ class CommitteeHub:
             advice = "The round is still stored: run it again to go on, or call abandon()."
             error.args = (f"{error}\n{advice}",)
 
-    async def _mark_collected(self, names: Container[str]) -> None:
-        """Record that the caller has stored the results of `names`, and any from long ago."""
-        long_ago = self._clock() - _STORING_SECONDS
-        for name, (number, since) in list(self._returned.items()):
-            if name in names or since < long_ago:
-                await self._worker.database.write(stored_rounds.mark_collected, number)
-                # Another call may have run this name meanwhile.
-                if self._returned.get(name) == (number, since):
-                    del self._returned[name]
+    async def _mark_returned(self, collected: Iterable[str]) -> None:
+        """Record the names whose results the caller has `collected`, and which results are old."""
+        write = self._worker.database.write
+        for name in collected:
+            if name in self._returned:
+                await write(stored_rounds.mark_collected, self._returned[name])
+                del self._returned[name]
+        for number, since in list(self._returned_at.items()):
+            if since < self._clock() - _STORING_SECONDS:
+                await write(stored_rounds.mark_old, number)
+                self._returned_at.pop(number, None)
 
     async def _check_health(self) -> None:
         if self._worker.stopped:

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, func, or_, select
+from sqlalchemy import Connection, Row, bindparam, exists, func, or_, select
 
 from secagg.crypto import entropy
 from secagg.crypto.hashing import digest
@@ -29,6 +29,7 @@ from secagg.protocol.messages import Summons, write_table
 
 _PART_BYTES = 2**23
 _ORPHAN_SECONDS = 300
+_OLD = "old"  # the kind of an empty part that marks a result which was returned long ago
 KEPT_NAMES = 32
 """How many names that are no longer in use keep their rounds, for senders that lack a receipt."""
 
@@ -120,6 +121,7 @@ def begin(
     ):
         if last.arguments == arguments:
             change(db, last.number, wait=wait)
+            write_parts(db, last.number, _OLD, [])
             own = duties.c.round == last.number
             db.execute(duties.delete().where(own, duties.c.declined, duties.c.replied))
             db.execute(duties.update().where(own), {"declined": False})
@@ -156,10 +158,12 @@ def begin(
 def remove_old_names(db: Connection) -> None:
     """Remove the rounds of names that are out of use, but for the newest `KEPT_NAMES` of those.
 
-    A name is in use while its newest round is under way, or has a result that nobody has collected.
-    Rounds are locked from the newest down, as everywhere, so that workers cannot deadlock.
+    A name is in use while its newest round is under way, or has a result that is neither collected
+    nor old. Rounds are locked from the newest down, as everywhere, so that workers cannot deadlock.
     """
-    has_ended = or_(rounds.c.collected, rounds.c.state == State.ABORTED.value).label("has_ended")
+    is_old = exists().where(parts.c.round == rounds.c.number, parts.c.kind == _OLD)
+    is_aborted = rounds.c.state == State.ABORTED.value
+    has_ended = or_(rounds.c.collected, is_aborted, is_old).label("has_ended")
     by_name: dict[str, list[Any]] = {}
     listed = select(rounds.c.number, rounds.c.name, has_ended).order_by(rounds.c.number.desc())
     for round in db.execute(listed):
@@ -243,6 +247,12 @@ def abandon_named(db: Connection, name: str) -> bool:
 
 def mark_collected(db: Connection, number: int) -> None:
     change(db, number, collected=True)
+
+
+def mark_old(db: Connection, number: int) -> None:
+    """Let a result be removed in its turn. Until then, the same arguments still get it again."""
+    if lock(db, number):
+        write_parts(db, number, _OLD, [memoryview(b"")])
 
 
 def _remove(db: Connection, number: int) -> None:
