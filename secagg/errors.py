@@ -250,7 +250,7 @@ class RangeTooSmall(RoundAborted):
 
 
 class CapacityExceeded(RoundAborted):
-    """A union has more items than its sketch was sized for. Run it again with a larger capacity.
+    """A union has more items than its sketch was sized for, and needs a larger capacity.
 
     >>> import secagg
     >>> secagg.secure_union([{"a"}, {"b"}, {"c"}], capacity=2)

@@ -157,7 +157,8 @@ def secure_histogram(
     """Simulate the sum of `counts`, each a client's mapping from item to count.
 
     Items are integers below `universe`, and `bound` limits the total of each client's counts, as in
-    `codecs.Histogram`. `epsilon`, `delta` and the other options are those of `secure_sum`.
+    `codecs.Histogram`. `epsilon` and `delta` add noise to every item's count. The other options are
+    those of `secure_sum`.
 
     >>> secure_histogram([{7: 2}, {7: 1, 9: 4}, {}], universe=65_000, bound=100).value
     {7: 3, 9: 4}

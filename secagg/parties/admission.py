@@ -27,8 +27,8 @@ def is_proof(
 def task_context(*received: bytes) -> bytes:
     """Hash everything that the server sent to a client, for use as the round's `context`.
 
-    A round has a result only if all its clients give the same context. So a server that sends one
-    client another model, in order to single it out, gets no sum.
+    Clients with different contexts are never summed. So a server cannot single a client out by
+    sending it another model than the rest get.
 
     >>> task_context(b"a model", b"round 1") == task_context(b"a modelround 1")
     False

@@ -113,7 +113,10 @@ class Member(Contributor):
             return replies
 
     def save(self) -> bytes:
-        """Return the client's state, without its identity. It holds secret keys, so guard it."""
+        """Return the client's state, without its identity, for `restore`.
+
+        The state is secret. Store it over the previous one before each reply leaves.
+        """
         with self._lock:
             self._copied = True
             return write_states(self._rounds)

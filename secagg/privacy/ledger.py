@@ -47,8 +47,8 @@ class Ledger:
     ) -> None:
         """Record that an input leaves for this task, or raise `Refusal` if one has left before.
 
-        Nothing is recorded unless `members_can_differ`, because repeating a sum of the same clients
-        reveals nothing. With a `round_id`, the task may be answered again in that one round.
+        Nothing is recorded unless `members_can_differ`, because two sums of the same clients single
+        none of them out. With a `round_id`, the task may be answered again in that one round.
         """
         task = digest("ledger-task", description.encode(), context)
         same_round = round_id and digest("ledger-round", task, round_id)
@@ -102,7 +102,7 @@ class Ledger:
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         if len(secret) != _SECRET_BYTES:
-            raise UsageError(f"{path} is damaged; restore it from a backup")
+            raise UsageError(f"{path} is damaged; restore that file alone from a backup")
         return secret
 
     def budget(self, privacy: Privacy) -> Budget:

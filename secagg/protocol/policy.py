@@ -116,8 +116,8 @@ class Policy(Membership):
     curious server they may be None.
 
     The client refuses a round that has another `codec`, that is planned for another `threat`, or
-    that could reveal a sum of fewer than `min_contributors` inputs. So the server can change
-    neither the codec's bound, nor its clipping, nor its noise.
+    that could reveal a sum of fewer than `min_contributors` inputs. So the server cannot change
+    a bound, a norm or a noise that the codec states.
 
     >>> import numpy as np, secagg
     >>> peers = [secagg.Identity.generate().public for _ in range(10)]

@@ -82,10 +82,12 @@ class Parties:
 class Scenario:
     """One round as plain data: what is aggregated, under which threat, and who drops out.
 
-    `kind` is one of `KINDS`, and `inputs` has one value for each client. `drop` maps a client's
-    index to the phase from which it is silent. The settings from `bound` to `max_length` are those
-    of the codec of that kind. A tensor kind always has a `precision`, which is bound / 2^20 unless
-    you give one, whatever the codec would choose. The repr is code that rebuilds the scenario.
+    `kind` is "sum", "mean", "weighted mean", "bitmap union", "sketch union" or "histogram".
+
+    `inputs` has one value for each client. `drop` maps a client's index to the phase from which it
+    is silent. The settings from `bound` to `max_length` are those of the codec of that kind. A
+    tensor kind always has a `precision`, which is bound / 2^20 unless you give one, whatever the
+    codec would choose. The repr is code that rebuilds the scenario.
 
     With `series` it is a round of a `Series`, which has another plan. With a `committee` of so many
     committee members, the clients are its senders, of whom `min_senders` must send, and `threat` is

@@ -126,8 +126,9 @@ class Courier:
         """Send `value` in the next round that is open, and return once the server has stored it.
 
         `codec` and `value` may be functions of the round's payload, and `value` may be an async
-        one. If `value` fails or does not fit the codec, a blank input goes out all the same, so
-        that the server learns nothing from the failure, and the error is raised afterwards.
+        one. If `value` fails or does not fit the codec, a blank input goes out all the same, since
+        leaving would show the server who had failed. The error is raised afterwards. Unless the
+        whole sum is noised, the server learns how many senders failed.
 
         The receipt says whether the input is in the stored sum; the round itself may still fail. It
         raises `Refusal` if the call has other terms, repeats a task or does not fit the budget, and

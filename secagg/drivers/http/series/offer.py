@@ -69,8 +69,9 @@ class Offer:
         """Take part with `value`, on the terms of this client's own `policy`.
 
         `value` may be a function, plain or async, that makes the input. If that fails, or the value
-        does not fit the codec, the client answers like any other, so that the server learns nothing
-        from the failure. It raises the error once the round has ended.
+        does not fit the codec, the client answers like any other, since leaving would show the
+        server who had failed. It raises the error once the round has ended. Unless the whole sum is
+        noised, the server learns how many clients failed.
 
         `context` must be the same as the server's. `on_phase` is called, and awaited if it can be,
         before each phase is answered. It can raise to leave the round.
@@ -176,7 +177,7 @@ class Offer:
     async def _upload(self, step: int, parts: Iterator[wire.Upload]) -> None:
         """Send a reply in parts, making each while the one before goes up.
 
-        No part is ever made twice, since two maskings of one input would reveal it.
+        No part is ever made twice, since two versions under one mask would show their difference.
         """
         self._link.expect_reply()
         number, part = 0, await asyncio.to_thread(parts.__next__)
