@@ -69,6 +69,9 @@ async def _series(dropout):
     async with net.Hub(ROSTER, port=None, limits=net.Limits(reconnect=100, grace=100)) as hub:
         server = hub.run(_EXACT, threat=threat, payload=PAYLOAD, patience=0)
         yield hub.app, server, list(map(take_part, range(len(CLIENTS))))
+        # A client that was stopped may have left its session open, and the hub would wait for it.
+        for client in hub._board.clients.values():
+            client.close_session()
 
 
 SCENES = [
