@@ -129,7 +129,6 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_attribute_values: false
-            show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true
             show_root_toc_entry: false
