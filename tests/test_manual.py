@@ -1,6 +1,7 @@
 """Every block of the manual has something that runs it, and every name and link in it is real."""
 
 import re
+import subprocess
 import tomllib
 from importlib import import_module
 
@@ -74,9 +75,9 @@ def test_the_readme_lists_every_page():
 @each_page
 def test_make_targets_and_extras_exist(page):
     text = page.read_text("utf-8")
-    targets = re.findall(r"^([\w-]+):(?!=)", (ROOT / "Makefile").read_text("utf-8"), re.M)
-    assert set(re.findall(r"`make ([\w-]+)", text)) <= set(targets)
-    assert set(re.findall(r"^make ([\w-]+) +#", text, re.M)) <= set(targets)
+    in_sentences = re.findall(r"`make (?:-\w+ )?([\w-]+)", text)
+    if targets := in_sentences + re.findall(r"^make ([\w-]+) +#", text, re.M):
+        subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     for extras in re.findall(r"'\.\[(.*?)\]'", text):
         assert set(extras.split(",")) <= project["optional-dependencies"].keys()
