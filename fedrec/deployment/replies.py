@@ -10,7 +10,7 @@ import logging
 import secrets
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -76,14 +76,16 @@ class Replies:
             if steps.spent < _PAID:
                 admitting(terms, task, [device])
                 steps.record(b"paid", 1)
+            used_by_reports = device.account.used_by_reports.spent
 
         def work() -> Any:
             holdings = reading.holdings(period, terms, self.identity.export().encode())
-            if isinstance(task, ReportTask):
-                return self._report(terms, task, replace(device, holdings=holdings), attempt, steps)
-            # Late training must hold no lock on the budget, for which the next reply would wait.
+            # Late work must hold no lock on the budget, for which the next reply would wait.
             unstored = Account(open_budgets(None, promise.epsilon, promise.delta), OWN)
+            unstored.used_by_reports.record(b"so far", used_by_reports)
             [value] = inputs(terms, task, [Device(OWN, holdings, unstored)])
+            if isinstance(task, ReportTask):
+                return self._report(terms, task, value, device.account, attempt, steps)
             if len(holdings.state.personal):
                 reading.keep(holdings.state, period)
             return value
@@ -91,13 +93,22 @@ class Replies:
         return work
 
     def _report(
-        self, terms: FederationTerms, task: Task, device: Device, attempt: str, steps: secagg.Budget
+        self,
+        terms: FederationTerms,
+        task: Task,
+        counts: dict[int, int],
+        account: Account,
+        attempt: str,
+        steps: secagg.Budget,
     ) -> Any:
-        """The budget lets a period's clicks be counted once, so they are kept for a second try."""
-        path = self.folder / "counts.report"
+        """Enters the counts in the budget, which takes them once, and keeps them for a retry."""
+        path, reports = self.folder / "counts.report", terms.reports
+        squares = sum(amount**2 for amount in counts.values())
         with steps.transaction():
             if steps.spent < _COUNTED:
-                [counts] = inputs(terms, task, [device])
+                fits = squares <= reports.squares_left(account)
+                if not (fits and reports.use(account, task.round, squares)):
+                    return task.blank(terms)
                 secagg.replace_file(path, encode(_Report(attempt, counts)), private=True)
                 steps.record(b"counted", 1)
             kept = decode(path.read_bytes(), _Report, path)

@@ -134,6 +134,24 @@ def test_no_publisher_can_raise_what_a_device_gives(site, reports):
     assert (modest.epsilon_spent, wary.epsilon_spent, reports) == (0, 0, [])
 
 
+def test_a_late_report_does_not_hold_up_training(make_site, monkeypatch):
+    site = make_site("counts-and-content", **SMALL)
+    for name in "counts", "training":
+        eventually(lambda name=name: open_question(site.client, name))
+    clock, outlasted = WorkClock(site.clock.time), []
+
+    def slow(task, terms, devices):
+        clock.resting.set()
+        outlasted.append(clock.over.wait(10))
+        return [{}]
+
+    monkeypatch.setattr(ReportTask, "compute", slow)
+    outcomes = site.device("reader", clock=clock, period_days=1).sync()
+    clock.over.set()
+    eventually(lambda: outlasted)
+    assert (outcomes, outlasted) == ({"counts": "sent", "training": "sent"}, [True])
+
+
 def test_a_new_recipe_in_mid_period_buys_nothing_more(make_site, reports):
     """The first report pays for all of a period's, so a small price must not cover a large one."""
     site = make_site(epsilon=2)
