@@ -6,6 +6,7 @@ variance, have exactly the distribution of a sum that the protocol gives.
 
 import math
 import secrets
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -24,10 +25,14 @@ from fedrec.progress import Progress, no_progress
 from fedrec.simulation.fleet import PHASES, Fleet
 from fedrec.simulation.transport import SimulatedTransport, gives_sum
 from fedrec.trends.carrying import Carry
+from fedrec.trends.table import Trends
 from secagg import Refusal
 
 # With `trend_sums=auto`, the most pairs of devices, over all periods, that run the protocol.
 _MOST_PAIRS = 100_000
+
+# It stores drawn trends with their reports, their end and their receipt, before they are paid for.
+Stage = Callable[[Trends, Reports, int, str], None]
 
 
 def simulate_reports(
@@ -36,6 +41,7 @@ def simulate_reports(
     stored: StoredTotals | None = None,
     carry: Carry | None = None,
     progress: Progress = no_progress,
+    stage: Stage | None = None,
 ) -> Reports:
     """Gives the server's model its trends, for all periods of the fleet's data."""
     terms, committee = server.terms.reports, server.terms.level.committee
@@ -47,8 +53,11 @@ def simulate_reports(
         return server.update_trends(terms.periods, count, carry, progress)
     sums = DrawnSums(transport.fleet)
     reports = server.update_trends(terms.periods, sums.total, carry, progress)
-    sums.settle()
     reports.drawn = True
+    if stage and terms.noise:
+        assert server.model.trends is not None
+        stage(server.model.trends, reports, terms.end_of(terms.periods[-1]) + 1, sums.receipt)
+    sums.settle()
     return reports
 
 
@@ -72,6 +81,7 @@ class DrawnSums:
         # For each budget period so far, a time in it and the squares that each reader has used.
         self._used: list[tuple[int, Indices]] = []
         self._drawn: list[int] = []
+        self.receipt = f"drawn as {secrets.token_hex(16)}"  # an account that `settle` marks
 
     def total(self, period: int, paired: Indices) -> Total:
         terms, heard = self._terms, self._fleet.phases_heard(period)
@@ -104,7 +114,7 @@ class DrawnSums:
 
     def settle(self) -> None:
         """Writes what the reports have used into the ledger, or raises if that no longer fits."""
-        fleet, terms, name = self._fleet, self._terms, secrets.token_bytes(16)
+        fleet, terms, name = self._fleet, self._terms, self.receipt.encode()
         if not terms.noise:
             return
         uses = [
@@ -123,6 +133,7 @@ class DrawnSums:
                 account.used_by_reports.record(name, used * terms.price)
             for period in self._drawn:
                 self._mark(period).record(b"drawn", 1)
+            fleet.budgets.account(self.receipt).record(b"drawn", 1)
 
     def _mark(self, period: int) -> secagg.Budget:
         """An account that has spent something once a run has kept this period's sum."""

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -25,6 +26,7 @@ from fedrec.training.central import CentralTrainer, LocalNoiseTrainer
 from fedrec.training.earlier import StartingRun, check_same_recipe
 from fedrec.training.federated import Trainer
 from fedrec.training.loop import BaseTrainer
+from fedrec.training.staging import StagedTrends
 from fedrec.trends.building import time_span
 from fedrec.trends.carrying import Carry
 
@@ -47,6 +49,7 @@ def fit(
     fingerprint = data_fingerprint(data, data.train, data.validation)
     sealed = level_of(recipe).has_epsilon
     totals = files.totals(whole_fingerprint(data), sealed)
+    staged = StagedTrends(files, totals.data)
 
     def begin(anew: bool) -> _Checkpoints:
         earlier = None
@@ -72,11 +75,12 @@ def fit(
                 given["fleet"] = allotted_fleet(data, manifest, files.ledger(manifest), before)
                 if manifest.sealed:
                     files.save_manifest(manifest)
+            given["stage"] = partial(staged.save, carry)
             trainer = Trainer(data, recipe, progress=progress, totals=totals, **given)
             if earlier and trainer.server.terms.inherits_joint_news:
                 files.save_joint_news(joint_news := earlier.joint_news())
                 progress(JOINT_NEWS, len(joint_news), len(data.articles))
-        checkpoints = _Checkpoints(files, data, trainer, manifest, totals, carry)
+        checkpoints = _Checkpoints(files, data, trainer, manifest, totals, staged, carry)
         if earlier:
             checkpoints.load(earlier.files, earlier.manifest, earlier.manifest.best)
         return checkpoints
@@ -106,6 +110,7 @@ def fit(
                 raise
         else:
             manifest = _continued(folder, recipe, fingerprint, start_from)
+            staged.recover(manifest, data)
             _check_devices(files, manifest, totals)
             checkpoints = begin(anew=False)
         checkpoints.run()
@@ -154,6 +159,7 @@ class _Checkpoints:
     trainer: BaseTrainer[Any]
     manifest: Manifest
     totals: StoredTotals
+    staged: StagedTrends
     carry: Carry
     personal: dict[str, Floats] = field(default_factory=dict, repr=False)  # also absent readers'
 
@@ -212,6 +218,7 @@ class _Checkpoints:
             manifest.trends = TrendSource(self.totals.data, end, reports)
             self.folder.save_manifest(manifest)
         self.totals.remove()
+        self.staged.remove()
 
     def _save_inputs(self) -> None:
         model, manifest = self.trainer.model, self.manifest

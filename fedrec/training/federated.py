@@ -16,7 +16,7 @@ from fedrec.model.vectors import ArticleTable, article_table
 from fedrec.progress import Progress, no_progress
 from fedrec.recipes import Recipe
 from fedrec.runs.manifest import Cost
-from fedrec.simulation.drawn_sums import simulate_reports
+from fedrec.simulation.drawn_sums import Stage, simulate_reports
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport, Upload
 from fedrec.training.loop import BaseTrainer
@@ -43,6 +43,7 @@ class Trainer(BaseTrainer[RoundReport]):
         totals: StoredTotals | None = None,
         carry: Carry | None = None,
         fleet: Fleet | None = None,
+        stage: Stage | None = None,
     ) -> None:
         if recipe.training.method != "federated":
             raise RecipeError(f"this needs --set training=federated, not {recipe.training.method}")
@@ -58,7 +59,7 @@ class Trainer(BaseTrainer[RoundReport]):
         self.model, self.optimizer = model, server.optimizer
         model.trends = trends
         if self.fleet.terms.reporting and trends is None:
-            reports = simulate_reports(server, self.transport, totals, carry, progress)
+            reports = simulate_reports(server, self.transport, totals, carry, progress, stage)
             self.reported = self.fleet.reporting.periods, reports
         self.check_trends(data)
 
