@@ -21,7 +21,7 @@ from fedrec.cli.settings import (
     view_for,
 )
 from fedrec.data import read_source
-from fedrec.data.dataset import Impressions
+from fedrec.data.dataset import DAY, Dataset, Impressions
 from fedrec.data.defaults import default_recipe
 from fedrec.federation.forecast import forecast
 from fedrec.federation.guarantee import guarantee
@@ -80,6 +80,8 @@ def train(
     if level_of(recipe).noised:
         out.print(*forecast((fleet := Fleet(dataset, recipe)).terms), sep="\n")
         trained_on = trained_on.take(np.flatnonzero(fleet.period.holds(trained_on.time)))
+        if fleet.terms.reporting and fleet.reporting.tally:
+            _note_lapsed_readers(dataset)
     released = (folder / MANIFEST).exists() and not read_manifest(folder).sealed
     if level_of(recipe).has_epsilon and not released:
         out.print(guarantee(recipe.privacy))
@@ -159,4 +161,15 @@ def _print_trends(trends: Trends, manifest: Manifest, rows: Impressions) -> None
         out.print(
             f"Note: these trends are mostly noise. A count's deviation is {reports.noise:,.0f}, "
             f"and the top article usually shows {top:,.0f}. Private trends need more readers."
+        )
+
+
+def _note_lapsed_readers(data: Dataset) -> None:
+    """This count is exact, so it is only printed and changes nothing in the run."""
+    events, enrolled = data.events(), len(data.readers)
+    recent = len(np.unique(events.reader[events.time > data.last_time - 30 * DAY]))
+    if 2 * recent < enrolled:
+        out.print(
+            f"Note: only {recent:,} of the log's {enrolled:,} readers read in its last 30 days. "
+            "The settings for counts suit all of them, so leave out the readers who have left."
         )

@@ -198,9 +198,11 @@ def periods_of(data: Dataset, recipe: Recipe, since: float) -> range:
     """
     (first, last), settings = time_span(data), recipe.trends
     if data.log is not None:
-        # A stray time in the future must not move the start past all the real clicks.
+        lead = settings.trend_window + _WARM_UP
+        # A stray time in the future must not move the start past all the real clicks. Only then
+        # may this exact figure decide the start, which a run passes on.
         usual_end = data.log.time[int((1 - _LAST_STRAYS) * (len(data.log) - 1))]
-        first = int(max(first, min(since, usual_end) - settings.trend_window - _WARM_UP))
+        first = int(max(first, (usual_end if usual_end < since - lead else since) - lead))
     periods = range(first // settings.report_period, last // settings.report_period + 1)
     if len(periods) > _MOST_PERIODS:
         raise DataError(

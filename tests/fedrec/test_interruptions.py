@@ -1,5 +1,6 @@
 """Runs that are killed, that share a ledger, or that have only a day's share of the budget."""
 
+import pkgutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import fedrec as package
 from fedrec.data import view
 from fedrec.data.dataset import DAY
-from fedrec.data.trending import generate_log
+from fedrec.data.trending import generate_log, write_tables
 from fedrec.errors import DataError, FedRecError
 from fedrec.federation.server import Server
 from fedrec.federation.tasks import PairsTask, UnionTask
@@ -75,6 +76,29 @@ def test_a_daily_run_killed_while_it_draws_sums_resumes(keys):
     assert (reports.periods, reports.lost) == (4, 0)
 
 
+@pytest.mark.parametrize(
+    ("after", "paid"),
+    [
+        ("fedrec.training.staging.StagedTrends.save", False),
+        ("fedrec.simulation.drawn_sums.DrawnSums.settle", True),
+        ("fedrec.training.checkpointing._Checkpoints.load", True),
+    ],
+)
+def test_a_daily_run_killed_as_it_pays_for_drawn_sums_keeps_them_only_if_paid(keys, after, paid):
+    package.train(until(1), "first", "counts", **keys, report_period=21_600)
+    real = pkgutil.resolve_name(after)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(after, lambda *given: kill(real(*given)))
+        package.train(until(2), "second", start_from="first")
+    assert not Path("second/server/trends.safetensors").exists()
+    drawn = Path("second/devices/staged/server/trends.safetensors").read_bytes()
+    source = package.train(until(2), "second", resume=True).manifest.trends
+    assert (source.reports.periods, source.reports.lost, source.end) == (4, 0, START + 2 * DAY)
+    assert (Path("second/server/trends.safetensors").read_bytes() == drawn) == paid
+    assert not Path("second/devices/staged").exists()
+    assert package.train(until(3), "third", start_from="second").manifest.trends.reports.lost == 0
+
+
 @pytest.mark.parametrize("later", [0, 1])
 def test_of_two_runs_that_draw_on_one_ledger_at_once_only_one_keeps_its_sums(later, tmp_path):
     """Each would use up most of a reader's squares, whether they begin with one period or not."""
@@ -125,6 +149,25 @@ def test_a_log_of_two_years_is_asked_only_for_the_weeks_that_count(keys):
     run = package.load("run")
     assert 30 * 72 < run.manifest.trends.reports.periods < 45 * 72
     assert run.recommend([LOG.articles.ids[0]])
+
+
+def test_the_times_of_clicks_do_not_move_the_start_of_a_long_logs_reports():
+    def start(days):
+        time = np.append(np.linspace(START, START + days * DAY, len(LOG) - 1), START + 400 * DAY)
+        data = view(replace(LOG, time=time.astype(np.int64)), "recent", 0, False, hold_out=False)
+        return Fleet(data, load_recipe("counts")).reporting.periods.start
+
+    assert start(365) == start(366) == start(399)
+
+
+@pytest.mark.parametrize("lapsed", [False, True])
+def test_train_says_when_most_readers_have_left(fedrec, keys, lapsed):
+    time = LOG.time + 40 * DAY * lapsed * (np.arange(len(LOG)) >= len(LOG) - 5)
+    write_tables(replace(LOG, time=time), Path("log"))
+    settings = [f"--set={key}={value}" for key, value in keys.items()]
+    daily = "--recipe=counts", "--set=report_period=86400"
+    code, printed, _ = fedrec("train", "log", "--out=run", *daily, *settings)
+    assert (code, "readers read in its last 30 days" in " ".join(printed.split())) == (0, lapsed)
 
 
 def test_a_stray_time_in_the_future_is_refused():
