@@ -13,6 +13,7 @@ from scipy import stats
 
 from fedrec.audit import ATTACKS, play
 from fedrec.audit.adversary import Adversary
+from fedrec.audit.month import Game
 from fedrec.data import view
 from fedrec.data.trending import generate_log
 from fedrec.model import build_model
@@ -29,7 +30,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="part of a method's name, such as pairs")
     options = parser.parse_args()
     log, rng = generate_log(readers=30, articles=120, sessions=3, days=2), np.random.default_rng(0)
-    monthly = [each for each in ATTACKS if each.name.startswith("month")]
+    monthly = [(each, each.game) for each in ATTACKS if isinstance(each.game, Game)]
+    chosen = [(attack, game) for attack, game in monthly if options.only in attack.method]
     with tempfile.TemporaryDirectory() as scratch:
         save_tiny_encoder(log.articles.titles, encoder := Path(scratch, "encoder"), width=16)
         for name in options.recipes:
@@ -39,11 +41,11 @@ def main() -> None:
             model = build_model(recipe, data.articles, Path(scratch), table=table)
             noise, daily = options.control != "no-noise", options.control == "daily"
             adversary = Adversary(data, recipe, model, noise, daily)
-            for attack in (each for each in monthly if options.only in each.method):
+            for attack, game in chosen:
                 if found := play(adversary, attack, options.trials, rng):
                     rates = f"{found.success:.2f} ({found.low:.2f} to {found.high:.2f})"
-                    if noise:
-                        evidence = attack.game.planned(adversary).evidence()
+                    if noise and (month := game.planned(adversary)):
+                        evidence = month.evidence()
                         rates += f" | expected {stats.norm.cdf((evidence / 2) ** 0.5):.3f}"
                     print(name, attack.name, attack.method, rates, sep=" | ", flush=True)
 

@@ -44,6 +44,13 @@ def proposal(codec):
 
 MISUSES = {
     "wanted": lambda: Proposal(ROSTER[:2], None, PROVED, None, None, b"", {}),
+    "exact sum needs a roster": lambda: Proposal(ROSTER[:2], None, EXACT, 3, 3, b"", {}),
+    "roster of senders lists 1 to": lambda: SenderRoster([]),
+    "a sender needs its own Identity": lambda: secagg.Sender(ME.public, ROSTER),
+    "member needs its own Identity": lambda: secagg.CommitteeMember(ME.public, ROSTER),
+    "label must be a string": lambda: secagg.Client(ME, POLICY, label=7),
+    "budget must be a Budget": lambda: secagg.Member(ME, budget=2.0),
+    "takes the place of colluding": lambda: secagg.Threat("malicious", 0.2, None, 1),
     "2 to .* members": lambda: secagg.CommitteeServer(ROSTER[:1], ROSTER, PROVED),
     "lanes are not those": lambda: proposal(Sum(0.0)).encoding_of(proposal(EXACT).terms),
     "copy of a committee member": lambda: copy.copy(secagg.CommitteeMember(ME, ROSTER)),

@@ -38,7 +38,8 @@ def main(paths: list[Path], tests: list[str] | None, seconds: float) -> int:
     record = Record()
     with inside_a_copy(paths) as modules:
         guards = [guard for module in modules for guard in _add_switches(module)]
-        Trials(guards, partial(os.environ.__setitem__, _DISABLED), record, seconds).run(tests)
+        disable = partial(os.environ.__setitem__, _DISABLED)
+        Trials(guards, disable, record, seconds, fatal=[KILLED]).run(tests)
     missed = [guard for guard in guards if record.deaths.get(guard.fingerprint) != KILLED]
     for guard in missed:
         print(f"No test fails without the guard at {guard.name}")

@@ -65,7 +65,8 @@ class Trials:
     """Tries each of `faults` that `record` does not list as dead, and adds what it finds.
 
     `activate` turns on the fault of a name. Each fault meets about `seconds` of tests, the
-    likeliest killers first, and no test that is known to take longer than that.
+    likeliest killers first, and no test that is known to take longer than that. Only the outcomes
+    in `fatal` end a fault's trial; after any other, it meets the remaining tests.
     """
 
     def __init__(
@@ -74,8 +75,10 @@ class Trials:
         activate: Callable[[str], None],
         record: Record,
         seconds: float = math.inf,
+        fatal: Collection[str] = (KILLED, TIMED_OUT),
     ) -> None:
-        self._faults = [fault for fault in faults if fault.fingerprint not in record.deaths]
+        self._faults = [each for each in faults if record.deaths.get(each.fingerprint) not in fatal]
+        self._fatal = fatal
         self._activate, self._record, self._allowance = activate, record, seconds
         self._seconds: dict[pytest.Item, float] = {}
         self._reaching: dict[Path, dict[int, list[pytest.Item]]] = {}
@@ -138,9 +141,13 @@ class Trials:
         if killer is None:
             self._record.add_survival(fault.fingerprint, map(_named, tests))
             return outcome
+        tried = tests[: tests.index(killer) + 1]
+        if outcome not in self._fatal:
+            self._record.add_survival(fault.fingerprint, map(_named, tried))
+            return self._judge(fault)
         if killer not in self._trusted:
             # The control: were a fork or this order enough to fail the test, any fault would die.
-            _, unsound = self._try("no fault", tests[: tests.index(killer) + 1])
+            _, unsound = self._try("no fault", tried)
             if unsound:
                 print(f"Leaving out {unsound.nodeid}, which fails in a fork", flush=True)
                 self._failing.add(unsound)
