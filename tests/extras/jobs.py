@@ -231,7 +231,7 @@ def fedrec():
     run(f"fedrec experiment data --out runs {small} --seeds 2 --rounds 2")
     run("fedrec report runs")
     assert "<img" in Path("runs/report.html").read_text("utf-8")
-    run(f"fedrec train data --out private {small} --privacy dp --rounds 2")
+    run(f"fedrec train data --out private {small} --privacy dp --rounds 2 --hold-out")
     assert json.loads(run("fedrec evaluate private data --json"))["auc"] > 0
     assert json.loads(run("fedrec recommend private --history a1,a2 --json"))
     assert json.loads(run(f"fedrec audit data {small} --cohorts 2 --json"))
@@ -240,7 +240,7 @@ def fedrec():
 def doc2vec():
     write_tables()
     encoder = "--recipe pgt --set news_encoder=doc2vec --set width=16"
-    run(f"fedrec train data --out run {encoder} --central --rounds 2")
+    run(f"fedrec train data --out run {encoder} --central --rounds 2 --hold-out")
     assert json.loads(run("fedrec evaluate run data --json"))
 
 
