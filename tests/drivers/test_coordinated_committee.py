@@ -137,13 +137,13 @@ def test_a_sender_pays_from_the_budget_that_it_was_given():
 @pytest.fixture
 def batched(monkeypatch):
     monkeypatch.setattr(terms, "_BATCH_UPLOADS", 1)
-    return committee(2, PROVED, min_senders=2)
+    return committee(3, PROVED)
 
 
 def test_proved_uploads_are_verified_as_they_come_so_that_few_are_held(batched):
-    assert batched.run().included == [2, 3]
+    assert batched.run().included == [2, 3, 4]
     members = sorted([0, 1], key=lambda node: batched.public(node).key)
-    assert batched.answered == [*members, 2, *members, 3, *members, *members]
+    assert batched.answered == [*members, 2, *members, 3, *members, 4, *members, *members]
     assert batched.held_at_once[1] == 1
 
 
@@ -151,7 +151,7 @@ def test_proved_uploads_are_verified_as_they_come_so_that_few_are_held(batched):
 def test_a_committee_member_that_misses_a_batch_is_asked_again_after_the_inputs(batched, reply):
     requests = count(1)
     batched.fail([0], lambda request: is_step(request) and next(requests) == 2, reply)
-    assert batched.run().included == [2, 3]
+    assert batched.run().included == [2, 3, 4]
     asked = [sorted(requests) for requests in batched.exchanges]
-    # After the keys and the call come the missed batch, both batches, and the unmasking.
-    assert asked == [[0, 1], [2, 3], *[[0, 1]] * 4]
+    # After the keys and the call come the missed batch, all three batches, and the unmasking.
+    assert asked == [[0, 1], [2, 3, 4], *[[0, 1]] * 5]
