@@ -93,3 +93,14 @@ def test_a_part_is_for_one_round_unless_rounds_are_stated():
 def test_a_number_out_of_range_is_named(name, value):
     with pytest.raises(UsageError, match=f"^(a )?{name} must"):
         Privacy(**{"epsilon": 2, "delta": 1e-6, name: value})
+
+
+def test_a_round_may_cost_its_share_of_the_allowance_over_its_rounds():
+    rho = Privacy(2, 1e-6, rounds=5, share=0.25).rho
+    assert rho == pytest.approx(allowance(2, 1e-6) / 20) and rho <= allowance(2, 1e-6) / 20
+
+
+@pytest.mark.parametrize("rho", [-1e-9, math.nan, True])
+def test_a_cost_is_a_number_that_is_not_negative(rho):
+    with pytest.raises(UsageError, match=r"^rho must"):
+        epsilon_of(rho, 1e-6)
