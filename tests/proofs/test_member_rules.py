@@ -61,13 +61,16 @@ def test_a_saved_member_and_its_copy_answer_once_between_them(original_first):
         second.respond(framed(*listing(run, run.senders[1:])))
 
 
-def test_a_member_that_was_never_saved_writes_nothing(tmp_path):
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_member_writes_to_the_folder_that_it_was_given_only_once_saved(tmp_path, saved):
     run = Proving()
     run.members[0] = CommitteeMember(run.seats[0], run.roster, ledger=tmp_path)
     run.server = CommitteeServer(run.committee, run.roster, run.codec)
     run.step()
-    assert run.members[0].respond(framed(*listing(run, run.senders)))
-    assert not list(tmp_path.iterdir())
+    if saved:
+        run.members[0].save()
+    run.members[0].respond(framed(*listing(run, run.senders)))
+    assert (tmp_path / "spent.sqlite").exists() == saved
 
 
 def test_a_member_with_no_roster_serves_a_least_of_one_and_no_other():

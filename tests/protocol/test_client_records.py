@@ -1,6 +1,7 @@
 """What a `Client` records and pays before its input leaves, and which values it takes as one."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from secagg import (
@@ -15,7 +16,7 @@ from secagg import (
     Threat,
     UsageError,
 )
-from secagg.codecs import BitmapUnion
+from secagg.codecs import BitmapUnion, PooledMoments, Sum
 from secagg.privacy import MemoryLedger
 from secagg.protocol.client_state import read_state, write_state
 from secagg.protocol.same_value import value_digest
@@ -188,3 +189,23 @@ def test_a_union_is_recorded_by_its_items_in_any_order():
     peers.send([1, 2], ledger=ledger)
     with pytest.raises(Refusal, match="given the same value before"):
         peers.send([2, 1], ledger=ledger)
+
+
+def test_pooled_rows_are_the_same_value_in_any_order_and_under_any_index():
+    codec, table = PooledMoments(["a", "b"]), pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0]})
+    shuffled = pd.DataFrame({"b": [4.0, 3.0], "a": [2.0, 1.0]}, index=[7, 8])
+    assert value_digest(codec, table) == value_digest(codec, shuffled)
+    assert value_digest(codec, table) != value_digest(codec, table + 1)
+    assert value_digest(Words(), table) != value_digest(Words(), table[::-1].set_axis([0, 1]))
+
+
+def test_a_client_of_the_first_version_finishes_under_the_first_defaults():
+    peers = Peers(3, Sum(0.0).with_first_defaults())
+    client, request = peers.ready(1.0)
+    state = read_state(client.save())
+    state.first_defaults = True
+    restored = Client.restore(write_state(state), peers.me, Policy(peers.roster, Sum(0.0)))
+    restored.provide(1.0)
+    assert restored.respond(request) == peers.restored(
+        client.save(), 1.0, ledger=NoLedger()
+    ).respond(request)

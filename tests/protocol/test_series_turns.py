@@ -46,12 +46,12 @@ class Repeatable(Words):
 class Club:
     """Four series clients, of which client i holds 10^i. Those in `away` do not reply."""
 
-    def __init__(self, threat=MALICIOUS, codec=None):
+    def __init__(self, threat=MALICIOUS, codec=None, **terms):
         self.identities = [Identity.generate() for _ in range(4)]
         self.roster, self.codec = [me.public for me in self.identities], codec or Words(1)
         self.members = [Member(me, ledger=MemoryLedger()) for me in self.identities]
-        self.policy = Policy(self.roster, self.codec, threat=threat)
-        self.series = Series(self.roster, threat=threat)
+        self.policy = Policy(self.roster, self.codec, threat=threat, **terms)
+        self.series = Series(self.roster, threat=threat, **terms)
         self.away, self.failing, self.asked, self.context = set(), set(), [], b""
 
     def reply(self, index, request):
@@ -216,3 +216,20 @@ def test_a_threat_is_refused_where_no_round_could_withstand_it():
 def test_a_noised_sum_keeps_a_stated_dropout_and_otherwise_takes_a_lone_rounds():
     threats = Threat.malicious(), Threat.curious(), Threat.malicious(dropout=np.float32(0.29))
     assert [for_noised_sums(threat).dropout for threat in threats] == [0.33, 0.1, 0.29]
+
+
+def test_a_client_that_drops_after_dealing_has_its_masks_removed():
+    club = Club(LOSSY)
+    club.run()
+    club.away = {0}
+    assert club.run().value.tolist() == [1110]
+
+
+def test_new_keys_are_made_without_the_silent_once_one_of_them_is_back():
+    club = Club(Threat.curious(0.3, 0.5), min_contributors=2)
+    club.away = {2, 3}
+    club.run()
+    club.away = {3}
+    result = club.run()
+    assert club.asked[:2] == [{2, 3}, {0, 1}]
+    assert (result.value.tolist(), result.dropped) == ([111], {3: "no reply in phase 'keys'"})
