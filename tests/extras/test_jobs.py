@@ -9,7 +9,7 @@ from tests.extras import jobs, matrix
 
 
 def test_every_extra_for_users_has_a_job():
-    extras = set(matrix.PROJECT["optional-dependencies"]) - {"dev", "fuzz"}
+    extras = set(matrix.PROJECT["optional-dependencies"]) - {"dev", "docs", "fuzz"}
     assert set(jobs.JOBS) == {"base", *extras}
 
 

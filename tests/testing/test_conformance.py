@@ -14,7 +14,6 @@ from hypothesis import given, settings
 
 from secagg import Threat, UsageError, testing
 from secagg.testing import Nonconformance, Scenario
-from tests.testing import long_run
 
 # By path, since Opacus installs a package named `examples`.
 EXAMPLE = Path(__file__).parents[2] / "examples/find_bugs.py"
@@ -155,7 +154,9 @@ def test_without_hypothesis_the_import_says_what_to_install():
     assert "MissingExtra: secagg.testing needs an extra: pip install" in done.stderr
 
 
-def test_the_long_run_counts_its_rounds(capsys):
-    long_run.run(rounds=10, seed=0)
-    verdict = capsys.readouterr().out.splitlines()[-1].split()
+def test_the_long_run_counts_its_rounds():
+    # It forks, which is unsafe among the threads that earlier tests have left in this process.
+    command = [sys.executable, "-m", "tests.testing.long_run", "--rounds", "10"]
+    printed = subprocess.check_output(command, cwd=EXAMPLE.parents[1], text=True)
+    verdict = printed.splitlines()[-1].split()
     assert verdict[:2] == ["PASSED,", "rounds:"] and int(verdict[2]) >= 10
