@@ -126,6 +126,7 @@ def simulate(
             identities[i] if identities else None,
             policies[i],
             context=context,
+            label="simulation",  # its ledger is thrown away, so the value need not be hashed
             ledger=MemoryLedger(),
             budget=budgets.account(str(i)) if budgets else None,
             threads=threads,

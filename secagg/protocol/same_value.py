@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from secagg import codecs
-from secagg.codecs.items import is_integer, items_of
+from secagg.codecs.items import distinct, integers_below, is_integer, items_of
 from secagg.codecs.labels import is_pandas
 from secagg.codecs.trees import flatten, name_of, read
 from secagg.crypto.hashing import tagged
@@ -31,16 +31,25 @@ def value_digest(codec: codecs.Codec[Any], value: Any) -> bytes:
     if isinstance(value, codecs.Weighted):
         value = value.value
     if isinstance(codec, _UNIONS) or isinstance(value, Set):
-        return _hashed([ascii(sorted({_item(item) for item in items_of(value)})).encode()])
+        return _hashed(_items(value))
     if isinstance(codec, codecs.Histogram):
         counts = sorted((int(item), int(count)) for item, count in value.items() if count)
         return _hashed([ascii(counts).encode()])
     if isinstance(codec, _POOLED) and is_pandas(value, "DataFrame"):
         return _hashed(_rows(value))
     try:
-        return _hashed(_tensors(value))
+        with np.errstate(over="ignore"):
+            return _hashed(_tensors(value))
     except InputError:
         return _hashed([_foreign(value)])
+
+
+def _items(value: object) -> list[Any]:
+    """Sets of ids can be very large, so those are sorted as one array."""
+    try:
+        return [b"ids", distinct(integers_below(value, 2**63, "", "")).astype("<i8", copy=False)]
+    except InputError:
+        return [ascii(sorted({_item(item) for item in items_of(value)})).encode()]
 
 
 def _item(item: Any) -> str:
@@ -65,9 +74,7 @@ def _tensors(value: object) -> Iterator[Any]:
             if piece.dtype.kind in "iu" and np.abs(piece.astype("<i8")).max() > _EXACT_IN_FLOAT32:
                 yield piece.astype("<i8")
             else:
-                with np.errstate(over="ignore"):
-                    rounded = np.add(piece, 0, dtype="<f4", casting="unsafe")  # makes -0 into 0
-                yield rounded
+                yield np.add(piece, 0, dtype="<f4", casting="unsafe")  # makes -0 into 0
 
 
 def _foreign(value: object) -> bytes:
