@@ -134,8 +134,9 @@ FUZZERS := $(addprefix fuzz-,messages series saved_clients saved_members tunings
 # Linux only. `make -j2 fuzz` runs two at once. Corpora and any findings go to fuzz/output/.
 fuzz: $(FUZZERS)
 
+# With more arenas, each new thread would reserve 64 MiB of the memory that a fuzzer may use.
 $(FUZZERS): fuzz-%: .venv/.fuzz
-	OMP_NUM_THREADS=1 $(BIN)/python -m fuzz $* fuzz/output/$* -max_total_time=$(FUZZ_SECONDS)
+	MALLOC_ARENA_MAX=1 OMP_NUM_THREADS=1 $(BIN)/python -m fuzz $* fuzz/output/$* -max_total_time=$(FUZZ_SECONDS)
 
 .venv/.fuzz: $(READY)
 	$(INSTALL) -e '.[fuzz]'

@@ -17,6 +17,8 @@ def seal(key: bytes, plaintext: bytes) -> bytes:
 
 def unseal(key: bytes, sealed: bytes) -> bytes | None:
     """Return the plaintext, or None if it does not open: one bad share need not end a round."""
+    if len(sealed) < OVERHEAD_BYTES:
+        return None
     try:
         return AESGCM(key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
     except InvalidTag:

@@ -68,3 +68,9 @@ def test_changed_box_or_key_does_not_open(place):
     sealed = seal(KEY, b"share")
     assert unseal(KEY, flip(sealed, place)) is None
     assert unseal(flip(KEY, place), sealed) is None
+
+
+def test_a_box_that_is_cut_short_does_not_open():
+    sealed = seal(KEY, b"")
+    assert unseal(KEY, sealed) == b""
+    assert {unseal(KEY, sealed[:length]) for length in range(len(sealed))} == {None}
