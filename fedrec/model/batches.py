@@ -1,6 +1,6 @@
 """What a model is given for a click: the history, what was public at the time, and candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
 
@@ -110,6 +110,20 @@ def user_inputs(read: Tensor, mask: Tensor, personal: Tensor, history: int) -> t
     """A user encoder's arguments, from the vectors of a history followed by any trending ones."""
     own = read[:, :history], mask[:, :history], personal
     return (*own, read[:, history:], mask[:, history:]) if mask.shape[1] > history else own
+
+
+def batches_by_length(
+    examples: Sequence[Sequence[Examples]], size: int
+) -> Iterator[tuple[list[int], list[Examples]]]:
+    """Yields all readers' examples in batches, with the place of each one's reader.
+
+    Most histories are short, so batches of similar length spend little time on padding.
+    """
+    work = [(reader, each) for reader, own in enumerate(examples) for each in own]
+    work.sort(key=lambda item: np.count_nonzero(item[1].history != PADDING))
+    for start in range(0, len(work), size):
+        batch = work[start : start + size]
+        yield [reader for reader, _ in batch], [each for _, each in batch]
 
 
 def unpadded(user: UserEncoder, histories: Indices) -> Indices:

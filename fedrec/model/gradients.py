@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fedrec.data.dataset import PADDING, Floats, Indices
-from fedrec.model.batches import Examples, unpadded, user_inputs
+from fedrec.model.batches import Examples, batches_by_length, unpadded, user_inputs
 from newsmodels import UserEncoder, click_loss
 
 # Every block in a pass has its own gradient of the user encoder. This bounds their total size.
@@ -104,10 +104,7 @@ def weight_gradients(
         vector: Tensor = torch.func.functional_call(user, shared | own, tuple(x[None] for x in one))
         return vector[0]
 
-    work = [(reader, each) for reader, (examples, _) in enumerate(readers) for each in examples]
-    work.sort(key=lambda item: np.count_nonzero(item[1].history != PADDING))
-    for start in range(0, len(work), _HISTORIES_PER_PASS):
-        numbers, flat = zip(*work[start : start + _HISTORIES_PER_PASS], strict=True)
+    for numbers, flat in batches_by_length([own for own, _ in readers], _HISTORIES_PER_PASS):
         owners, history = torch.tensor(numbers), unpadded(user, np.array([e.history for e in flat]))
         read = _locate(union, np.hstack([history, [each.trending for each in flat]]))
         mask, ids = torch.from_numpy(read != PADDING), personal[owners].requires_grad_()

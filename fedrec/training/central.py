@@ -17,6 +17,7 @@ from fedrec.federation.levels import level_of
 from fedrec.model.batches import (
     Examples,
     articles_in,
+    batches_by_length,
     draw_examples,
     needs_trends,
     unpadded,
@@ -45,13 +46,10 @@ def summed_loss(
     personal: Tensor,
 ) -> Tensor:
     """Returns the loss of all readers' clicks together. `personal` has a row for each reader."""
-    work = [(reader, each) for reader, own in enumerate(examples) for each in own]
-    # Most histories are short, so batches of similar length spend little time on padding.
-    work.sort(key=lambda item: np.count_nonzero(item[1].history != PADDING))
-    losses = []
-    for start in range(0, len(work), _HISTORIES_PER_BATCH):
-        readers, batch = zip(*work[start : start + _HISTORIES_PER_BATCH], strict=True)
-        losses.append(_batch_loss(user, union, vectors, batch, personal[list(readers)]))
+    losses = [
+        _batch_loss(user, union, vectors, batch, personal[readers])
+        for readers, batch in batches_by_length(examples, _HISTORIES_PER_BATCH)
+    ]
     return torch.stack(losses).sum()
 
 
