@@ -1,9 +1,10 @@
 """The life of a series: clients drop out, restart, stay away, join and leave, round after round.
 
 The oracle adds Python integers. It knows whom it has disturbed, and so which rounds must succeed
-and who must be in each sum.
+and who must be in each sum. The server is honest, so no client may refuse it.
 """
 
+import math
 import random
 from collections import Counter
 from itertools import count
@@ -44,7 +45,7 @@ class Life:
         self.source, self.outcomes, self.events = random.Random(seed), Counter(), Counter()
         self.threat = self.source.choice(THREATS)
         self.clients = [Client() for _ in range(self.source.randint(FEWEST, MOST - 1))]
-        self.former, self.disturbed = [], set()
+        self.former = []
         self.start_series()
 
     def play(self):
@@ -61,6 +62,7 @@ class Life:
         roster = [client.identity.public for client in self.clients]
         self.series = secagg.Series(roster, threat=self.threat)
         self.policy = secagg.Policy(roster, CODEC, threat=self.threat)
+        self.unnoticed = set()  # places whose lost state the server has had no chance to notice
 
     def change_membership(self):
         clients, source = self.clients, self.source
@@ -79,44 +81,44 @@ class Life:
         values = [[source.randint(-1000, 1000) for _ in range(3)] for _ in places]
         absent = {i for i in places if self.happens("known absence", 0.02)}
         silent_from = {i: source.randrange(4) for i in places if self.happens("dropout", 0.05)}
-        forgetful = {i for i in places if self.happens("state lost", 0.02)}
-        for place in forgetful:
-            self.clients[place].lose_state()
-        asked, exchanges = Counter(), count()
+        for place in places:
+            if self.happens("state lost", 0.02):
+                self.clients[place].lose_state()
+                self.unnoticed.add(place)
+        excused, reads, exchanges = absent | self.unnoticed, [], count()
 
         def respond(place, request):
             def value():
-                asked[place] += 1
+                reads.append(place)
                 return np.array(values[place], np.int32)
 
             if self.happens("restart from saved state", 0.1):
                 self.clients[place].restart()
-            try:
-                member = self.clients[place].member
-                return member.respond(request, self.policy, value, context=context)
-            except secagg.PeerError as error:
-                return error
+            self.unnoticed.discard(place)
+            return self.clients[place].member.respond(request, self.policy, value, context=context)
 
         def exchange(requests):
             assert absent.isdisjoint(requests), "an absent client was asked"
             turn = next(exchanges)
             assert turn < 20, "the round does not end"
-            heard = (i for i in requests if silent_from.get(i, turn + 1) > turn)
-            return {place: respond(place, requests[place]) for place in heard}
+            silent = {i for i in requests if silent_from.get(i, math.inf) <= turn}
+            excused.update(silent)
+            return {i: respond(i, request) for i, request in requests.items() if i not in silent}
 
-        disturbed = absent | forgetful | silent_from.keys()
-        # A round prepares the next one's keys, so a mishap can cost its client both.
-        excused = disturbed | {i for i in places if self.clients[i] in self.disturbed}
-        self.disturbed = {self.clients[place] for place in disturbed}
         try:
             result = self.series.run(CODEC, exchange, context=context, absent=absent)
         except secagg.TooFewClients:
-            assert len(excused) > self.series.plan.dropouts, "a round failed without cause"
+            result = None
+        assert len(reads) == len(set(reads)), "a client gave its input twice"
+        # From the specification, so that a wrong plan cannot excuse itself.
+        dropouts = math.floor((self.threat.dropout or 0) * len(places))
+        if result is None:
+            assert len(excused) > dropouts, "a round failed without cause"
             self.outcomes["TooFewClients"] += 1
             return
         included = set(result.included)
-        assert set(places) - excused <= included <= asked.keys(), "the wrong clients are in the sum"
-        assert len(included) >= len(places) - self.series.plan.dropouts, "the sum is too small"
+        assert set(places) - excused <= included <= set(reads), "the wrong clients are in the sum"
+        assert len(included) >= len(places) - dropouts, "the sum is too small"
         exact = [sum(column) for column in zip(*(values[i] for i in included), strict=True)]
         assert result.value.tolist() == exact, "the sum is wrong"
         self.outcomes["result"] += 1
