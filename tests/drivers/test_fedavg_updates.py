@@ -97,10 +97,10 @@ def test_a_series_client_refuses_an_impossible_number_of_threads():
         Member(None, threads=0)
 
 
-@pytest.mark.parametrize("setting", [{"clip": "yes"}, {"bound": 0}])
-def test_a_bad_setting_is_named(setting):
-    with pytest.raises(UsageError, match=f"^{min(setting)} must"):
-        NodeSettings(**setting)
+@pytest.mark.parametrize(("name", "value"), [("clip", "yes"), ("bound", 0)])
+def test_a_bad_setting_is_named(name, value):
+    with pytest.raises(UsageError, match=f"^{name} must"):
+        NodeSettings(**{name: value})
 
 
 def test_the_node_config_takes_precedence_over_the_code():

@@ -53,7 +53,7 @@ def test_a_comment_admits_nobody(line):
     [
         (f"{BO} {CY}", "one identity"),
         (f"{ANN} again", "listed already, as Ann"),
-        (str(BO)[:-1], ""),
+        (str(BO)[:-1], "72 hexadecimal digits"),
         (BO.key.hex(), "part of an identity"),
         ("secagg-roster-2", "alone in its file"),
         ("secagg-roster-3", "newer format"),
@@ -140,6 +140,7 @@ def test_a_fingerprint_covers_the_keys_and_the_authority_but_no_order_or_name():
 @pytest.mark.parametrize("limit", [10, 2**20, 2**21 + 1])
 def test_a_file_is_read_whole_up_to_its_limit_and_refused_past_it(tmp_path, limit):
     (path := tmp_path / "text").write_text("a" * limit)
+    # Compared outside the assertion, which on a failure would diff megabytes.
     is_whole = read_text(path, limit) == "a" * limit
     assert is_whole
     path.write_text("a" * (limit + 1))

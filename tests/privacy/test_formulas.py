@@ -48,11 +48,12 @@ def test_the_largest_sum_of_magnitudes_is_that_of_the_evenest_input(l2_squared, 
 
 @pytest.mark.parametrize(("l1", "l2_squared"), [(2, 2), (6, 9), (9, 81)])
 @pytest.mark.parametrize("variance", [0.3, 3, 70])
-def test_the_curve_is_the_published_one_and_rho_is_its_steepest_chord(l1, l2_squared, variance):
+def test_the_curve_is_the_published_one_and_rho_bounds_it_at_each_order(l1, l2_squared, variance):
     sensitivity, orders = Sensitivity(l1, l2_squared), np.arange(2.0, 200)
     curve = published_divergence(l1, l2_squared, variance, orders)
     own = sensitivity.slope(variance) * orders + sensitivity.excess(variance, orders)
     np.testing.assert_allclose(own, curve, rtol=1e-12)
+    assert (curve <= sensitivity.rho(variance) * orders * (1 + 1e-12)).all()
     # Each of the theorem's two forms bounds the curve alone, so rho may use the better one.
     orders = np.array([2, 3, 1e12])
     first = ((2 * orders - 1) * l2_squared + 6 * l1) / (4 * variance**2) / orders

@@ -171,4 +171,5 @@ def test_a_member_draws_the_whole_noise_on_exactly_the_noised_lanes():
     lanes = np.concatenate(list(member_noise([NoiseRun(noised, Gaussian(100)), NoiseRun(7, None)])))
     assert (len(lanes), lanes.dtype) == (noised + 7, np.int64)
     assert lanes[:noised].std() == pytest.approx(100, rel=0.05)  # 18 standard errors
-    assert not lanes[noised:].any()
+    # The deviation would not show a few bare lanes. Five draws are all 0 with chance 10^-12.
+    assert lanes[2**16 : noised].any() and not lanes[noised:].any()
