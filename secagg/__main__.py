@@ -1,5 +1,6 @@
 """The `secagg` command. It is installed with the library, whether or not its extra is."""
 
+import gc
 import io
 import signal
 import sys
@@ -18,8 +19,12 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     if not all(map(find_spec, ("polars", "safetensors", "typer", "uvicorn"))):
         sys.exit(f"error: {MissingExtra('the secagg command', 'net')}")
+    # Modules live as long as the process, so searching them for garbage only slows each command.
+    gc.disable()
     from secagg.cli.app import run  # noqa: PLC0415 (it needs the extra)
 
+    gc.freeze()
+    gc.enable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names need not fit the locale
     for stop in signal.Signals:

@@ -20,16 +20,33 @@ round the server is a `Hub`, and each client has a `Session`:
 array([3., 3.])
 """
 
+import pkgutil
+from typing import TYPE_CHECKING
+
 from secagg.drivers.http.committee.admission import admission_hook
 from secagg.drivers.http.committee.courier import Call, Courier
-from secagg.drivers.http.committee.hub import CommitteeHub
 from secagg.drivers.http.committee.member import serve_as_member
 from secagg.drivers.http.errors import Disconnected, NotAdmitted
 from secagg.drivers.http.limits import Limits
 from secagg.drivers.http.reports import Progress, Receipt
-from secagg.drivers.http.series.hub import Hub
 from secagg.drivers.http.series.offer import Offer
 from secagg.drivers.http.series.session import Session
+
+if TYPE_CHECKING:
+    from secagg.drivers.http.committee.hub import CommitteeHub
+    from secagg.drivers.http.series.hub import Hub
+else:
+    _HUBS = {"CommitteeHub": "committee", "Hub": "series"}
+
+    def __getattr__(name: str) -> type:
+        """Import a hub at its first use, so that a client loads no web server and no database."""
+        if name not in _HUBS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(f"secagg.drivers.http.{_HUBS[name]}.hub:{name}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Call",

@@ -15,21 +15,22 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from secagg import net
 from secagg._checks import positive_number
 from secagg._files import Reservation, require_new, write_new
 from secagg.cli import committee as stored
 from secagg.cli import committee_planning, parties, planning, rosters, spending
 from secagg.cli import options as o
-from secagg.cli.numerals import Mark
+from secagg.cli.loading import load_task
 from secagg.cli.parties import introduce, say, told_if_interrupted
 from secagg.cli.rules import TrustOptions
 from secagg.cli.sent_inputs import SentInputs
-from secagg.cli.settings import CodecOptions, Kind, forbid
+from secagg.cli.settings import CodecOptions, Kind, Mark, forbid
 from secagg.cli.status import JoinStatus, ServeStatus
-from secagg.cli.tasks import FileTask, Reading, load_task
+from secagg.cli.tasks import FileTask, Reading
 from secagg.crypto.identity import Identity, PublicIdentity
 from secagg.errors import RoundAborted, SecAggError, UsageError
-from secagg.net import Courier, Hub, Offer, Session
+from secagg.net import Courier, Offer, Session
 from secagg.parties import keyfiles
 from secagg.parties.patience import checked_patience
 from secagg.parties.rosters import OwnRoster
@@ -150,14 +151,14 @@ def serve(
             common |= {"trust": _checked_trust(rules, clients, task), "share": share}
             common["patience"] = checked_patience(wait if patience is None else patience)
             serving: Callable[..., Coroutine[Any, Any, Result[Any]]]
-            serving = partial(parties.serve, Hub(clients, **hub_options), clients)
+            serving = partial(parties.serve, net.Hub(clients, **hub_options), clients)
         else:
+            from secagg.cli.service import CommitteeService  # its database is slow to import
+
             forbid(_SENDERS_LEAVE, share=share)
             forbid("a committee round, which waits for its members anyway", patience=patience)
             common |= stored.sender_counts(rules.with_committee(task.codec), wanted, clients)
-            service = stored.CommitteeService(
-                committee, clients, admit, database, out, **hub_options
-            )
+            service = CommitteeService(committee, clients, admit, database, out, **hub_options)
             serving = service.serve
         if like is not None:
             _describe(task, like)

@@ -1,23 +1,18 @@
 """Numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from secagg.cli.settings import Mark
 from secagg.cli.sheets import Sheet
 from secagg.errors import UsageError
 
 _LARGEST_EXACT = 2**53
 _SIGNS = {"\u2212": "-", **dict.fromkeys("\xa0\u202f\u2009'\u2019", " ")}
-
-
-class Mark(StrEnum):
-    point = "point"
-    comma = "comma"
 
 
 class Numerals:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from secagg.drivers.http.listener import DEFAULT_PORT
+from secagg.drivers.http import DEFAULT_PORT
 
 
 class ThreatName(StrEnum):

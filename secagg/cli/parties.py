@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from secagg import net
 from secagg._files import Reservation
 from secagg.cli.status import JoinStatus, ServeStatus
 from secagg.cli.tasks import FileTask
 from secagg.crypto.identity import PublicIdentity
 from secagg.errors import Reason, Refusal, RoundAborted, SecAggError, UsageError
-from secagg.net import Courier, Disconnected, Hub, Progress, Receipt, Session
+from secagg.net import Courier, Disconnected, Progress, Receipt, Session
 from secagg.parties import keyfiles
 from secagg.parties.trust import Trust
 from secagg.protocol.messages import Phase
@@ -38,7 +39,7 @@ def told_if_interrupted(status: ServeStatus | JoinStatus) -> Iterator[None]:
 
 
 async def serve(
-    hub: Hub,
+    hub: "net.Hub",
     roster: Mapping[PublicIdentity, str],
     task: FileTask,
     out: Reservation,
@@ -87,7 +88,7 @@ async def serve(
     return result
 
 
-async def _gather(hub: Hub, roster: Mapping[PublicIdentity, str], wait: float) -> None:
+async def _gather(hub: "net.Hub", roster: Mapping[PublicIdentity, str], wait: float) -> None:
     clock = asyncio.get_running_loop().time
     start_by, seen = clock() + wait, set[PublicIdentity]()
     while len(hub.connected) < len(roster) and clock() < start_by:

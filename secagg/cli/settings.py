@@ -19,6 +19,13 @@ _DEFAULT_MAX_LENGTH = 64
 Union = codecs.BitmapUnion | codecs.SketchUnion | codecs.NoisyUnion
 
 
+class Mark(StrEnum):
+    """The decimal mark of a table."""
+
+    point = "point"
+    comma = "comma"
+
+
 class Kind(StrEnum):
     sum = "sum"
     mean = "mean"

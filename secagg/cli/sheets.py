@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from secagg.errors import UsageError
 
-SUFFIXES = (".csv", ".tsv")
 MAX_BYTES = 2**28
 
 _SEPARATORS = "\t;|,"

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from secagg.cli import label_columns, numerals, sheets
-from secagg.cli.numerals import Mark
+from secagg.cli.settings import Mark
 from secagg.errors import UsageError
 
 # A spreadsheet runs such a cell as a formula, quoted or not, unless an apostrophe leads it. Where

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from secagg.cli import committee, parties
+from secagg.cli import parties, service
 from secagg.cli.app import run
 from tests.cli.kit import JOIN, NAMES
 
@@ -22,7 +22,7 @@ def secagg_command(capsys, monkeypatch):
         with monkeypatch.context() as patch:
             for party in ("serve", "join", "send"):
                 patch.setattr(parties, party, _no_socket)
-            patch.setattr(committee.CommitteeService, "serve", _no_socket)
+            patch.setattr(service.CommitteeService, "serve", _no_socket)
             status = run(line.split())
         return status, *capsys.readouterr()
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import secagg
+from secagg.cli.loading import load_task
 from secagg.cli.sent_inputs import SentInputs
 from secagg.cli.settings import CodecOptions, Kind
-from secagg.cli.tasks import load_task
 from tests.cli.kit import NAMES
 
 NOISE = "--max-norm 1 --epsilon 2 --delta 1e-6 --rounds 2"

@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save_file
 import secagg
 from secagg._files import Reservation
 from secagg.cli.app import run
+from secagg.cli.loading import load_task
 from secagg.cli.settings import CodecOptions, Kind
-from secagg.cli.tasks import load_task
 from secagg.net import Hub, Limits
 from secagg.parties.keyfiles import read_roster
 from tests.cli.kit import JOIN, NAMES, save_numbers

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import secagg
-from secagg.cli.numerals import Mark
-from secagg.cli.settings import CodecOptions, Kind
+from secagg.cli.loading import load_task
+from secagg.cli.settings import CodecOptions, Kind, Mark
 from secagg.cli.tables import read_table
-from secagg.cli.tasks import Reading, load_task
+from secagg.cli.tasks import Reading
 from tests.cli.kit import NAMES
 
 

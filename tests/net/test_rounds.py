@@ -207,6 +207,18 @@ def test_the_extra_is_imported_only_on_demand_and_named_when_missing():
         assert "pip install '.[net]'" in stream and stream.count("\n") == 1
 
 
+def test_a_client_loads_no_server_and_no_reader_of_tables():
+    code = """if True:
+        import sys, secagg.cli.app, secagg.net
+        slow = {"polars", "prometheus_client", "sqlalchemy", "uvicorn"}
+        assert not slow & sys.modules.keys(), slow & sys.modules.keys()
+        assert "Hub" in dir(secagg.net) and not hasattr(secagg.net, "hub")
+        from secagg.net import CommitteeHub, Hub
+        assert (CommitteeHub.__name__, Hub.__name__) == ("CommitteeHub", "Hub")
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_soak_test_can_fail():
     exact = sum(soak.soak_parties.input_of(0, client).astype(np.int64) for client in range(3))
 

@@ -9,5 +9,7 @@ _NEEDED = "httptools", "httpx", "prometheus_client", "socksio", "sqlalchemy", "s
 if not all(map(find_spec, _NEEDED)):
     raise MissingExtra("the network driver", "net")
 
+DEFAULT_PORT = 8765
+
 log = logging.getLogger("secagg.net")
 log.addHandler(logging.NullHandler())

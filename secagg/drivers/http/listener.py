@@ -20,7 +20,6 @@ from secagg.drivers.http import log, tls
 from secagg.drivers.http.limits import Limits
 from secagg.errors import UsageError
 
-DEFAULT_PORT = 8765
 MAX_HEAD_BYTES = 2**16
 
 # uvicorn warns of every stray connection, so strangers could fill the log.

@@ -15,7 +15,7 @@ from secagg._checks import positive_number
 from secagg._files import File
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.http import log, tls
+from secagg.drivers.http import DEFAULT_PORT, log, tls
 from secagg.drivers.http.app import service_app
 from secagg.drivers.http.committee import stored_rounds
 from secagg.drivers.http.committee.admission import Admit
@@ -31,7 +31,7 @@ from secagg.drivers.http.committee.worker import Worker
 from secagg.drivers.http.errors import ErrorResponse, finished
 from secagg.drivers.http.inputs import checked_bytes
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.http.listener import DEFAULT_PORT, Listener
+from secagg.drivers.http.listener import Listener
 from secagg.drivers.http.reports import Progress
 from secagg.drivers.http.signing import SignatureCheck
 from secagg.errors import RoundAborted, UsageError

@@ -10,10 +10,10 @@ from typing import Self, TypeVar
 from secagg._files import File
 from secagg.codecs.base import Codec
 from secagg.crypto.identity import PublicIdentity
-from secagg.drivers.http import log, tls
+from secagg.drivers.http import DEFAULT_PORT, log, tls
 from secagg.drivers.http.inputs import checked_bytes
 from secagg.drivers.http.limits import Limits
-from secagg.drivers.http.listener import DEFAULT_PORT, Listener
+from secagg.drivers.http.listener import Listener
 from secagg.drivers.http.reports import Progress
 from secagg.drivers.http.series import wire
 from secagg.drivers.http.series.board import Board, Ending
