@@ -22,6 +22,8 @@ _KEY = re.compile(r"secagg-(?:public|secret)-[0-9a-z-]*", re.IGNORECASE)
 _PIECE_OF_KEY = re.compile(r"[0-9a-f]{24}", re.IGNORECASE)
 # Spreadsheets, and files that are joined end to end, leave these around a key or a name.
 _PADDING = " \t\xa0,;:|=\"'\ufeff\u200b\x1a"
+# "Site #2" and "C# team" are names, but any other mark before a key may be meant to revoke it.
+_UNCLEAR_MARK = re.compile(rf"(?<!\w)#(?! ?\d)|#[{_PADDING}]*$")
 
 
 def read_identity(path: File) -> Identity:
@@ -142,6 +144,11 @@ def _entries(text: str, source: object) -> Iterator[tuple[str, PublicIdentity, s
         if len(keys) > 1:
             raise UsageError(f"{place}: write one identity on a line")
         if keys:
+            if _UNCLEAR_MARK.search(line.partition(keys[0])[0]):
+                raise UsageError(
+                    f"{place}: the # before this key may be part of a name or may revoke the key; "
+                    "move it to the start of the line to revoke the key, or delete it to keep it"
+                )
             with _errors_at(place):
                 identity = PublicIdentity.parse(keys[0])
             yield place, identity, _clean_name(line.replace(keys[0], " "))

@@ -30,12 +30,13 @@ SIGNED = SignedRoster.sign(NAMES, AUTHORITY)
         (f"St \t Ann\x07 Ward;{ANN}", "St Ann Ward"),
         (f"{ANN} Ann # since May # not {CY}", "Ann"),
         (f"Site #2, {ANN}", "Site 2"),
+        (f"Site # 2 of the C# team;{ANN}", "Site 2 of the C team"),
         (f"{ANN} {'a' * 201}", "a" * 200),
         (f"{ANN} {'a' * 199},b", "a" * 199),
         (f"{ANN},{'a' * 200}", "a" * 200),
         (f"{ANN}", f"key {ANN.key.hex()[:8]}"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_name_is_what_stands_beside_the_key(line, name):
     assert parse_roster(line, "roster.txt") == {ANN: name}
@@ -52,13 +53,17 @@ def test_a_comment_admits_nobody(line):
     ("line", "cause"),
     [
         (f"{BO} {CY}", "one identity"),
+        *[
+            (f"{before}{BO}", "may revoke the key")
+            for before in ("Bo,#", "Bo#", 'Bo#,"', "Bo left # ", '"Bo","# left ', "Site #2;# ")
+        ],
         (f"{ANN} again", "listed already, as Ann"),
         (str(BO)[:-1], "72 hexadecimal digits"),
         (BO.key.hex(), "part of an identity"),
         ("secagg-roster-2", "alone in its file"),
         ("secagg-roster-3", "newer format"),
     ],
-    ids=range(6),
+    ids=range(12),
 )
 def test_a_bad_line_is_named_by_its_file_and_number(tmp_path, line, cause):
     (tmp_path / "roster.txt").write_text(f"{ANN} Ann\n\n{line}\n")
