@@ -9,14 +9,11 @@ from typer import Argument, Option, Typer
 import secagg
 from fedrec.cli.arguments import Committee, Json
 from fedrec.cli.display import out, print_json, printable
-from fedrec.data.dataset import DAY
 from fedrec.federation.guarantee import guarantee
-from fedrec.recipes import Recipe
 
 if TYPE_CHECKING:
     from fedrec.deployment import Device
 
-USUAL = Recipe().privacy
 Folder = Annotated[Path, Argument(help="The device's own folder.")]
 Ids = Annotated[list[str] | None, Option(metavar="ID", help="Repeat it for each article.")]
 
@@ -34,12 +31,12 @@ def install(
     folder: Folder,
     url: Annotated[str, Option("--server", help="The publisher's service.")],
     committee: Committee,
-    epsilon: Annotated[float, Option(help="The budget for one period.")] = USUAL.epsilon,
-    delta: Annotated[float, Option(help="The delta that goes with it.")] = USUAL.delta,
-    period_days: Annotated[int, Option(help="Days until it renews.")] = USUAL.budget_period // DAY,
+    epsilon: Annotated[float | None, Option(help="The budget for one period; at first 2.")] = None,
+    delta: Annotated[float | None, Option(help="Its delta; at first 1e-6.")] = None,
+    period_days: Annotated[int | None, Option(help="Days until it renews; at first 30.")] = None,
     ca: Annotated[Path | None, Option(help="A certificate to trust.")] = None,
 ) -> None:
-    """Pin the committee and the budget. A key, clicks and spending in the folder are kept."""
+    """Pin the committee and the budget. A key, clicks, spending and unstated limits are kept."""
     members = secagg.read_roster(committee)
     device = _device().install(
         folder, url, members, epsilon=epsilon, delta=delta, period_days=period_days, ca=ca

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Self
 
 import secagg
-from fedrec.data.dataset import DAY
 from fedrec.deployment import ranking
 from fedrec.deployment.clock import Clock
 from fedrec.deployment.downloading import Downloader, own_library
@@ -18,12 +17,10 @@ from fedrec.deployment.reading import Reading
 from fedrec.deployment.replies import Replies
 from fedrec.deployment.terms import report_terms, task_of, trains
 from fedrec.errors import DataError, RunError
-from fedrec.federation.spending import OWN, Account, open_budgets
-from fedrec.recipes import Recipe
+from fedrec.federation.spending import OWN, Account
 from fedrec.runs.storage import locked
 from secagg.net import Courier, Disconnected
 
-USUAL = Recipe().privacy
 _IDENTITY = "identity.key"
 _PATIENCE, _LONGEST_SYNC = 5, 600  # seconds
 
@@ -53,9 +50,9 @@ class Device:
         url: str,
         committee: Iterable[secagg.PublicIdentity],
         *,
-        epsilon: float = USUAL.epsilon,
-        delta: float = USUAL.delta,
-        period_days: int = USUAL.budget_period // DAY,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        period_days: int | None = None,
         ca: str | os.PathLike[str] | None = None,
         clock: Clock | None = None,
     ) -> Self:
@@ -65,9 +62,12 @@ class Device:
         that each period of `period_days` may cost. No publisher can change these. `ca` names a
         private certificate to trust. A key, clicks and spending in the folder are kept.
 
-        It raises `RunError` for fewer than two committee members or a change of the period's
-        length, `RecipeError` for a budget that is not valid, and `secagg.UsageError` for a bad
-        address.
+        A limit that you leave out stays as it was pinned. On a new device it is the default
+        recipe's: epsilon 2 and delta 1e-6 for 30 days.
+
+        It raises `RunError` for fewer than two committee members, a change of the period's length
+        or a device that has lost its budget file. It raises `RecipeError` for a budget that is not
+        valid, and `secagg.UsageError` for a bad address.
         """
         home, members = Path(folder).expanduser(), list(committee)
         trusted = None if ca is None else str(Path(ca).expanduser().absolute())
@@ -77,13 +77,13 @@ class Device:
         with locked(home):
             key = f"{identity.export()}\n".encode()
             secagg.write_new(home / _IDENTITY, key, private=True, unless_there=True)
-            pin(home, url, members, (epsilon, delta, period_days * DAY), trusted, now)
+            pin(home, url, members, (epsilon, delta, period_days), trusted, now)
         return cls(home, clock=clock)
 
     @property
     def epsilon_spent(self) -> float:
         """The epsilon spent in the current period, whose first report pays for all its reports."""
-        budgets = open_budgets(self.folder, self.promise.epsilon, self.promise.delta)
+        budgets = self.promise.budgets(self.folder)
         period = self.promise.calendar.at(self._clock.now())
         return Account(budgets, OWN, period.number).budget.epsilon_spent
 
@@ -122,7 +122,8 @@ class Device:
         The result maps `counts`, and `training` if the device trains, to a text such as `sent`.
 
         It raises `secagg.net.Disconnected` while the device is offline, `secagg.net.NotAdmitted` if
-        the publisher's hook refuses it, and `RunError` if another sync is running in the folder.
+        the publisher's hook refuses it, and `RunError` if another sync is running in the folder or
+        the budget file is lost.
         """
         with locked(self.folder):
             try:

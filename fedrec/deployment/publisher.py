@@ -80,7 +80,7 @@ class Publisher:
 
                 jobs.append(Learning(folder / "training.json", *shared).run)
             async with hub:
-                self.url, rounds = hub.url, Rounds(hub, self._clock, len(members))
+                self.url, rounds = hub.url, Rounds(hub, database, self._clock, len(members))
                 _LOG.info("serving %s", self.url)
                 work = [self._watcher.run(), *(job(rounds) for job in jobs)]
                 running = [asyncio.create_task(each) for each in work]

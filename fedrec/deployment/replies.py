@@ -69,7 +69,7 @@ class Replies:
         """The budget and its period follow this device's promise and clock, and no message."""
         promise, reading = self.promise, Reading(self.folder)
         period = promise.calendar.at(self.clock.now())
-        budgets = open_budgets(self.folder, promise.epsilon, promise.delta)
+        budgets = promise.budgets(self.folder)
         device = Device(OWN, None, Account(budgets, OWN, period.number))  # type: ignore[arg-type]
         steps = budgets.account(f"attempt {attempt} in period {period.number}")
         with budgets.transaction():

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import shlex
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -9,6 +11,7 @@ import msgspec
 import secagg
 from fedrec.deployment.clock import Clock
 from fedrec.deployment.feed import MOST_READERS, Question, encode
+from fedrec.errors import RunError
 from secagg.net import CommitteeHub
 
 POLL = 0.1  # seconds between looks at the clock, which may jump
@@ -26,8 +29,8 @@ class Opened(msgspec.Struct):
 
 
 class Rounds:
-    def __init__(self, hub: CommitteeHub, clock: Clock, members: int) -> None:
-        self._hub, self.clock, self.members = hub, clock, members
+    def __init__(self, hub: CommitteeHub, database: Path, clock: Clock, members: int) -> None:
+        self._hub, self._database, self.clock, self.members = hub, database, clock, members
 
     async def until(self, time: float) -> None:
         while self.clock.now() < time:
@@ -41,13 +44,20 @@ class Rounds:
         The hub keeps a sum until the next round of that name begins. So a caller that is killed
         before it has saved the sum gets the same one again.
         """
-        question = opened.question
+        question, payload = opened.question, encode(opened.question)
 
         async def run(wait: float) -> secagg.Result[Any]:
             wanted = min(MOST_READERS, _ROOM * question.readers)
-            return await self._hub.run(
-                codec, min_senders=1, wanted=wanted, wait=wait, payload=encode(question), name=name
-            )
+            try:
+                return await self._hub.run(
+                    codec, min_senders=1, wanted=wanted, wait=wait, payload=payload, name=name
+                )
+            except secagg.UsageError as error:
+                raise RunError(
+                    f"{name}: {error}\nIf the committee has changed, start with the old one to "
+                    "finish this round, or give up its inputs with `secagg abandon --database "
+                    f"{shlex.quote(str(self._database))} --name {name}`"
+                ) from None
 
         # A hub's own `wait` stands still during an outage, and would shift the whole schedule.
         while self.clock.now() < opened.closes:
