@@ -57,6 +57,7 @@ class Server:
         self.progress: Progress = no_progress
         self.joint_news: Indices | None = None  # a noisy union of all readers, formed once
         self.pairs: Floats | None = None  # the noised statistic of pairs, summed once
+        self.last_step = -1  # the last round that has begun to change the weights
         self._unchanging = StillVectors(model, terms.recipe.model)
         self.optimizer = self._optimizer()
 
@@ -100,6 +101,7 @@ class Server:
                 self._learn_pairs(union, transport)
             union = self.with_listed(union)
             update = self.collect(number, members, union, transport)
+        self.last_step = number
         if update is not None and self.set_gradients(union, update):
             self.optimizer.step()
         if number + 1 == self.rounds:

@@ -126,6 +126,11 @@ class FederationTerms:
         privacy = self.level.part(share, 1 + later)
         return codecs.ClippedSum(np.zeros(2, np.float32), 0.5**0.5, privacy=privacy)
 
+    def check_codecs(self) -> None:
+        """Raises `UsageError` if a share of the budget needs more noise than its sum can hold."""
+        self.update_codec(1)
+        _ = self.pairs and self.pairs_codec, self.validates and self.validation_codec
+
     def split(self, clicks: Impressions) -> tuple[Impressions, Impressions]:
         """Splits a device's rows into those to train on, and the newest fifth to validate on.
 

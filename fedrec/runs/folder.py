@@ -99,6 +99,7 @@ class RunFolder:
     def abandon(self) -> None:
         """Frees the folder of a run that never began."""
         self.remove_devices()
+        shutil.rmtree(self.path / "server", ignore_errors=True)
         (self.path / MANIFEST).unlink(missing_ok=True)
 
     def save_weights(self, number: int, model: Model) -> None:

@@ -122,6 +122,14 @@ class DrawnSums:
             for time, used in self._used
             for reader in np.flatnonzero(used).tolist()
         ]
+
+        def enter() -> None:
+            for account, used in uses:
+                account.used_by_reports.record(name, used * terms.price)
+            for period in self._drawn:
+                self._mark(period).record(b"drawn", 1)
+            fleet.budgets.account(self.receipt).record(b"drawn", 1)
+
         with fleet.budgets.transaction():
             repeated = any(self._mark(period).spent for period in self._drawn)
             if repeated or any(used > terms.squares_left(account) for account, used in uses):
@@ -129,11 +137,12 @@ class DrawnSums:
                     "another run on the same ledger has asked the devices for reports meanwhile, "
                     "so these sums are not kept; start from that run"
                 )
-            for account, used in uses:
-                account.used_by_reports.record(name, used * terms.price)
-            for period in self._drawn:
-                self._mark(period).record(b"drawn", 1)
-            fleet.budgets.account(self.receipt).record(b"drawn", 1)
+            try:
+                enter()
+            except BaseException:
+                # The ledger keeps what was entered, and without the receipt that buys nothing.
+                enter()  # which repeats no entry
+                raise
 
     def _mark(self, period: int) -> secagg.Budget:
         """An account that has spent something once a run has kept this period's sum."""

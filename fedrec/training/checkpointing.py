@@ -1,6 +1,7 @@
 """Trains into a run folder: validates, writes checkpoints, and resumes."""
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -65,24 +66,25 @@ def fit(
         if earlier and not trends:
             carry = earlier.carry()
         trainer: BaseTrainer[Any]
-        given: dict[str, Any] = {"table": table, "trends": trends, "carry": carry}
+        given: dict[str, Any] = {"table": table, "trends": trends}
         if recipe.training.method != "federated":
             kind = CentralTrainer if recipe.training.method == "central" else LocalNoiseTrainer
-            trainer = kind(data, recipe, progress=progress, **given)
+            trainer = kind(data, recipe, progress=progress, carry=carry, **given)
         else:
             if level_of(recipe).noised:
                 before = earlier.manifest if earlier else None
                 given["fleet"] = allotted_fleet(data, manifest, files.ledger(manifest), before)
                 if manifest.sealed:
                     files.save_manifest(manifest)
-            given["stage"] = partial(staged.save, carry)
-            trainer = Trainer(data, recipe, progress=progress, totals=totals, **given)
+            trainer = Trainer(data, recipe, progress=progress, collect=False, **given)
             if earlier and trainer.server.terms.inherits_joint_news:
                 files.save_joint_news(joint_news := earlier.joint_news())
                 progress(JOINT_NEWS, len(joint_news), len(data.articles))
         checkpoints = _Checkpoints(files, data, trainer, manifest, totals, staged, carry)
         if earlier:
             checkpoints.load(earlier.files, earlier.manifest, earlier.manifest.best)
+        if isinstance(trainer, Trainer):  # last, so that nobody pays for a run that cannot begin
+            trainer.collect_trends(data, totals, carry, partial(staged.save, carry))
         return checkpoints
 
     # This is checked before the lock too, whose file must not appear in a folder that is not ours.
@@ -105,7 +107,7 @@ def fit(
                 checkpoints = begin(anew=True)
             except (FedRecError, secagg.SecAggError):
                 # The corrected command should find the folder free, unless it holds a sum.
-                if not totals.exist():
+                if not (totals.exist() or staged.paid_for(manifest, data)):
                     files.abandon()
                 raise
         else:
@@ -174,7 +176,12 @@ class _Checkpoints:
             self._save()
         self._keep_joint_news()
         self._keep_pairs()
-        self.trainer.run(self._after_round, lambda: self.manifest.out_of_patience)
+        try:
+            self.trainer.run(self._after_round, lambda: self.manifest.out_of_patience)
+        except BaseException:
+            with suppress(FedRecError, secagg.SecAggError):  # the first error names the cause
+                self._keep_rounds()
+            raise
 
     def load(self, folder: RunFolder, manifest: Manifest, number: int) -> None:
         """Loads the weights and ID embeddings of a checkpoint of this run or an earlier one."""
@@ -203,6 +210,16 @@ class _Checkpoints:
             server.pairs = self.folder.load_pairs()
             if server.terms.pairs and server.pairs is None:
                 self.folder.save_pairs(server.sum_pairs(trainer.metered))
+
+    def _keep_rounds(self) -> None:
+        """Stores the rounds that devices have paid for since the last checkpoint.
+
+        It does not validate, since `validation_share` pays for the planned checkpoints only.
+        """
+        trainer = self.trainer
+        paid = level_of(trainer.recipe).noised and trainer.rounds_done > self.manifest.rounds_done
+        if paid and isinstance(trainer, Trainer) and trainer.between_steps:
+            self._save(validate=False)
 
     def _save_trends(self) -> None:
         """Devices report a period once, so the trends are stored before anything else is tried."""
@@ -233,13 +250,13 @@ class _Checkpoints:
         if done == trainer.rounds or done % trainer.recipe.training.checkpoint_every == 0:
             self._save()
 
-    def _save(self) -> None:
+    def _save(self, validate: bool = True) -> None:
         folder, trainer, number = self.folder, self.trainer, self.trainer.rounds_done
         folder.save_weights(number, trainer.model)
         folder.save_optimizer(number, trainer.optimizer)
         self.personal |= {self.data.readers[n]: own for n, own in trainer.personal().items()}
         folder.save_personal(number, self.personal)
-        validation = trainer.validate(self.data.validation)
+        validation = trainer.validate(self.data.validation) if validate else None
         loss = fmean(trainer.losses) if trainer.losses else None
         trainer.losses.clear()
         self.manifest.checkpoints.append(

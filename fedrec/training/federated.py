@@ -21,6 +21,7 @@ from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport, Upload
 from fedrec.training.loop import BaseTrainer
 from fedrec.trends.carrying import Carry
+from fedrec.trends.coverage import require_trends
 from fedrec.trends.table import Trends
 
 
@@ -28,6 +29,7 @@ class Trainer(BaseTrainer[RoundReport]):
     """Joins a server, which gets only the catalogue, to simulated devices, which get the clicks.
 
     Where the model needs trends and is given none, the devices report them before any round.
+    With `collect=False` they wait for `collect_trends`, so that the caller's checks come first.
     """
 
     def __init__(
@@ -40,10 +42,8 @@ class Trainer(BaseTrainer[RoundReport]):
         tap: Callable[[Upload], None] | None = None,
         table: ArticleTable | None = None,
         trends: Trends | None = None,
-        totals: StoredTotals | None = None,
-        carry: Carry | None = None,
         fleet: Fleet | None = None,
-        stage: Stage | None = None,
+        collect: bool = True,
     ) -> None:
         if recipe.training.method != "federated":
             raise RecipeError(f"this needs --set training=federated, not {recipe.training.method}")
@@ -58,10 +58,32 @@ class Trainer(BaseTrainer[RoundReport]):
         self.transport = SimulatedTransport(self.fleet, tap)
         self.model, self.optimizer = model, server.optimizer
         model.trends = trends
-        if self.fleet.terms.reporting and trends is None:
-            reports = simulate_reports(server, self.transport, totals, carry, progress, stage)
+        if self.rounds:
+            server.terms.check_codecs()
+        if collect:
+            self.collect_trends(data)
+
+    def collect_trends(
+        self,
+        data: Dataset,
+        totals: StoredTotals | None = None,
+        carry: Carry | None = None,
+        stage: Stage | None = None,
+    ) -> None:
+        """Devices pay here, unless the model has its trends or needs none."""
+        if self.fleet.terms.reporting and self.model.trends is None:
+            self._check_periods(data, carry or Carry())
+            given = totals, carry, self.progress, stage
+            reports = simulate_reports(self.server, self.transport, *given)
             self.reported = self.fleet.reporting.periods, reports
         self.check_trends(data)
+
+    def _check_periods(self, data: Dataset, carry: Carry) -> None:
+        """Raises what `check_trends` would, if every click comes before the first new sum."""
+        terms, rows = self.fleet.reporting, data.train if self.rounds else data.test
+        first = max(terms.periods.start, -(-carry.end // self.recipe.trends.report_period))
+        if rows.next_click and first in terms.periods and (rows.time <= terms.end_of(first)).all():
+            require_trends(carry.trends or Trends.empty(self.recipe.trends), rows, self.recipe)
 
     @property
     def rounds(self) -> int:
@@ -81,6 +103,11 @@ class Trainer(BaseTrainer[RoundReport]):
         report = self.server.run_round(number, self.metered)
         self.rounds_lost += report.update is None
         return report
+
+    @property
+    def between_steps(self) -> bool:
+        """Whether the weights are those of `rounds_done`, with no part of the next step in them."""
+        return self.server.last_step < self.rounds_done
 
     def personal(self) -> dict[int, Floats]:
         return self.fleet.personal()

@@ -1,4 +1,4 @@
-"""Keeps trends from drawn sums through a kill, since readers pay for each period only once.
+"""Keeps trends from drawn sums through any stop, since readers pay for each period only once.
 
 The trends wait among the devices' files while the ledger is charged. A resumed run takes them if
 the ledger holds their receipt. Otherwise nothing has used them, so it deletes them and draws anew.
@@ -6,10 +6,8 @@ the ledger holds their receipt. Otherwise nothing has used them, so it deletes t
 
 import shutil
 
-from msgspec.structs import replace
-
 from fedrec.data.dataset import Dataset
-from fedrec.federation.spending import BUDGET_FILE, open_budgets
+from fedrec.federation.spending import open_budgets
 from fedrec.federation.totals import Reports
 from fedrec.runs.folder import RunFolder
 from fedrec.runs.manifest import Manifest, TrendSource
@@ -36,21 +34,24 @@ class StagedTrends:
         staged = _Staged(TrendSource(self._data, end, reports), receipt)
         write_json(self._note, staged, private=True)
 
+    def paid_for(self, manifest: Manifest, data: Dataset) -> TrendSource | None:
+        """Returns the source of the waiting trends, if the ledger holds their receipt."""
+        if not self._note.exists():
+            return None
+        self._run.require_devices(manifest, with_ledger=True)  # or opening it would make a new one
+        staged, settings = read_json(self._note, _Staged), manifest.recipe.privacy
+        ledger = self._run.ledger(manifest)
+        budgets = open_budgets(ledger, settings.epsilon, settings.delta, data.readers)
+        return staged.source if budgets.account(staged.receipt).spent else None
+
     def recover(self, manifest: Manifest, data: Dataset) -> None:
         """Makes trends that were paid for the run's own, and deletes any others."""
-        ledger, settings = self._run.ledger(manifest), manifest.recipe.privacy
-        if manifest.trends is None and self._note.exists():
-            if not (ledger / BUDGET_FILE).exists():
-                return  # opening it would make a new one, and hide that it is gone
-            staged = read_json(self._note, _Staged)
-            budgets = open_budgets(ledger, settings.epsilon, settings.delta, data.readers)
-            if budgets.account(staged.receipt).spent:
-                paid = replace(manifest, trends=staged.source)
-                carry = self._folder.load_carry(paid, data.articles)
-                assert carry.trends is not None
-                self._run.save_trends(carry.trends, carry)
-                manifest.trends = staged.source
-                self._run.save_manifest(manifest)
+        if manifest.trends is None and (source := self.paid_for(manifest, data)):
+            manifest.trends = source
+            carry = self._folder.load_carry(manifest, data.articles)
+            assert carry.trends is not None
+            self._run.save_trends(carry.trends, carry)
+            self._run.save_manifest(manifest)
         self.remove()
 
     def remove(self) -> None:

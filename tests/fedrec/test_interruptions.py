@@ -1,6 +1,8 @@
-"""Runs that are killed, that share a ledger, or that have only a day's share of the budget."""
+"""Runs that are killed or fail, that share a ledger, or that have a day's share of the budget."""
 
 import pkgutil
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,17 +10,21 @@ import numpy as np
 import pytest
 
 import fedrec as package
+import secagg
 from fedrec.data import view
 from fedrec.data.dataset import DAY
 from fedrec.data.trending import generate_log, write_tables
-from fedrec.errors import DataError, FedRecError
+from fedrec.errors import DataError, FedRecError, RunError
 from fedrec.federation.server import Server
-from fedrec.federation.tasks import PairsTask, UnionTask
+from fedrec.federation.tasks import PairsTask, UnionTask, UpdateTask
 from fedrec.recipes import load_recipe
 from fedrec.runs.folder import RunFolder
+from fedrec.runs.manifest import read_manifest
 from fedrec.simulation.drawn_sums import DrawnSums
 from fedrec.simulation.fleet import Fleet
 from fedrec.simulation.transport import SimulatedTransport
+from fedrec.training.federated import Trainer
+from fedrec.trends.table import Trends
 from secagg.codecs import Skellam
 
 LOG = generate_log(readers=20, articles=90, sessions=6, days=3)
@@ -32,6 +38,25 @@ class Killed(BaseException):
 
 def kill(*_):
     raise Killed
+
+
+def ledger(run):
+    with closing(sqlite3.connect(f"{run}/devices/budget.sqlite")) as db:
+        return list(db.iterdump())
+
+
+def failing(patch, owner, name, error, when):
+    """Makes the method raise once, after the first call whose arguments `when` accepts."""
+    real = getattr(owner, name)
+
+    def method(*given):
+        result = real(*given)
+        if when(*given):
+            patch.setattr(owner, name, real)
+            raise error
+        return result
+
+    patch.setattr(owner, name, method)
 
 
 def until(day, log=LOG):
@@ -81,7 +106,7 @@ def test_a_daily_run_killed_while_it_draws_sums_resumes(keys):
     [
         ("fedrec.training.staging.StagedTrends.save", False),
         ("fedrec.simulation.drawn_sums.DrawnSums.settle", True),
-        ("fedrec.training.checkpointing._Checkpoints.load", True),
+        ("fedrec.training.federated.Trainer.check_trends", True),
     ],
 )
 def test_a_daily_run_killed_as_it_pays_for_drawn_sums_keeps_them_only_if_paid(keys, after, paid):
@@ -97,6 +122,96 @@ def test_a_daily_run_killed_as_it_pays_for_drawn_sums_keeps_them_only_if_paid(ke
     assert (Path("second/server/trends.safetensors").read_bytes() == drawn) == paid
     assert not Path("second/devices/staged").exists()
     assert package.train(until(3), "third", start_from="second").manifest.trends.reports.lost == 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "when"),
+    [
+        (Trainer, "check_trends", DataError("no trends"), lambda *_: True),
+        (DrawnSums, "settle", secagg.UsageError("disk full"), lambda *_: True),
+        (RunFolder, "save_trends", OSError("disk full"), lambda run, *_: run.path.name == "second"),
+        (secagg.Budget, "record", KeyboardInterrupt(), lambda _, name, __: b"drawn" in name),
+    ],
+)
+def test_a_daily_run_that_fails_once_it_has_begun_to_pay_keeps_its_sums(
+    keys, monkeypatch, owner, name, error, when
+):
+    package.train(until(1), "first", "counts", **keys, report_period=21_600)
+    failing(monkeypatch, owner, name, error, when)
+    with pytest.raises(type(error)):
+        package.train(until(2), "second", start_from="first")
+    paid = ledger("first")
+    drawn = Path("second/devices/staged/server/trends.safetensors").read_bytes()
+    with pytest.raises(RunError, match="add --resume"):
+        package.train(until(2), "second", start_from="first")
+    package.train(until(2), "second", start_from="first", resume=True)
+    assert Path("second/server/trends.safetensors").read_bytes() == drawn
+    assert ledger("first") == paid
+
+
+def test_a_daily_run_that_fails_before_it_pays_frees_its_folder(keys, monkeypatch):
+    package.train(until(1), "first", "counts", **keys, report_period=21_600)
+    failing(monkeypatch, DrawnSums, "total", RunError("no sum"), lambda *_: True)
+    with pytest.raises(RunError, match="no sum"):
+        package.train(until(2), "second", start_from="first")
+    assert package.train(until(2), "second", start_from="first").manifest.trends.reports.lost == 0
+
+
+@pytest.mark.parametrize("sums", ["drawn", "devices"])
+def test_the_earlier_weights_are_read_before_anyone_pays(keys, sums):
+    package.train(until(1), "first", "counts", **keys, report_period=21_600)
+    paid, [weights] = ledger("first"), Path("first/server").glob("model-*")
+    whole = weights.read_bytes()
+    weights.write_bytes(b"")
+    with pytest.raises(RunError, match="damaged"):
+        package.train(until(2), "second", start_from="first", trend_sums=sums)
+    assert ledger("first") == paid
+    weights.write_bytes(whole)
+    assert package.train(until(2), "second", start_from="first").manifest.trends.reports.lost == 0
+
+
+def test_trends_that_would_come_after_every_click_are_not_asked_for(keys, asked):
+    keys |= {"trend_sums": "devices", "report_period": DAY, "epsilon": 100}
+    clicks = view(LOG.between(0, START + DAY), "recent", 0, next_click=True, hold_out=False)
+    with pytest.raises(DataError, match="has any trends"):
+        package.train(clicks, "run", "pgt", **keys)
+    assert not asked and not Path("run/run.json").exists()
+
+
+@pytest.mark.parametrize("share", ["validation_share", "pairs_share"])
+def test_a_share_too_small_for_its_noise_is_refused_before_anyone_pays(keys, asked, share):
+    keys |= {"trend_sums": "devices", "report_period": DAY, share: 1e-25}
+    with pytest.raises(secagg.UsageError, match="noise"):
+        package.train(until(2), "run", "counts-and-content", **keys)
+    assert not asked and not Path("run/run.json").exists()
+
+
+def test_paid_trends_that_show_no_click_are_kept_by_a_run_of_no_rounds(keys, monkeypatch):
+    monkeypatch.setattr(Trends, "counted", lambda _, times: np.zeros(len(times), np.bool_))
+    clicks = view(LOG.between(0, START + DAY), "recent", 0, next_click=True, hold_out=False)
+    with pytest.raises(DataError, match="has any trends"):
+        package.train(clicks, "run", "pgt", **keys, report_period=21_600)
+    paid = ledger("run")
+    assert package.train(clicks, "run", resume=True, rounds=0).manifest.trends.reports.lost == 0
+    assert ledger("run") == paid
+
+
+@pytest.mark.parametrize(("name", "kept"), [("_union", 2), ("set_gradients", 0)])
+def test_ctrl_c_keeps_the_rounds_that_were_paid_for_but_no_half_step(
+    data, keys, asked, monkeypatch, name, kept
+):
+    keys |= {"epsilon": 100, "checkpoint_every": 9}
+    failing(monkeypatch, Server, name, KeyboardInterrupt, lambda *_: updates() == 2 + (not kept))
+
+    def updates():
+        return asked.count(UpdateTask)
+
+    with pytest.raises(KeyboardInterrupt):
+        package.train(data, "run", **keys)
+    assert read_manifest(Path("run")).rounds_done == kept
+    if kept:
+        run = package.train(data, "run", resume=True)
+        assert (run.round, run.manifest.checkpoints[-1].lost, updates()) == (4, 0, 4)
 
 
 @pytest.mark.parametrize("later", [0, 1])

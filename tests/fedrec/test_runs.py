@@ -18,7 +18,7 @@ from fedrec.runs.loading import load_run
 from fedrec.runs.manifest import read_manifest
 from fedrec.runs.storage import locked
 from fedrec.simulation.fleet import Fleet
-from fedrec.training.checkpointing import fit
+from fedrec.training.checkpointing import _Checkpoints, fit
 
 
 class Killed(BaseException):
@@ -82,7 +82,8 @@ def test_a_protected_resume_refunds_nothing_and_keeps_the_joint_news_set(data, r
     recipe = recipe.updated({"privacy": "protected", "rounds": 99, "drop_rate": 0})
     recipe = recipe.updated({"participations": 2, "epsilon": 100, "union_share": 0.9})
     recipe = recipe.updated({"most_cohorts": 5})
-    with pytest.raises(Killed):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(_Checkpoints, "_keep_rounds", lambda _: None)  # a kill runs no handler
         fit(tmp_path, data, recipe.updated({"checkpoint_every": 3}), progress=killed_after(5))
     last = fit(tmp_path, data, recipe, resume=True).manifest.checkpoints[-1]
     assert (last.round, last.lost) == (10, 2)  # the two that were done twice
