@@ -216,7 +216,9 @@ class Coordinator:
             missing[route.name(node, who and self._name(who, route))] = why
         for seat in absent:
             if isinstance(seat, PublicIdentity):
-                missing[self._name(seat, route)] = "no node that can take part has this key"
+                # A node that has the same name as its key may have given a better reason.
+                name = self._name(seat, route)
+                missing.setdefault(name, "no node that can take part has this key")
             elif seat >= 0:
                 missing.setdefault(route.name(seat), "it was in the first round, and is gone")
         terms = present.terms

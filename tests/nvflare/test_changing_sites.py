@@ -29,3 +29,15 @@ def test_an_absence_and_a_removal_cost_no_round_and_no_training(tmp_path, monkey
     server.run()
     assert logs == [[0, 1, 2, 3]] * 3 + [[0, 1]] and len(pauses) == 5
     assert server.saved[-1].params["steps"] == pytest.approx(4)
+
+
+def test_a_refusal_keeps_its_reason_where_the_roster_names_keys_after_sites(tmp_path):
+    sites = sites_for(tmp_path, [script(1)] * 4)
+    keys = secagg.read_roster(sites[0].local / "roster.txt")
+    named = {who: site.name for who, site in zip(keys, sites, strict=True)}
+    (tmp_path / "roster.txt").write_text(roster_text(named))
+    (sites[2].local / "site-2.key").unlink()
+    with pytest.raises(secagg.TooFewClients) as stopped:
+        Server(sites[:3], roster=str(tmp_path / "roster.txt")).run()
+    assert "site-2: its secagg settings are wrong" in str(stopped.value)
+    assert "site-3: no node that can take part has this key" in str(stopped.value)
