@@ -121,9 +121,9 @@ class Device:
         Call it on a timer and never because of a click, since the server sees when it is called.
         The result maps `counts`, and `training` if the device trains, to a text such as `sent`.
 
-        It raises `secagg.net.Disconnected` while the device is offline, `secagg.net.NotAdmitted` if
-        the publisher's hook refuses it, and `RunError` if another sync is running in the folder or
-        the budget file is lost.
+        It raises `secagg.net.Disconnected` while the device is offline or if a committee member
+        declines the round meanwhile, `secagg.net.NotAdmitted` if the publisher's hook refuses it,
+        and `RunError` if another sync is running in the folder or the budget file is lost.
         """
         with locked(self.folder):
             try:

@@ -39,7 +39,7 @@ class Rounds:
     async def sum(
         self, name: str, opened: Opened, codec: secagg.codecs.Codec[Any]
     ) -> secagg.Result[Any] | None:
-        """Returns None if nobody sent, or a committee member stayed away after the round's end.
+        """Returns None if nobody sent, or a committee member still fails after the round's end.
 
         The hub keeps a sum until the next round of that name begins. So a caller that is killed
         before it has saved the sum gets the same one again.

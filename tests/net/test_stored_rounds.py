@@ -27,6 +27,7 @@ from tests.net.committee_kit import (
     MEMBERS,
     PROVED,
     ROSTER,
+    SENDERS,
     ByHand,
     Clock,
     committee,
@@ -191,6 +192,56 @@ async def test_a_member_with_the_wrong_state_delays_a_round_and_loses_nothing(da
             assert await hub.abandon()
             with pytest.raises(secagg.RoundAborted, match="abandoned"):
                 await round
+
+
+async def test_after_a_decline_no_sender_pays_or_waits_until_the_member_replies(database, tmp_path):
+    async def turned_away():
+        assert await courier(hub, 4).open_call() is None
+        assert await newcomer.place() == await paid.upload(message) == (409, "declined")
+        assert await included.place() == "included"
+        lines = await status_lines(database)
+        assert lines[2].startswith("  2 places") and lines[-1].endswith("has declined")
+
+    async with committee([], database=database) as hub, serving(hub.url, MEMBERS[:1]):
+        async with serving(hub.url, MEMBERS[1:], state=tmp_path):
+            round = start(hub, PROVED, wanted=4)
+            included, paid = await placed(hub, 0), await placed(hub, 2)
+            assert await included.upload(included.message(PROVED, [1]), wait=25) == "included"
+            newcomer, message = (
+                await ByHand(hub.url, SENDERS[3]).fetch(),
+                paid.message(PROVED, [100]),
+            )
+        first = courier(hub, 1)
+        async with serving(hub.url, MEMBERS[1:], state=tmp_path / "empty"):
+            with pytest.raises(Disconnected, match="a committee member has declined"):
+                await asyncio.wait_for(first.send(PROVED, [10]), 10)
+            with pytest.raises(secagg.TooFewClients, match="member 1: declined"):
+                await round
+            await turned_away()
+        opened = asyncio.Event()
+        round = start(hub, PROVED, wanted=4, on_progress=lambda _: opened.set())
+        await opened.wait()
+        await turned_away()
+        async with serving(hub.url, MEMBERS[1:], state=tmp_path):
+            assert (await first.send(PROVED, [10])).included
+            assert await paid.upload(message, wait=25) == "included"
+            await send(hub, PROVED, 3)
+            assert (await round).value[0] == 1111
+
+
+async def test_a_false_reply_turns_senders_away_as_a_decline_does(database):
+    async with committee([], database=database) as hub, serving(hub.url, MEMBERS[:1]):
+        async with serving(hub.url, MEMBERS[1:]):
+            round = start(hub, PROVED, wanted=2)
+            sender, newcomer = await placed(hub, 1), await ByHand(hub.url, SENDERS[2]).fetch()
+        uploading = asyncio.create_task(sender.upload(sender.message(PROVED, [1]), wait=25))
+        member = ByHand(hub.url, MEMBERS[1])
+        duty = (await member.ask("GET", "/duties")).headers["secagg-duty"]
+        await member.ask("PUT", f"/duties/{duty}", b"no reply")
+        assert await uploading == await newcomer.place() == (409, "declined")
+        with pytest.raises(secagg.TooFewClients, match="member 1: declined"):
+            await round
+        assert (await status_lines(database))[-1].endswith("has declined")
 
 
 async def test_a_worker_with_the_committee_in_another_order_harms_no_round(database, caplog):

@@ -9,10 +9,13 @@ import pytest
 import secagg
 from fedrec.data.dataset import DAY
 from fedrec.deployment import Device
+from fedrec.deployment import device as devices
 from fedrec.deployment.publisher import Publisher
 from fedrec.errors import RunError
 from secagg.cli.app import run
-from tests.fedrec.deploying.site import index_of
+from secagg.drivers.http import app
+from secagg.net import Disconnected
+from tests.fedrec.deploying.site import eventually, index_of, open_question
 
 
 def test_a_publisher_with_a_new_committee_says_how_to_abandon_the_old_round(site):
@@ -35,6 +38,29 @@ def test_a_publisher_with_a_new_committee_says_how_to_abandon_the_old_round(site
     site.advance()
     assert index_of(site.client).counts is not None
     assert site.device("early").sync() == {"counts": "sent"}
+
+
+@pytest.mark.parametrize("mended", [True, False])
+def test_a_publisher_outlasts_a_committee_member_that_has_lost_its_state(site, mended, monkeypatch):
+    monkeypatch.setattr(devices, "_LONGEST_SYNC", 20)
+    monkeypatch.setattr(app, "LONGEST_HOLD", 0.2)  # the member is asked again at its next poll
+    early, first, spared = map(site.device, ["early", "first", "spared"])
+    assert early.sync() == {"counts": "sent"}
+    site.stop()
+    state, backup = site.folder / "state-1", site.folder / "backup"
+    state.rename(backup)
+    site.start()
+    with pytest.raises(Disconnected, match="a committee member has declined"):
+        first.sync()
+    assert spared.sync() == {"counts": "no round is open"} and spared.epsilon_spent == 0
+    if mended:
+        for file in backup.iterdir():
+            file.rename(state / file.name)
+        eventually(lambda: open_question(site.client, "counts"))
+        assert first.sync() == {"counts": "sent"}
+    site.advance()
+    assert (index_of(site.client).counts is not None) == mended
+    assert spared.sync() == {"counts": "sent"}
 
 
 def test_installing_a_new_committee_keeps_the_budget_that_was_pinned(fedrec, tmp_path):

@@ -132,7 +132,8 @@ class Courier:
 
         The receipt says whether the input is in the stored sum; the round itself may still fail. It
         raises `Refusal` if the call has other terms, repeats a task or does not fit the budget, and
-        `Disconnected` if the hub cannot be reached or does not admit this sender.
+        `Disconnected` if the hub cannot be reached or does not admit this sender, or if a committee
+        member declines the round meanwhile.
         """
         context, own = checked_bytes("context", context), Input(repeatable=False)
         self.sent, self.rejected, before = False, None, self._last_round

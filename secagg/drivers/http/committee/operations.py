@@ -61,11 +61,11 @@ def _status(db: Connection) -> Iterator[str]:
                 f"given for {max(0, round.wait - round.elapsed):,.0f} s more"
             )
         if round in view.under_way and (stored := stored_rounds.whole_row(db, round.id)):
-            duties = [duty for duty in view.duties_in(round) if not duty.replied]
+            owing = {duty.member for duty in view.duties_in(round) if not duty.replied}
             for index, member in enumerate(stored_rounds.terms_of(stored).members):
-                own = [duty for duty in duties if duty.member == index]
                 words = "present" if view.present_until.get(member.key, 0) > time.time() else "away"
-                if own:
-                    declined = any(duty.declined for duty in own)
-                    words += ", and has declined" if declined else ", and owes a reply"
+                if index in view.declining(round.number):
+                    words += ", and has declined"
+                elif index in owing:
+                    words += ", and owes a reply"
                 yield f"  member {member}: {words}"

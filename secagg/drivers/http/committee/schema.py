@@ -112,6 +112,9 @@ duties = Table(
     Column("data", LargeBinary, nullable=False, default=b""),
 )
 
+ASKED_AGAIN = 0.0
+"""The `since` of a duty that was declined and is due again. It counts as long overdue."""
+
 members = Table(
     "secagg_members",
     _tables,

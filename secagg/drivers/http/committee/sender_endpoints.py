@@ -50,7 +50,8 @@ class SenderEndpoints:
         def open_round() -> Row[Any] | None:
             for round in worker.view.rounds.values():
                 named = round.name == request.path_params["name"]
-                if named and round.state == State.INPUT and round.id != after:
+                is_open = named and round.state == State.INPUT and round.id != after
+                if is_open and not worker.view.declining(round.number):
                     return round
             return None
 
@@ -154,6 +155,7 @@ class SenderEndpoints:
             raise outcome.copy()
         standing, contributors = outcome
         if standing is Standing.NO_ROOM:
+            round.require_committee()
             raise busy("every place is taken for now, or a member is away", "no-room")
         if standing is Standing.ACCOUNT_USED:
             text = "another identity of this account has had a place in the round"

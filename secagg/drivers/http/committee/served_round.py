@@ -61,12 +61,23 @@ class ServedRound:
         """Return the token by which any worker can tell, without the database, who has a place."""
         return hmac.digest(self._ticket_key, identity, "sha256")[:16].hex()
 
+    @property
+    def declined(self) -> bool:
+        return bool(self._worker.view.declining(self.number))
+
+    def require_committee(self) -> None:
+        """Stop a sender from waiting for a committee member that only an operator can mend."""
+        if self.declined:
+            text = "a committee member has declined this round; send again later"
+            raise ErrorResponse(409, "declined", text)
+
     async def _give_places(self, accounts: Mapping[bytes, bytes | None]) -> Standings:
         worker = self._worker
         worker.require_open()
         present = self.id in worker.view.rounds and not worker.away(worker.view.rounds[self.id])
+        serving = present and not self.declined
         return await worker.database.write(
-            stored_senders.give_places, self.number, accounts, self.place_seconds, present
+            stored_senders.give_places, self.number, accounts, self.place_seconds, serving
         )
 
     async def _take(self, uploads: Mapping[bytes, WholeUpload]) -> Standings:
@@ -84,6 +95,7 @@ class ServedRound:
             ]
             if not new:
                 return known
+            self.require_committee()
             queries, verdicts = await self._verify(Batch(self.check.opening, self._seed, new))
         stored = await worker.write(
             stored_senders.store_verdicts, self.number, self.terms, verdicts, queries
@@ -102,7 +114,7 @@ class ServedRound:
             duties = [worker.view.duties.get(query) for query in queries]
             return not all(duties) or all(duty and duty.replied for duty in duties) or None
 
-        while not await worker.wait_for(settled, 60):
+        while not await worker.wait_for(lambda: self.declined or settled(), 60):
             pass
         replies = await worker.database.read(stored_duties.replies_to, queries)
         for member, reply in replies.items():
@@ -113,6 +125,7 @@ class ServedRound:
             if member in batch.waiting:
                 await worker.write(stored_duties.fault, queries[member])
         if batch.waiting:
+            self.require_committee()
             raise busy("the committee has not verified the upload", "not-verified")
         return queries, await asyncio.to_thread(lambda: list(batch.verdicts()))
 

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Row, bindparam, exists, func, or_, select
 from secagg.crypto import entropy
 from secagg.crypto.hashing import digest
 from secagg.drivers.http.committee.schema import (
+    ASKED_AGAIN,
     UNDER_WAY,
     State,
     duties,
@@ -122,9 +123,9 @@ def begin(
         if last.arguments == arguments:
             change(db, last.number, wait=wait)
             write_parts(db, last.number, _OLD, [])
-            own = duties.c.round == last.number
-            db.execute(duties.delete().where(own, duties.c.declined, duties.c.replied))
-            db.execute(duties.update().where(own), {"declined": False})
+            declined = duties.c.round == last.number, duties.c.declined
+            db.execute(duties.delete().where(*declined, duties.c.replied))
+            db.execute(duties.update().where(*declined), {"declined": False, "since": ASKED_AGAIN})
             return last
         # A result may be left behind: a program that has stored it goes on to its next round.
         if last.state != State.DONE and not abandon(db, last.number, only_if_unused=True):

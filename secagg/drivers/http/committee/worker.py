@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, CompoundSelect, Connection, Row, cast, nul
 from secagg.crypto.identity import PublicIdentity
 from secagg.drivers.http.committee import stored_duties, stored_rounds
 from secagg.drivers.http.committee.database import Database, Unavailable
-from secagg.drivers.http.committee.schema import UNDER_WAY, State, duties, members
+from secagg.drivers.http.committee.schema import ASKED_AGAIN, UNDER_WAY, State, duties, members
 from secagg.drivers.http.errors import ErrorResponse
 from secagg.drivers.http.limits import Limits
 from secagg.protocol.committee.terms import CommitteeTerms, SenderRoster, roster_digest
@@ -57,6 +57,11 @@ class View(NamedTuple):
 
     def duties_in(self, round: Row[Any]) -> list[Row[Any]]:
         return [duty for duty in self.duties.values() if duty.round == round.number]
+
+    def declining(self, number: int) -> set[int]:
+        """Return the members that have declined a duty of this round, and not done it since."""
+        own = (duty for duty in self.duties.values() if duty.round == number)
+        return {duty.member for duty in own if duty.declined or duty.since == ASKED_AGAIN}
 
     def absent(self, committee: Iterable[PublicIdentity]) -> list[int]:
         now, until = time.time(), self.present_until
