@@ -7,6 +7,8 @@ from pathlib import Path
 from secagg.errors import UsageError
 from secagg.privacy.database import Database
 
+_FLIP_SEAL = "UPDATE seal SET digest = (digest | :c) - (digest & :c)"  # SQLite has no XOR
+
 
 class Accounts(Database):
     KIND, APPLICATION, FORMAT = "budget", b"sagb", 1
@@ -42,10 +44,17 @@ class Accounts(Database):
     def enter(self, name: bytes, round_id: bytes, rho: float, total: float) -> None:
         """Within a transaction, record a charge and the account's new total."""
         change = _digest(name, self.spent(name)) ^ _digest(name, total)
-        # In this order, a failure part-way leaves a file that is refused or has overpaid.
-        self._db.execute("REPLACE INTO accounts VALUES (?, ?)", (name, total))
-        self._db.execute("UPDATE seal SET digest = (digest | :c) - (digest & :c)", {"c": change})
-        self._db.execute("REPLACE INTO charges VALUES (?, ?, ?)", (name, round_id, rho))
+        # The transaction commits even after Ctrl-C, and half a charge would break the seal.
+        self._db.execute("SAVEPOINT charge")
+        try:
+            self._db.execute("REPLACE INTO accounts VALUES (?, ?)", (name, total))
+            self._db.execute(_FLIP_SEAL, {"c": change})
+            self._db.execute("REPLACE INTO charges VALUES (?, ?, ?)", (name, round_id, rho))
+        except BaseException:
+            if self._db.in_transaction:  # on a full disk SQLite may have undone it all already
+                self._db.execute("ROLLBACK TO charge")
+            raise
+        self._db.execute("RELEASE charge")
 
     def _verify_totals(self) -> None:
         """Check each account's total against the seal.

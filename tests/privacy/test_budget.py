@@ -144,3 +144,36 @@ def test_a_changed_file_is_refused(path, change, reason):
 def test_misuse_is_refused(misuse):
     with pytest.raises(UsageError):
         misuse(Budget(None, 2, 1e-6))
+
+
+class InterruptedAfter:
+    """A connection on which Ctrl-C arrives just after one of the statements."""
+
+    def __init__(self, db, statements):
+        self._db, self.left = db, statements
+
+    def __getattr__(self, name):
+        return getattr(self._db, name)
+
+    def execute(self, *statement):
+        rows = self._db.execute(*statement)
+        self.left -= 1
+        if not self.left:
+            raise KeyboardInterrupt
+        return rows
+
+
+def test_ctrl_c_at_any_statement_leaves_a_charge_whole_or_unmade(path):
+    outcomes = set()
+    for statements in range(1, 12):
+        budget = Budget(path, 2, 1e-6).account(str(statements))
+        real = budget._accounts._db
+        with budget.transaction():
+            budget.charge(b"earlier", 2**-6)
+            budget._accounts._db = InterruptedAfter(real, statements)
+            with suppress(KeyboardInterrupt):
+                budget.charge(b"cut short", 2**-6)
+            budget._accounts._db = real
+        again = Budget(path, 2, 1e-6).account(str(statements))
+        outcomes.add((again.spent, again.charge(b"cut short", 2**-6)))
+    assert outcomes == {(2**-6, True), (2**-5, False)}
