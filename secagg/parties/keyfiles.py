@@ -23,7 +23,12 @@ _PIECE_OF_KEY = re.compile(r"[0-9a-f]{24}", re.IGNORECASE)
 # Spreadsheets, and files that are joined end to end, leave these around a key or a name.
 _PADDING = " \t\xa0,;:|=\"'\ufeff\u200b\x1a"
 # "Site #2" and "C# team" are names, but any other mark before a key may be meant to revoke it.
-_UNCLEAR_MARK = re.compile(rf"(?<!\w)#(?! ?\d)|#[{_PADDING}]*$")
+_UNCLEAR_MARK = re.compile(
+    r"(?<![\w(])(?<!\w )#"  # it follows no word, as where it begins a cell
+    r"|(?<!\w)#(?! ?\d)"  # it neither ends a word nor comes before a number
+    rf"|#[\s{_PADDING}]*$"  # it stands next to the key
+)
+_WIDE_MARK = "\uff03"  # the # of Chinese and Japanese keyboards
 
 
 def read_identity(path: File) -> Identity:
@@ -144,10 +149,10 @@ def _entries(text: str, source: object) -> Iterator[tuple[str, PublicIdentity, s
         if len(keys) > 1:
             raise UsageError(f"{place}: write one identity on a line")
         if keys:
-            if _UNCLEAR_MARK.search(line.partition(keys[0])[0]):
+            if _UNCLEAR_MARK.search(line.partition(keys[0])[0].replace(_WIDE_MARK, "#")):
                 raise UsageError(
                     f"{place}: the # before this key may be part of a name or may revoke the key; "
-                    "move it to the start of the line to revoke the key, or delete it to keep it"
+                    "begin the line with # to revoke the key, or delete the # to keep the key"
                 )
             with _errors_at(place):
                 identity = PublicIdentity.parse(keys[0])

@@ -30,13 +30,14 @@ SIGNED = SignedRoster.sign(NAMES, AUTHORITY)
         (f"St \t Ann\x07 Ward;{ANN}", "St Ann Ward"),
         (f"{ANN} Ann # since May # not {CY}", "Ann"),
         (f"Site #2, {ANN}", "Site 2"),
+        (f"Site (#2) {ANN}", "Site ( 2)"),
         (f"Site # 2 of the C# team;{ANN}", "Site 2 of the C team"),
         (f"{ANN} {'a' * 201}", "a" * 200),
         (f"{ANN} {'a' * 199},b", "a" * 199),
         (f"{ANN},{'a' * 200}", "a" * 200),
         (f"{ANN}", f"key {ANN.key.hex()[:8]}"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_name_is_what_stands_beside_the_key(line, name):
     assert parse_roster(line, "roster.txt") == {ANN: name}
@@ -55,7 +56,10 @@ def test_a_comment_admits_nobody(line):
         (f"{BO} {CY}", "one identity"),
         *[
             (f"{before}{BO}", "may revoke the key")
-            for before in ("Bo,#", "Bo#", 'Bo#,"', "Bo left # ", '"Bo","# left ', "Site #2;# ")
+            for before in (
+                *("Bo,#", "Bo#", 'Bo#,"', "Bo left # ", '"Bo","# left ', "Site #2;# ", "Bo#\u3000"),
+                *("Bo,#2026-05-01 left,", "Bo\t# 3 May\t", "\u200e#2026 ", "\uff03 Bo "),
+            )
         ],
         (f"{ANN} again", "listed already, as Ann"),
         (str(BO)[:-1], "72 hexadecimal digits"),
@@ -63,7 +67,7 @@ def test_a_comment_admits_nobody(line):
         ("secagg-roster-2", "alone in its file"),
         ("secagg-roster-3", "newer format"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_bad_line_is_named_by_its_file_and_number(tmp_path, line, cause):
     (tmp_path / "roster.txt").write_text(f"{ANN} Ann\n\n{line}\n")
