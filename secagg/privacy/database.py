@@ -14,6 +14,7 @@ from secagg._files import replace_file
 from secagg.errors import UsageError
 
 _LOCK_SECONDS = 60
+_WRITE_FAILED = "an earlier write in this transaction failed"
 
 
 class Database:
@@ -45,21 +46,36 @@ class Database:
         with self._held():
             outermost = not self._in_transaction
             if outermost:
-                with self._named_errors():
-                    self._db.execute("BEGIN IMMEDIATE")
-            elif not self._db.in_transaction:
-                raise self._unusable("an earlier write in this transaction failed")
+                self._begin()
+            else:
+                self._require_transaction()
             self._in_transaction = True
             try:
                 yield
             except sqlite3.Error as error:
+                self._failure = f"{_WRITE_FAILED}: {error}"
                 raise self._unusable(error) from None
             finally:
                 # A child that was forked inside the block leaves the commit to its parent.
                 if outermost and self._process == os.getpid():
                     self._in_transaction = False
+                    self._require_transaction()
                     with self._named_errors(), self._db:
                         self._db.execute("COMMIT")
+
+    def _begin(self) -> None:
+        self._failure = _WRITE_FAILED
+        with self._named_errors():
+            try:
+                self._db.execute("BEGIN IMMEDIATE")
+            except BaseException:
+                self._db.rollback()  # Ctrl-C during the wait is raised once the lock is taken
+                raise
+
+    def _require_transaction(self) -> None:
+        """Raise if SQLite has undone the whole transaction, as it may on a full disk."""
+        if not self._db.in_transaction:
+            raise self._unusable(self._failure)
 
     def _first(self, query: str, *arguments: bytes) -> Any:
         """Return the first value of the first row, or None."""

@@ -177,3 +177,21 @@ def test_ctrl_c_at_any_statement_leaves_a_charge_whole_or_unmade(path):
         again = Budget(path, 2, 1e-6).account(str(statements))
         outcomes.add((again.spent, again.charge(b"cut short", 2**-6)))
     assert outcomes == {(2**-6, True), (2**-5, False)}
+
+
+def test_ctrl_c_during_the_wait_for_the_lock_leaves_the_file_unlocked(path):
+    budget = Budget(path, 2, 1e-6)
+    budget._accounts._db = InterruptedAfter(real := budget._accounts._db, 1)
+    with pytest.raises(KeyboardInterrupt):
+        budget.charge(b"cut short", 2**-6)
+    budget._accounts._db = real
+    assert budget.charge(b"next", 2**-6) and Budget(path, 2, 1e-6).spent == 2**-6
+
+
+@pytest.mark.parametrize("ignored", [(), UsageError])
+def test_a_full_disk_is_named_even_if_the_block_ignores_the_failed_charge(path, ignored):
+    budget = Budget(path, 2, 1e-6)
+    budget._accounts._db.execute("PRAGMA max_page_count = 1")  # the file may grow no further
+    with pytest.raises(UsageError, match="disk is full"), budget.transaction(), suppress(ignored):
+        budget.charge(bytes(10_000), 2**-6)
+    assert Budget(path, 2, 1e-6).spent == 0
