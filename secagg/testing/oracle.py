@@ -118,7 +118,7 @@ def _result_problems(scenario: Scenario, outcome: Any, exact_dtypes: bool) -> It
     right = expected(scenario)
     if scenario.kind in TENSOR_KINDS:
         yield from _tree_problems(scenario, "result", value, right, scenario.inputs, exact_dtypes)
-    elif value != right:
+    elif isinstance(value, np.ndarray) or value != right:
         yield _difference(value, right)
 
 

@@ -120,3 +120,9 @@ def test_when_a_result_is_owed(clients, threat, drop, verdict):
     scenario = Scenario("bitmap union", [set()] * clients, threat, drop, universe=1)
     assert scenario.must_succeed == (verdict == "succeed")
     assert scenario.must_abort == (verdict == "abort")
+
+
+@pytest.mark.parametrize(("kind", "own"), [("bitmap union", {1}), ("histogram", {1: 1})])
+def test_an_array_in_place_of_a_set_or_of_counts_is_a_wrong_result(kind, own):
+    with pytest.raises(Nonconformance, match="the result is array"):
+        verify(Scenario(kind, [own] * 3, universe=3), (np.array([0, 3, 0]), FIRST_THREE))
