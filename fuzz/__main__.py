@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-OPTIONS = ["-max_len=4096", "-len_control=20", "-rss_limit_mb=512", "-timeout=20"]
+OPTIONS = ["-max_len=4096", "-len_control=20", "-timeout=20"]
 SPARE_BYTES = 256 * 2**20
 
 if len(sys.argv) < 3:
@@ -37,11 +37,19 @@ if not Path(corpus).is_file():
 # Threads and lazy imports take their memory now, before the limit is set.
 target.check(next(iter(target.seeds())))
 
-# Inputs are short, so only a declared size can ask for this much. libFuzzer's -malloc_limit_mb
-# needs a sanitizer, and its RSS limit misses memory that is never touched.
-mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (mapped + SPARE_BYTES,) * 2)
+
+def check_within_memory(data):
+    """Inputs are short, so only a size that one declares can use up `SPARE_BYTES`.
+
+    libFuzzer's -malloc_limit_mb needs a sanitizer, and its RSS limit misses memory that is never
+    touched. The limit is set for each input, because atheris leaks a little on most of them.
+    """
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + SPARE_BYTES, resource.RLIM_INFINITY))
+    target.check(data)
+
 
 findings = f"-artifact_prefix={Path(corpus).parent / name}-"
-atheris.Setup([program, *OPTIONS, findings, "-print_final_stats=1", *options, corpus], target.check)
+arguments = [program, *OPTIONS, findings, "-print_final_stats=1", *options, corpus]
+atheris.Setup(arguments, check_within_memory)
 atheris.Fuzz()
