@@ -243,7 +243,7 @@ class RunFolder:
 
     def prune(self, manifest: Manifest) -> None:
         """Keeps the last checkpoint whole, and of the best what scoring needs."""
-        last, best = {manifest.rounds_done}, {manifest.best}
+        last, best = {manifest.rounds_done}, {manifest.best, manifest.best_scored}
         files = {_WEIGHTS: last | best, _PERSONAL: last | best, _OPTIMIZER: last, _ENCODED: best}
         for pattern, kept in files.items():
             for number in {each.round for each in manifest.checkpoints} - kept:

@@ -114,6 +114,11 @@ class Manifest(_Needs):
 
     @property
     def best(self) -> int:
+        """The round in use. Nothing shows that an unscored last one is worse, so it is used."""
+        return self.best_scored if self.rounds_done in self.validation else self.rounds_done
+
+    @property
+    def best_scored(self) -> int:
         """The round with the best validation metrics, taken in order, or else the last."""
         scores = {n: list(result.metrics.values()) for n, result in self.validation.items()}
         chosen = max(scores, key=lambda n: (scores[n], n), default=self.rounds_done)

@@ -15,6 +15,7 @@ from fedrec.data import view
 from fedrec.data.dataset import DAY
 from fedrec.data.trending import generate_log, write_tables
 from fedrec.errors import DataError, FedRecError, RunError
+from fedrec.evaluation.metrics import Evaluation
 from fedrec.federation.server import Server
 from fedrec.federation.tasks import PairsTask, UnionTask, UpdateTask
 from fedrec.recipes import load_recipe
@@ -212,6 +213,21 @@ def test_ctrl_c_keeps_the_rounds_that_were_paid_for_but_no_half_step(
     if kept:
         run = package.train(data, "run", resume=True)
         assert (run.round, run.manifest.checkpoints[-1].lost, updates()) == (4, 0, 4)
+
+
+@pytest.mark.parametrize(("stop", "used"), [(2, 0), (4, 4)])
+def test_an_unscored_checkpoint_is_used_only_if_it_is_the_last(data, keys, monkeypatch, stop, used):
+    def validate(server, number, transport):
+        if number == stop:
+            raise KeyboardInterrupt
+        return Evaluation({"auc": 1 / (1 + number)}, 1, 0)
+
+    monkeypatch.setattr(Server, "validate", validate)
+    keys |= {"epsilon": 100, "checkpoint_every": 2, "validation_share": 0.1, "patience": 0}
+    with pytest.raises(KeyboardInterrupt):
+        package.train(data, "run", **keys)
+    assert package.load("run").round == stop
+    assert package.train(data, "run", resume=True).round == package.load("run").round == used
 
 
 @pytest.mark.parametrize("later", [0, 1])
