@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secagg import CapacityExceeded, CorruptRound, RoundAborted, SecAggError, TooFewClients, codecs
+from secagg.errors import UsageError
 from secagg.testing.printing import SHORT
 from secagg.testing.repeats import period_of, repeated
 from secagg.testing.scenario import TENSOR_KINDS, Scenario
@@ -143,6 +144,8 @@ def _combine(scenario: Scenario, trees: Sequence[Any], weights: Sequence[int]) -
     if isinstance(like, list | tuple):
         return [_combine(scenario, parts, weights) for parts in zip(*trees, strict=True)]
     flat = [np.ravel(tree) for tree in trees]
+    if np.iscomplexobj(like):
+        raise UsageError("the testing kit checks only real numbers; give the two parts as tensors")
     period = period_of(*flat)
     trees = [values[:period] for values in flat]
     if scenario.clip and np.asarray(like).dtype.kind == "f":

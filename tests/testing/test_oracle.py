@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from secagg import CapacityExceeded, CorruptRound, RoundAborted, Threat, TooFewClients
+from secagg import CapacityExceeded, CorruptRound, RoundAborted, Threat, TooFewClients, UsageError
 from secagg.codecs import Weighted
 from secagg.testing import Nonconformance, Scenario, verify
 
@@ -126,3 +126,8 @@ def test_when_a_result_is_owed(clients, threat, drop, verdict):
 def test_an_array_in_place_of_a_set_or_of_counts_is_a_wrong_result(kind, own):
     with pytest.raises(Nonconformance, match="the result is array"):
         verify(Scenario(kind, [own] * 3, universe=3), (np.array([0, 3, 0]), FIRST_THREE))
+
+
+def test_complex_inputs_are_refused_with_their_cause():
+    with pytest.raises(UsageError, match="only real numbers"):
+        verify(Scenario("sum", [np.array([1j])] * 3), (np.array([3j]), [0, 1, 2]))
