@@ -1,4 +1,4 @@
-"""No test or doctest may write a ledger into the developer's home."""
+"""No test or doctest may write a ledger into the developer's home, or depend on a GPU."""
 
 import os
 import tempfile
@@ -8,6 +8,8 @@ import pytest
 # For what runs outside any one test: imports, and fixtures of a wider scope.
 _SHARED = tempfile.TemporaryDirectory(prefix="secagg-state-")
 os.environ["XDG_STATE_HOME"] = _SHARED.name
+# Tests compare gradients at the CPU's precision. `make gpu` checks the GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from fedrec.data.dataset import Articles, Indices
 from fedrec.data.language import with_encoder
 from fedrec.errors import RecipeError
 from fedrec.model.batches import Surroundings, category_numbers
-from fedrec.model.hardware import accelerated, accelerator
+from fedrec.model.hardware import accelerated, accelerator, precise
 from fedrec.model.titles import TitleStates, load_language_model
 from fedrec.model.vectors import ArticleTable, require_titles
 from fedrec.model.words import FieldTokens, PretrainedWords, named_news
@@ -107,13 +107,14 @@ class Model(nn.Module):
         return own | {name: weight.detach() for name, weight in self.trained().items()}
 
     def batch(self, articles: Indices) -> tuple[Tensor, ...]:
-        device = next(self.news.parameters(), torch.zeros(0)).device
-        return tuple(part.to(device) for part in self.inputs.batch(articles))
+        return tuple(part.to(self._device) for part in self.inputs.batch(articles))
 
     @torch.no_grad()
     def encode(self, articles: Indices) -> Tensor:
+        """Computes in float32, so that a run ranks alike on every machine and in its export."""
         parts = list(self._chunks(articles))
-        vectors = torch.cat([self._vectors(articles[part]) for part in parts])
+        with precise(self._device):
+            vectors = torch.cat([self._vectors(articles[part]) for part in parts])
         return vectors[np.argsort(np.concatenate(parts))]
 
     def backpropagate(self, articles: Indices, rows: Tensor) -> None:
@@ -122,16 +123,20 @@ class Model(nn.Module):
         Each chunk is encoded again, so memory does not grow with the number of articles.
         """
         for part in self._chunks(articles):
-            torch.autograd.backward(self._vectors(articles[part]), rows[part])
+            with accelerated(self._device):
+                vectors = self._vectors(articles[part])
+            torch.autograd.backward(vectors, rows[part])
 
     def recentre(self, articles: Indices) -> None:
         articles = articles[:: -(-len(articles) // _CENTRE_SAMPLE)]
         self.news.recentre(self.batch(articles[part]) for part in self._chunks(articles))
 
+    @property
+    def _device(self) -> torch.device:
+        return next(self.news.parameters(), torch.zeros(0)).device
+
     def _vectors(self, articles: Indices) -> Tensor:
-        batch = self.batch(articles)
-        with accelerated(batch[0].device):
-            vectors: Tensor = self.news(*batch)
+        vectors: Tensor = self.news(*self.batch(articles))
         return vectors.float().cpu()
 
     def _chunks(self, articles: Indices) -> list[Indices]:

@@ -1,5 +1,7 @@
 """Where the news encoder runs. Hide a GPU with CUDA_VISIBLE_DEVICES=''."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 
 
@@ -12,5 +14,13 @@ def uses_bfloat16(device: torch.device) -> bool:
 
 
 def accelerated(device: torch.device) -> torch.autocast:
-    """Matrix products in bfloat16 where the hardware has it. Weights stay in float32."""
+    """Multiply in bfloat16 where the hardware has it, which is precise enough for gradients."""
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device))
+
+
+def precise(device: torch.device) -> AbstractContextManager[object]:
+    """Keep to float32, where cuDNN would round a convolution's inputs to ten bits."""
+    if device.type != "cuda":
+        return nullcontext()
+    flags: AbstractContextManager[object] = torch.backends.cudnn.flags(True, allow_tf32=False)
+    return flags

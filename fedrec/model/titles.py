@@ -17,7 +17,6 @@ from torch import Tensor
 
 from fedrec.data.dataset import Indices
 from fedrec.errors import RecipeError
-from fedrec.model.hardware import accelerated
 from fedrec.progress import Progress, no_progress
 from newsmodels import SplitLanguageModel
 
@@ -164,8 +163,7 @@ def _write_states(
             alike = np.flatnonzero(lengths == length)
             for part in np.split(alike, range(_BATCH, len(alike), _BATCH)):
                 batch = torch.tensor([tokens[title] for title in part], device=device)
-                with accelerated(batch.device):
-                    output = language.frozen(batch, torch.ones_like(batch, dtype=torch.bool))
+                output = language.frozen(batch, torch.ones_like(batch, dtype=torch.bool))
                 states[starts[part, None] + np.arange(length)] = output.half().cpu().numpy()
                 done += len(part)
                 progress("Encoding titles, once", done, int((lengths > 0).sum()))

@@ -174,6 +174,16 @@ def test_bfloat16_trains_the_same_way_to_its_precision(make_trainer, monkeypatch
     assert 0 < (one - other).norm() < 0.1 * one.norm()
 
 
+def test_bfloat16_never_reaches_the_vectors_that_rank(make_trainer, monkeypatch, tmp_path):
+    def vectors(cache):
+        monkeypatch.setenv("FEDREC_CACHE", str(tmp_path / cache))
+        return make_trainer().model.encode(np.arange(240))
+
+    exact = vectors("first")
+    monkeypatch.setattr("fedrec.model.hardware.uses_bfloat16", lambda _: True)
+    assert torch.equal(vectors("second"), exact)
+
+
 @pytest.mark.parametrize("base", ['base = "pgt"', ""])
 def test_a_levels_table_keeps_the_keys_of_the_one_beneath(tmp_path, base):
     (path := tmp_path / "mine.toml").write_text(f"{base}\n[protected]\nepsilon = 1\nrounds = 9")

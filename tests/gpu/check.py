@@ -22,7 +22,8 @@ CLIENTS, ROUNDS = 3, 3
 DTYPES = torch.float32, torch.float16, torch.bfloat16
 SIZES = {"width": 8, "hidden": 4, "attention": 4, "id_width": 3, "history": 6, "recent": 3}
 # Dropout draws from each device's own generator, so two devices would drop different units.
-FINE_TUNING = {"privacy": "paper", "trained_layers": 1, "start": "random", "dropout": 0}
+FINE_TUNING = {"privacy": "paper", "start": "random", "dropout": 0}
+ENCODERS = {"language": {"trained_layers": 1}, "words": {"news_encoder": "cnn", "word_width": 16}}
 
 
 def check_codecs(device, dtype):
@@ -49,9 +50,8 @@ def check_codecs(device, dtype):
     torch.testing.assert_close(total.cpu().double(), CLIENTS * exact, atol=1e-4, rtol=0.01)
 
 
-def fine_tune(device, data, encoder, cache):
+def fine_tune(device, data, keys, cache):
     """Return the news encoder's first gradient, and the articles' vectors before and after."""
-    keys = {"language_model": str(encoder), "group_size": 7, "drop_rate": 0}
     with patch("fedrec.model.building.accelerator", lambda: device):
         trainer = Trainer(data, Recipe().updated(keys | SIZES | FINE_TUNING), cache=cache)
     model, articles = trainer.model, torch.arange(len(data.articles.titles)).numpy()
@@ -65,19 +65,24 @@ def fine_tune(device, data, encoder, cache):
     return gradient, before, model.encode(articles)
 
 
-def check_fine_tuning(device, folder):
-    """A GPU multiplies in bfloat16 if it can, so the two runs agree only to that precision."""
+def check_fine_tuning(device, folder, own_keys):
+    """A GPU finds gradients in bfloat16 if it can, so training agrees only to that precision."""
+    folder.mkdir()
     data = generate(readers=40, articles=240, impressions=4, candidates=6, history=8)
     (encoder := folder / "encoder").mkdir()
     save_tiny_encoder(data.articles.titles, encoder, width=16, layers=2)
+    keys = {"language_model": str(encoder), "group_size": 7, "drop_rate": 0, **own_keys}
     # Each run has its own cache, so that the frozen layers run on both devices too.
-    gradient, before, after = fine_tune(torch.device("cpu"), data, encoder, folder / "first")
-    own_gradient, own_before, own_after = fine_tune(device, data, encoder, folder / "second")
+    gradient, before, after = fine_tune(torch.device("cpu"), data, keys, folder / "first")
+    own_gradient, own_before, own_after = fine_tune(device, data, keys, folder / "second")
+    vector_error = float((own_before - before).abs().max() / before.abs().max())
     gradient_error = float((own_gradient - gradient).norm() / gradient.norm())
     changes = (own_after - own_before).flatten(), (after - before).flatten()
     agreement = float(torch.cosine_similarity(*changes, dim=0))
+    print(f"With {own_keys}, untrained vectors differ by {vector_error:.1g} of the largest value.")
     print(f"The first gradient differs from the CPU's by {gradient_error:.1%} of its norm.")
     print(f"After {ROUNDS} rounds, the vectors' changes have a cosine of {agreement:.3f}.")
+    assert vector_error < 1e-4, "the same weights would rank otherwise than on the CPU"
     assert gradient_error < 0.1 and agreement > 0.8, "fine-tuning differs from the CPU's"
 
 
@@ -89,7 +94,8 @@ def main(device):
         os.environ["XDG_STATE_HOME"] = folder
         for dtype in DTYPES:
             check_codecs(device, dtype)
-        check_fine_tuning(device, Path(folder))
+        for name, keys in ENCODERS.items():
+            check_fine_tuning(device, Path(folder, name), keys)
     print(f"PASSED on {device}")
 
 
