@@ -114,8 +114,9 @@ class Manifest(_Needs):
 
     @property
     def best(self) -> int:
-        """The round in use. Nothing shows that an unscored last one is worse, so it is used."""
-        return self.best_scored if self.rounds_done in self.validation else self.rounds_done
+        """The round in use. Devices pay for a score once, so a last round may never get one."""
+        unscored = self.sealed and self.rounds_done not in self.validation
+        return self.rounds_done if unscored else self.best_scored
 
     @property
     def best_scored(self) -> int:

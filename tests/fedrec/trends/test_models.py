@@ -177,7 +177,8 @@ def test_the_commands_agree_with_each_other(fit, fedrec, globo, tmp_path, name, 
         "recommend", run, "--history", history, "--time", time, "--top=99", "--json"
     )
     expected = dict(zip(ids[candidates[unread]], scores[unread], strict=True))
-    assert {each["id"]: each["score"] for each in json.loads(printed)} == pytest.approx(expected)
+    found = {each["id"]: each["score"] for each in json.loads(printed)}
+    assert found == pytest.approx(expected, abs=1e-4)  # float32 sums in batches of other sizes
     assert package.load(run).recommend([])
 
 
