@@ -13,7 +13,7 @@ from pathlib import Path
 
 import atheris
 
-OPTIONS = ["-max_len=4096", "-len_control=20", "-timeout=20"]
+OPTIONS = ["-max_len=4096", "-len_control=20", "-rss_limit_mb=0", "-timeout=20"]
 SPARE_BYTES = 256 * 2**20
 
 if len(sys.argv) < 3:

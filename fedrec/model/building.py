@@ -113,7 +113,7 @@ class Model(nn.Module):
     def encode(self, articles: Indices) -> Tensor:
         """Computes in float32, so that a run ranks alike on every machine and in its export."""
         parts = list(self._chunks(articles))
-        with precise(self._device):
+        with precise():
             vectors = torch.cat([self._vectors(articles[part]) for part in parts])
         return vectors[np.argsort(np.concatenate(parts))]
 

@@ -1,6 +1,7 @@
 """Where the news encoder runs. Hide a GPU with CUDA_VISIBLE_DEVICES=''."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -18,9 +19,14 @@ def accelerated(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device))
 
 
-def precise(device: torch.device) -> AbstractContextManager[object]:
-    """Keep to float32, where cuDNN would round a convolution's inputs to ten bits."""
-    if device.type != "cuda":
-        return nullcontext()
-    flags: AbstractContextManager[object] = torch.backends.cudnn.flags(True, allow_tf32=False)
-    return flags
+@contextmanager
+def precise() -> Iterator[None]:
+    """Do without cuDNN, which by default rounds a convolution's inputs to ten bits.
+
+    `cudnn.flags` would raise in a program that has set a precision by torch's newer interface.
+    """
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before

@@ -144,7 +144,7 @@ def _combine(scenario: Scenario, trees: Sequence[Any], weights: Sequence[int]) -
     if isinstance(like, list | tuple):
         return [_combine(scenario, parts, weights) for parts in zip(*trees, strict=True)]
     flat = [np.ravel(tree) for tree in trees]
-    if np.iscomplexobj(like):
+    if any(map(np.iscomplexobj, flat)):
         raise UsageError("the testing kit checks only real numbers; give the two parts as tensors")
     period = period_of(*flat)
     trees = [values[:period] for values in flat]

@@ -75,6 +75,16 @@ def test_a_bad_line_is_named_by_its_file_and_number(tmp_path, line, cause):
         read_roster(tmp_path / "roster.txt")
 
 
+@pytest.mark.parametrize("name", ["Acme Inc. #2", "Site - #2", "Site  #2", "दिल्ली #2", "(#2) Ann"])
+def test_a_numbered_name_revokes_nothing(name):
+    assert list(parse_roster(f"{name},{ANN}", "roster.txt")) == [ANN]
+
+
+def test_a_mark_before_a_date_is_no_number():
+    with pytest.raises(UsageError, match="may revoke the key"):
+        parse_roster(f"Bo #2026-05-01 left,{BO}", "roster.txt")
+
+
 def test_several_files_are_joined_and_none_may_repeat_another(tmp_path):
     paths = [tmp_path / name for name in ("ann.pub", "bo.pub", "cy.pub")]
     for path, key in zip(paths, (ANN, BO, CY), strict=True):

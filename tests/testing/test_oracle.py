@@ -130,4 +130,4 @@ def test_an_array_in_place_of_a_set_or_of_counts_is_a_wrong_result(kind, own):
 
 def test_complex_inputs_are_refused_with_their_cause():
     with pytest.raises(UsageError, match="only real numbers"):
-        verify(Scenario("sum", [np.array([1j])] * 3), (np.array([3j]), [0, 1, 2]))
+        verify(Scenario("sum", [np.ones(1), *[np.array([1j])] * 2]), (np.ones(1), [0, 1, 2]))
