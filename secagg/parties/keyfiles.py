@@ -25,6 +25,7 @@ _PADDING = " \t\xa0,;:|=\"'\ufeff\u200b\x1a"
 # "Site #2" and "C# team" are names, but any other mark before a key may be meant to revoke it.
 _UNCLEAR_MARK = re.compile(
     r"[,;:|=\t\"'][ \xa0]*#"  # it begins a cell
+    r"|^[^\w(]*#"  # it begins the line, but for invisible signs
     r"|# ?\d{4}-\d"  # it comes before a date
     r"|(?<!\w)#(?! ?\d)"  # it neither ends a word nor comes before a number
     rf"|#[\s{_PADDING}]*$"  # it stands next to the key
