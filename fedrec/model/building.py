@@ -111,7 +111,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def encode(self, articles: Indices) -> Tensor:
-        """Computes in float32, so that a run ranks alike on every machine and in its export."""
+        """Computes in float32, so that a run ranks nearly alike on a GPU and on the CPU."""
         parts = list(self._chunks(articles))
         with precise():
             vectors = torch.cat([self._vectors(articles[part]) for part in parts])

@@ -22,7 +22,7 @@ _KEY = re.compile(r"secagg-(?:public|secret)-[0-9a-z-]*", re.IGNORECASE)
 _PIECE_OF_KEY = re.compile(r"[0-9a-f]{24}", re.IGNORECASE)
 # Spreadsheets, and files that are joined end to end, leave these around a key or a name.
 _PADDING = " \t\xa0,;:|=\"'\ufeff\u200b\x1a"
-# "Site #2" and "C# team" are names, but any other mark before a key may be meant to revoke it.
+# "Site #2" and "C# team" are names, but a mark before a key may be meant to revoke it where:
 _UNCLEAR_MARK = re.compile(
     r"[,;:|=\t\"'][ \xa0]*#"  # it begins a cell
     r"|^[^\w(]*#"  # it begins the line, but for invisible signs
